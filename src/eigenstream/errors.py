@@ -1,0 +1,63 @@
+"""What the user is told when something is wrong, and the helpers that word it."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class InputError(ValueError):
+    """Bad data, files or settings. The message names the place, the cause and the remedy."""
+
+    __module__ = "eigenstream"
+
+
+class EigenstreamWarning(UserWarning):
+    """Something the user should know about a result that is otherwise sound."""
+
+    __module__ = "eigenstream"
+
+
+def warn(message: str) -> None:
+    """Issue an `EigenstreamWarning` that points at the first caller outside the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, EigenstreamWarning, stacklevel=level)
+
+
+def require(module: str, extra: str) -> Any:
+    """Return an optional library, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which is not installed. "
+            f'Run pip install ".[{extra}]" in the eigenstream folder.'
+        ) from error
+
+
+def one_of(name: str, value: object, allowed: tuple[object, ...]) -> None:
+    """Refuse a parameter that is not among its allowed values."""
+    if not any(isinstance(value, type(choice)) and value == choice for choice in allowed):
+        raise InputError(f"{name}={value!r} is not known. Use one of {listing(allowed)}.")
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Return the first few items, quoted, and the number of the rest."""
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def in_bytes(size: float) -> str:
+    """Return a size as people write it, such as '320 MB'."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} PB"
