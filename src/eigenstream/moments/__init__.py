@@ -1,0 +1,1 @@
+"""The mergeable sums, and the block kernels that make them."""

@@ -1,0 +1,110 @@
+"""The block kernels: each centres a block, and adds its product and its class sums."""
+
+import numpy as np
+import scipy.sparse
+
+from eigenstream.arrays import Array, Indices, Matrix, Vector
+from eigenstream.moments.products import add_gram, add_upper
+
+# 1024 products of values within ±128 sum to at most 2²⁴, which float32 holds exactly.
+_EXACT_ROWS = 1024
+# Below this mean square, float32 products start to lose digits to underflow.
+_SMALLEST_SQUARE = 1e-28
+
+
+class Kernels:
+    """The buffers of one task, and the three products that use them.
+
+    Each product adds Σ w(x−c)(x−c)ᵀ to the upper triangle of `gram` and returns Σ w(x−c) for
+    each group, where c is the row of `shifts` that `groups` gives for x.
+    """
+
+    def __init__(self) -> None:
+        self._buffer: Array = np.empty(0, np.uint8)
+        self._gram32: Array = np.empty((0, 0), np.float32)
+
+    def double(
+        self, gram: Matrix, rows: Array, shifts: Matrix, groups: Indices, roots: Vector | None
+    ) -> Array:
+        """Multiply in float64. `roots` are the square roots of the weights."""
+        centred = self._centred(rows, shifts, groups, roots, np.dtype(np.float64))
+        add_gram(gram, centred)
+        return group_sums(centred, groups, len(shifts), roots)
+
+    def single(
+        self, gram: Matrix, rows: Array, shifts: Matrix, groups: Indices, roots: Vector | None
+    ) -> Array:
+        """Multiply in float32, or in float64 if the block would overflow or underflow there."""
+        narrow = shifts.astype(np.float32)
+        exact = np.can_cast(rows.dtype, np.float32) and np.array_equal(narrow, shifts)
+        centred = self._centred(rows, narrow if exact else shifts, groups, roots, narrow.dtype)
+        product = self._product32(centred)
+        squares = product.diagonal()
+        faint = np.flatnonzero(squares < _SMALLEST_SQUARE * len(rows))
+        lost = len(faint) and (rows[:, faint] != shifts[:, faint][groups]).any()
+        if lost or not np.isfinite(squares).all():
+            return self.double(gram, rows, shifts, groups, roots)
+        add_upper(gram, product)
+        return group_sums(centred, groups, len(shifts), roots)
+
+    def exact(self, gram: Matrix, rows: Array, shift: int, groups: Indices, k: int) -> Array:
+        """Multiply 8-bit integers in float32, with no rounding at all. All groups share `shift`."""
+        sums = np.zeros((k, rows.shape[1]))
+        centred = self._space(rows, np.dtype(np.float32), by_columns=k == 1)
+        # Subtracting 128 modulo 256 and reading the result as signed is one cheap pass on bytes.
+        np.copyto(centred, (rows - np.uint8(shift)).view(np.int8) if shift else rows)
+        for start in range(0, len(rows), _EXACT_ROWS * 64):
+            part = slice(start, start + _EXACT_ROWS * 64)
+            sums += group_sums(centred[part], groups[part], k, None)
+        # No partial sum exceeds the largest column's sum of squares, so while that stays below
+        # 2²⁴, as it does for most data, one product can take more rows than the worst case allows.
+        squares = float(np.einsum("ij,ij->j", centred, centred).max())
+        step = max(_EXACT_ROWS, -(-len(rows) // (int(1.1 * squares / 2**24) + 1)))
+        start = 0
+        while start < len(rows):
+            product = self._product32(centred[start : start + step])
+            if step > _EXACT_ROWS and product.diagonal().max() >= 2**24:
+                step = _EXACT_ROWS
+                continue
+            add_upper(gram, product)
+            start += step
+        return sums
+
+    def _product32(self, centred: Array) -> Array:
+        d = centred.shape[1]
+        if len(self._gram32) != d:
+            self._gram32 = np.zeros((d, d), np.float32)
+        add_gram(self._gram32, centred, keep=0.0)
+        return self._gram32
+
+    def _space(self, rows: Array, dtype: np.dtype, by_columns: bool) -> Array:
+        """Return the reused buffer, laid out like `rows` if it may be, to spare a transpose."""
+        size = rows.size * dtype.itemsize
+        if len(self._buffer) < size:
+            self._buffer = np.empty(size, np.uint8)
+        fortran = by_columns and abs(rows.strides[0]) < abs(rows.strides[1])
+        return self._buffer[:size].view(dtype).reshape(rows.shape, order="F" if fortran else "C")
+
+    def _centred(
+        self, rows: Array, shifts: Array, groups: Indices, roots: Vector | None, dtype: np.dtype
+    ) -> Array:
+        out = self._space(rows, dtype, by_columns=len(shifts) == 1)
+        if len(shifts) == 1:
+            np.subtract(rows, shifts[0], out=out, casting="same_kind")
+        elif shifts.dtype == dtype:
+            np.take(shifts, groups, axis=0, out=out, mode="clip")
+            np.subtract(rows, out, out=out, casting="same_kind")
+        else:
+            np.subtract(rows, shifts[groups], out=out, casting="same_kind")
+        if roots is not None:
+            out *= roots[:, None]
+        return out
+
+
+def group_sums(rows: Array, groups: Indices, k: int, weights: Vector | None) -> Array:
+    """Return the k×d weighted sums of the rows of each group."""
+    m = len(rows)
+    weights = np.ones(m, rows.dtype) if weights is None else weights.astype(rows.dtype, copy=False)
+    if k == 1:
+        return np.dot(weights, rows)[None]
+    return scipy.sparse.csc_array((weights, groups, np.arange(m + 1)), shape=(k, m)) @ rows
