@@ -1,0 +1,1 @@
+"""Pure functions from sums to directions."""

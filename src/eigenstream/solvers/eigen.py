@@ -1,0 +1,80 @@
+"""Symmetric eigenproblems whose answers do not depend on how the rows were split."""
+
+import numpy as np
+import scipy.linalg
+
+from eigenstream.arrays import EPSILON, Array, Matrix, Vector
+from eigenstream.errors import InputError
+
+# The share of the largest eigenvalue that float32 products are good to.
+SINGLE_PRECISION = 1e-5
+
+
+def leading_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
+    """Return the k largest eigenvalues, largest first, and their vectors as rows.
+
+    The matrix is overwritten.
+    """
+    d = len(matrix)
+    # The transpose is the same matrix in the order that LAPACK works in, which spares a copy.
+    subset = (d - k, d - 1) if k <= d // 4 else None
+    values, vectors = scipy.linalg.eigh(
+        matrix.T, subset_by_index=subset, overwrite_a=True, check_finite=False
+    )
+    return values[::-1][:k], np.ascontiguousarray(vectors.T[::-1][:k])
+
+
+def above_rounding(values: Vector, width: int) -> Vector:
+    """Return descending eigenvalues with those that are only rounding error set to zero."""
+    floor = EPSILON * max(32.0, 8 * np.sqrt(width)) * max(values[0], 0.0)
+    return np.where(values > floor, values, 0.0)
+
+
+def is_constant(variances: Vector, sizes: Vector) -> Array:
+    """Return which columns vary no more than rounding would make values of their size vary."""
+    return np.sqrt(np.maximum(variances, 0)) <= 2 * EPSILON * np.abs(sizes)
+
+
+def with_fixed_signs(axes: Matrix) -> Matrix:
+    """Flip rows in place so that the entry of largest magnitude in each is positive."""
+    for axis in axes:
+        size = np.abs(axis)
+        # Of entries that tie to within rounding the first decides, so that rounding does not.
+        if axis[np.argmax(size >= size.max() * (1 - 1e-10))] < 0:
+            axis *= -1
+    return axes
+
+
+def completed(axes: Matrix, k: int, candidates: Matrix | None = None) -> Matrix:
+    """Return orthonormal `axes` extended to k rows by Gram-Schmidt on `candidates`.
+
+    The candidates are the unit vectors unless given. One that the axes already span is skipped,
+    since only rounding error would be left of it.
+    """
+    found, d = axes.shape
+    if found >= k:
+        return axes
+    basis = np.vstack([axes, np.zeros((k - found, d))])
+    for j in range(d if candidates is None else len(candidates)):
+        vector = np.eye(1, d, j)[0] if candidates is None else candidates[j].copy()
+        vector -= (basis[:found] @ vector) @ basis[:found]
+        if np.linalg.norm(vector) > 1e-4:
+            vector -= (basis[:found] @ vector) @ basis[:found]
+            basis[found] = vector / np.linalg.norm(vector)
+            found += 1
+            if found == k:
+                break
+    return basis
+
+
+def require_rows(count: float) -> None:
+    """Refuse to solve from a total weight that gives no variance."""
+    if count == 0:
+        raise InputError(
+            "The model has seen no rows, or only rows whose weight is zero. Give it some rows."
+        )
+    if count <= 1:
+        raise InputError(
+            f"The model has seen a total weight of {count:g}, and a variance needs more than "
+            "1 sample. Give it more rows. Weights count as numbers of rows, so scale small ones up."
+        )

@@ -1,0 +1,204 @@
+"""LDA: S_b w = λ S_w w, solved by whitening S_w and never by inverting it."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from eigenstream.arrays import Array, Matrix, Rows, Vector
+from eigenstream.errors import InputError, one_of, warn
+from eigenstream.moments.products import centred_product
+from eigenstream.moments.sums import Sums
+from eigenstream.records import record
+from eigenstream.solvers.eigen import completed, require_rows, with_fixed_signs
+from eigenstream.solvers.trace_ratio import trace_ratio
+from eigenstream.solvers.whitening import Whitening, whiten_within
+
+
+@record("discriminants")
+class Discriminants:
+    """A solved LDA."""
+
+    classes: Array
+    priors: Vector
+    origin: Vector
+    offset: Vector
+    covariance: Matrix
+    shrinkage: float
+    components: Matrix
+    eigenvalues: Vector
+    ratios: Vector
+    coefficients: Matrix
+    """K×d. With `intercepts`, the log-posterior of a centred row, up to a constant."""
+    intercepts: Vector
+
+    def project(self, rows: Rows) -> Matrix:
+        """Return the scores of `rows`."""
+        return centred_product(rows, self.origin, self.offset, self.components.T)
+
+    def decide(self, rows: Rows) -> Array:
+        """Return each class's decision value or, for two classes, the log-odds of the second."""
+        values = self._evidence(rows)
+        return values[:, 1] - values[:, 0] if len(self.classes) == 2 else values
+
+    def predict(self, rows: Rows) -> Array:
+        return self.classes[self._evidence(rows).argmax(axis=1)]
+
+    def probabilities(self, rows: Rows) -> Matrix:
+        return scipy.special.softmax(self._evidence(rows), axis=1)
+
+    def log_probabilities(self, rows: Rows) -> Matrix:
+        return scipy.special.log_softmax(self._evidence(rows), axis=1)
+
+    def _evidence(self, rows: Rows) -> Matrix:
+        values = centred_product(rows, self.origin, self.offset, self.coefficients.T)
+        values += self.intercepts
+        return values
+
+
+@record("lda")
+class LdaMethod:
+    """The parameters that say how to solve."""
+
+    n_components: int | None = None
+    priors: Vector | None = None
+    shrinkage: float | str | None = None
+    objective: str = "fisher"
+
+    def __post_init__(self) -> None:
+        k, shrinkage = self.n_components, self.shrinkage
+        if k is not None and not (isinstance(k, Integral) and not isinstance(k, bool) and k >= 1):
+            raise InputError(f"n_components={k!r} is out of range. Give a count of 1 or more.")
+        if not (
+            0 <= float(shrinkage) <= 1
+            if isinstance(shrinkage, Real)
+            else shrinkage in (None, "auto")
+        ):
+            raise InputError(
+                f'shrinkage={shrinkage!r} is not known. Give a number from 0 to 1, "auto" or None.'
+            )
+        one_of("objective", self.objective, ("fisher", "trace_ratio"))
+
+    def check(self, width: int, classes: int | None = None) -> None:
+        """Refuse a count of components that the data cannot give."""
+        most = width if classes is None else min(width, classes - 1)
+        if self.n_components is not None and self.n_components > most:
+            raise InputError(
+                f"n_components={self.n_components} is out of range: LDA gives no more than the "
+                f"number of features, or one fewer than the classes. Ask for at most {most:,}."
+            )
+
+    def solve_bytes(self, width: int) -> int:
+        """Return the memory that `solve` needs, the sums included."""
+        return 8 * width * width * (4 if self.objective == "fisher" else 8)
+
+    def solve(
+        self, sums: Sums, precision: str = "double", names: Sequence[object] | None = None
+    ) -> Discriminants:
+        """Return the discriminants of the labelled rows that `sums` stands for."""
+        classes, d = _classes_of(sums), sums.width
+        self.check(d, len(classes))
+        k = self.n_components or min(d, len(classes) - 1)
+        priors = self._priors(sums)
+        origin, offset = sums.centre(priors)
+        whitening = whiten_within(sums, self.shrinkage, precision, names or range(d))
+        whitener = whitening.matrix()
+        means = sums.deviations(origin, offset) @ whitener
+        values, axes = _between_axes(means * np.sqrt(priors)[:, None])
+
+        found = min(k, whitener.shape[1])
+        components, eigenvalues, ratios = np.zeros((k, d)), np.zeros(k), np.zeros(k)
+        eigenvalues[: min(k, len(values))] = values[:k]
+        components[:found] = completed(axes[:k], found, whitening.vectors) @ whitener.T
+        if self.objective == "trace_ratio":
+            weighted = sums.deviations(origin, offset) * np.sqrt(priors)[:, None]
+            best = _best_trace_ratio(weighted, whitening, components[:found])
+            components[:found], eigenvalues[:found], ratios[:found] = best
+        elif len(values):
+            ratios = eigenvalues / values.sum()
+        if not len(values):
+            warn("The class means are the same, so no direction separates the classes.")
+        if found < k:
+            warn(
+                f"The columns span only {found} direction(s), so the last {k - found} column(s) "
+                "of the scores are zeros. Keep fewer components."
+            )
+        with np.errstate(divide="ignore"):
+            intercepts = np.log(priors) - 0.5 * np.einsum("ij,ij->i", means, means)
+        return Discriminants(
+            classes,
+            priors,
+            origin,
+            offset,
+            whitening.covariance,
+            whitening.shrinkage,
+            with_fixed_signs(components),
+            eigenvalues,
+            ratios,
+            means @ whitener.T,
+            intercepts,
+        )
+
+    def _priors(self, sums: Sums) -> Vector:
+        if self.priors is None:
+            return sums.counts / sums.count
+        if len(self.priors) != len(sums.counts):
+            raise InputError(
+                f"There are {len(self.priors)} priors for the {len(sums.counts)} classes seen. "
+                "Give one for each class, in sorted order."
+            )
+        if not np.isclose(self.priors.sum(), 1):
+            warn(f"The priors sum to {self.priors.sum():g}, and were rescaled to sum to 1.")
+        return self.priors / self.priors.sum()
+
+
+def as_priors(given: Any) -> Vector | None:
+    """Return the user's priors as an array of our own."""
+    if given is None:
+        return None
+    priors = np.array(given)
+    if priors.dtype.kind not in "iuf" or priors.ndim != 1 or not 0 < priors.sum() < np.inf:
+        raise InputError("priors must be one number for each class, in sorted order.")
+    if priors.min() < 0:
+        raise InputError("priors must be non-negative. Give a probability for each class.")
+    return priors.astype(np.float64)
+
+
+def _classes_of(sums: Sums) -> Array:
+    if sums.classes is None:
+        raise InputError("These moments have no labels, which LDA needs. Use accumulate(X, y).")
+    if len(sums.classes) == 1:
+        raise InputError(
+            f"The labels hold only one class, {sums.classes[0].item()!r}, and LDA needs two or "
+            "more. Add rows of another class, or use PCA."
+        )
+    require_rows(sums.count)
+    return sums.classes
+
+
+def _between_axes(weighted_means: Matrix) -> tuple[Vector, Matrix]:
+    """Return the eigenvalues of the whitened S_b that are not null, and their vectors as rows.
+
+    They come from the means and not from S_b, so a huge eigenvalue does not drown the others.
+    """
+    k, rank = weighted_means.shape
+    if k > rank:
+        weighted_means = np.linalg.qr(weighted_means, mode="r")
+    _, singular, axes = scipy.linalg.svd(weighted_means, full_matrices=False, check_finite=False)
+    kept = min(np.count_nonzero(singular > max(1e-12 * singular[0], 1e-14)), k - 1)
+    return singular[:kept] ** 2, axes[:kept]
+
+
+def _best_trace_ratio(
+    weighted_means: Matrix, whitening: Whitening, start: Matrix
+) -> tuple[Matrix, Vector, Vector]:
+    """Return the directions, the ratio along each, and each one's share of tr(S_b)."""
+    basis = whitening.basis()
+    means = weighted_means @ basis
+    between = means.T @ means
+    axes, ratios = trace_ratio(between, basis.T @ whitening.covariance @ basis, start @ basis)
+    shares = np.square(means @ axes.T).sum(axis=0) / (np.trace(between) or 1.0)
+    return axes @ basis.T, ratios, shares

@@ -1,0 +1,235 @@
+"""PCA: the leading eigenvectors of S_t/(n−1)."""
+
+import math
+from numbers import Integral, Real
+
+import numpy as np
+import scipy.linalg
+from scipy.special import gammaln
+
+from eigenstream.arrays import Matrix, Rows, Vector
+from eigenstream.errors import InputError, warn
+from eigenstream.moments.products import add_gram, centred_product, dense, mirror
+from eigenstream.moments.sums import OVERFLOW, Sums
+from eigenstream.records import record
+from eigenstream.solvers.eigen import (
+    SINGLE_PRECISION,
+    above_rounding,
+    completed,
+    is_constant,
+    leading_eigenpairs,
+    require_rows,
+    with_fixed_signs,
+)
+
+
+@record("principal-axes")
+class PrincipalAxes:
+    """A solved PCA."""
+
+    count: float
+    origin: Vector
+    offset: Vector
+    scale: Vector | None
+    """Each column's deviation, if columns are standardised."""
+    components: Matrix
+    variances: Vector
+    total_variance: float
+    noise_variance: float
+    information_ratio: float
+    whiten: bool
+
+    def project(self, rows: Rows) -> Matrix:
+        """Return the scores of `rows`."""
+        axes = self.components if self.scale is None else self.components / self.scale
+        scores = centred_product(rows, self.origin, self.offset, axes.T)
+        if self.whiten:
+            deviations = np.sqrt(self.variances)
+            scores *= np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+        return scores
+
+    def restore(self, scores: Rows) -> Matrix:
+        """Return the rows, in the span of the components, that have these scores."""
+        scores = dense(scores) * np.sqrt(self.variances) if self.whiten else dense(scores)
+        rows = np.dot(scores.astype(np.float64, copy=False), self.components)
+        if self.scale is not None:
+            rows *= self.scale
+        rows += self.offset
+        rows += self.origin
+        return rows
+
+    def covariance(self, power: int = 1) -> Matrix:
+        """Return the covariance of probabilistic PCA, or with `power=-1` its inverse."""
+        signal, noise = self._spectrum() if power < 0 else (self.variances, self.noise_variance)
+        matrix = (self.components.T * (signal**power - noise**power)) @ self.components
+        matrix.flat[:: len(matrix) + 1] += noise**power
+        return matrix if self.scale is None else matrix * np.outer(self.scale, self.scale) ** power
+
+    def log_likelihood(self, rows: Rows) -> Vector:
+        """Return the log-density of each row under probabilistic PCA, in the rows' own units."""
+        signal, noise = self._spectrum()
+        k, d = self.components.shape
+        centred = (np.subtract(dense(rows), self.origin, dtype=np.float64)) - self.offset
+        log_determinant = np.log(signal).sum() + (d - k) * np.log(noise)
+        if self.scale is not None:
+            centred /= self.scale
+            log_determinant += 2 * np.log(self.scale).sum()
+        scores = centred @ self.components.T
+        distances = scores**2 @ (1 / signal)
+        if k < d:
+            centred -= scores @ self.components
+            distances += np.einsum("ij,ij->i", centred, centred) / noise
+        return -0.5 * (distances + log_determinant + d * np.log(2 * np.pi))
+
+    def _spectrum(self) -> tuple[Vector, float]:
+        """Return the model's variances along the components and across them, all positive."""
+        k, d = self.components.shape
+        if self.variances[-1] == 0 or (k < d and self.noise_variance == 0):
+            raise InputError(
+                "The data has no variance in some direction that the model needs, so it has no "
+                "likelihood. Keep fewer components than the rank of the data."
+            )
+        return self.variances, self.noise_variance if k < d else float(self.variances[-1])
+
+
+@record("pca")
+class PcaMethod:
+    """The parameters that say how to solve."""
+
+    n_components: int | float | str | None = None
+    whiten: bool = False
+    center: bool = True
+    standardize: bool = False
+
+    def __post_init__(self) -> None:
+        k = self.n_components
+        count = isinstance(k, Integral) and not isinstance(k, bool) and k >= 1
+        share = isinstance(k, Real) and 0 < float(k) < 1
+        if not (k is None or count or share or (isinstance(k, str) and k == "mle")):
+            raise InputError(
+                f"n_components={k!r} is out of range. Give a count of 1 or more, a share of the "
+                'variance between 0 and 1, "mle" or None.'
+            )
+
+    def check(self, width: int, rows: float = math.inf) -> None:
+        """Refuse a count of components that the data cannot give."""
+        k = self.n_components
+        if isinstance(k, Integral) and k > min(width, rows):
+            limit = f"{width:,} feature(s)" if k > width else f"{rows:,.0f} sample(s)"
+            raise InputError(
+                f"n_components={k} is out of range for data with {limit}. "
+                f"Ask for at most {min(width, rows):,.0f}."
+            )
+        if k == "mle" and rows < width:
+            raise InputError(
+                f'n_components="mle" needs as many rows as columns, and there are {rows:,.0f} '
+                f"rows of {width:,}. Give a count or a share of the variance."
+            )
+
+    def solve_bytes(self, width: int) -> int:
+        """Return the memory that `solve` needs, the sums included."""
+        k = self.n_components
+        few = isinstance(k, Integral) and k <= width // 4
+        return 8 * width * (2 * width + 4 * (int(k) + 32) if few else 4 * width)  # type: ignore[arg-type]
+
+    def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PrincipalAxes:
+        """Return the principal axes of the rows that `sums` stands for."""
+        n, d = sums.count, sums.width
+        require_rows(n)
+        most = min(d, max(sums.rows, math.ceil(n)))
+        self.check(d, most)
+        covariance, origin, offset, scale = self._covariance(sums)
+        # Solving at unit size keeps the squares in the norm, and in LAPACK, within range.
+        size = float(covariance.diagonal().max()) or 1.0
+        covariance /= size
+        total, norm = float(np.trace(covariance)), float(np.linalg.norm(covariance))
+        k = self._count(covariance, n, most)
+        values, vectors = leading_eigenpairs(covariance, k)
+        values = above_rounding(values, d)
+        components = with_fixed_signs(completed(vectors[values > 0], k))
+        rest = above_rounding(np.array([total, total - values.sum()]), d)[1]
+        self.comment_on(values, precision)
+        return PrincipalAxes(
+            n,
+            origin,
+            offset,
+            scale,
+            components,
+            variances=values * size,
+            total_variance=total * size,
+            noise_variance=float(rest * size / (most - k)) if k < most else 0.0,
+            information_ratio=min(float(np.linalg.norm(values)) / norm, 1.0) if norm else 0.0,
+            whiten=self.whiten,
+        )
+
+    def comment_on(self, variances: Vector, precision: str) -> None:
+        """Warn of components that mean less than they seem to."""
+        null = int(np.count_nonzero(variances == 0))
+        if null == len(variances):
+            warn("Every column is constant, so all variances are 0 and the components arbitrary.")
+        elif null and self.whiten:
+            warn(
+                f"The data has rank {len(variances) - null}, so the last {null} whitened "
+                "column(s) of the scores are zeros. Keep fewer components."
+            )
+        if precision == "single" and variances[-1] < SINGLE_PRECISION * variances[0]:
+            sound = np.count_nonzero(variances >= SINGLE_PRECISION * variances[0])
+            warn(
+                f"Only the first {sound} component(s) have a variance that single precision can "
+                'resolve. Keep fewer, or use precision="double".'
+            )
+
+    def _covariance(self, sums: Sums) -> tuple[Matrix, Vector, Vector, Vector | None]:
+        """Return the matrix to decompose, and the centre and scale that it is taken with."""
+        n, (origin, offset) = sums.count, sums.centre()
+        covariance = sums.total()
+        covariance /= n - 1
+        constant = is_constant(covariance.diagonal(), origin + offset)
+        covariance[constant], covariance[:, constant] = 0, 0
+        scale = np.where(constant, 1, np.sqrt(covariance.diagonal())) if self.standardize else None
+        if not self.center:
+            add_gram(covariance, (origin + offset)[None], n / (n - 1))
+            mirror(covariance)
+            origin = offset = np.zeros_like(origin)
+        if not np.isfinite(covariance.diagonal()).all():
+            raise InputError(OVERFLOW)
+        if scale is not None:
+            covariance /= scale
+            covariance /= scale[:, None]
+        return covariance, origin, offset, scale
+
+    def _count(self, covariance: Matrix, n: float, most: int) -> int:
+        if self.n_components is None or isinstance(self.n_components, Integral):
+            return int(self.n_components or most)
+        spectrum = scipy.linalg.eigvalsh(covariance, check_finite=False)[::-1]
+        return self.count_from(above_rounding(spectrum, len(spectrum))[:most], n)
+
+    def count_from(self, spectrum: Vector, n: float) -> int:
+        """Return the count that a share of the variance, or "mle", picks from a whole spectrum."""
+        rank = int(np.count_nonzero(spectrum))
+        if rank <= 1:
+            return 1
+        if self.n_components == "mle":
+            return rank if rank < len(spectrum) else minka_rank(spectrum, n)
+        shares = np.cumsum(spectrum) / spectrum.sum()
+        return min(int(np.searchsorted(shares, float(self.n_components or 0), "right")) + 1, rank)
+
+
+@np.errstate(divide="ignore")
+def minka_rank(spectrum: Vector, n: float) -> int:
+    """Return the rank with the most evidence, by Minka's Laplace approximation (NIPS 2000)."""
+    d = len(spectrum)
+    evidence = np.full(d, -np.inf)
+    prior = log_signal = gaps = 0.0
+    for k in range(1, d):
+        value, signal, rest = spectrum[k - 1], spectrum[:k], spectrum[k:]
+        half = (d - k + 1) / 2
+        prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+        log_signal += np.log(value)
+        gaps += np.log(value - rest).sum() + np.log(1 / value - 1 / signal[:-1]).sum()
+        noise, angles = rest.mean(), d * k - k * (k + 1) / 2
+        hessian = gaps + (d - k) * np.log(np.abs(1 / noise - 1 / signal)).sum() + angles * np.log(n)
+        likelihood = -n / 2 * (log_signal + (d - k) * np.log(noise))
+        volume = (angles + k) / 2 * np.log(2 * np.pi) - hessian / 2 - k / 2 * np.log(n)
+        evidence[k] = prior + likelihood + volume
+    return int(np.argmax(evidence))
