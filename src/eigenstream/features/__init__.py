@@ -1,0 +1,1 @@
+"""What is done to a block of rows before it is summed or projected."""
