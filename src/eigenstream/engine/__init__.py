@@ -1,0 +1,1 @@
+"""The memory plan, the one fold over the rows, lazy results and progress."""

@@ -1,0 +1,42 @@
+"""Holding BLAS to a number of threads while tasks run.
+
+One task a core, each with one BLAS thread, is much faster than BLAS threads inside one product.
+The limit acts on the whole process, so overlapping uses are counted and the last restores it.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+# SciPy has its own BLAS, which must be loaded before it can be limited.
+import scipy.linalg  # noqa: F401
+from threadpoolctl import ThreadpoolController
+
+_LOCK = threading.Lock()
+_LIMIT = ExitStack()
+_users = 0
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Let BLAS use at most `count` threads, unless a limit of ours is already in force."""
+    global _users
+    with _LOCK:
+        if not _users:
+            allowed = min([count, *(library["num_threads"] for library in _libraries().info())])
+            _LIMIT.enter_context(_libraries().limit(limits=allowed))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _users -= 1
+            if not _users:
+                _LIMIT.close()

@@ -1,0 +1,94 @@
+"""How work is run: settings that never change its result."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+
+import psutil
+from dask.system import cpu_count
+from dask.utils import parse_bytes
+
+from eigenstream.errors import InputError
+
+
+@dataclass(frozen=True)
+class Options:
+    memory: int | None = None
+    workers: int | None = None
+    progress: bool = False
+
+
+_CURRENT = ContextVar("options", default=Options())  # noqa: B039
+
+
+def current() -> Options:
+    return _CURRENT.get()
+
+
+@contextmanager
+def options(
+    *,
+    memory: int | str | None = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> Iterator[None]:
+    """Set how fits, transforms and writes run inside a `with` block. None leaves a setting as is.
+
+    Parameters
+    ----------
+    memory
+        The budget, in bytes or as text such as "512MB", on top of what the process already holds.
+        On a cluster it is for each worker. The default is half of what the process may use.
+    workers
+        The most threads to use. The default is one for each core.
+    progress
+        Show a progress bar on standard error.
+    """
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise InputError(f"workers={workers!r} is out of range. Give a whole number from 1 up.")
+    given = {"memory": _size(memory), "workers": workers, "progress": progress}
+    changes = {name: value for name, value in given.items() if value is not None}
+    token = _CURRENT.set(replace(current(), **changes))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
+
+
+def _size(memory: int | str | None) -> int | None:
+    if memory is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        if isinstance(memory, str | Real) and (size := parse_bytes(memory)) > 0:
+            return size
+    raise InputError(f'memory={memory!r} is not a size. Give bytes, or text such as "512MB".')
+
+
+@cache
+def default_memory() -> int:
+    """Return half of the machine's memory, or of a lower limit set on this process."""
+    limits = [psutil.virtual_memory().total]
+    files = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2])
+            for level in (group, *group.parents):
+                files += [Path(f"{file.parent}{level}") / file.name for file in files[:2]]
+    for file in files:
+        with suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    if os.name == "posix":
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0) // 2
+
+
+@cache
+def cores() -> int:
+    return cpu_count()

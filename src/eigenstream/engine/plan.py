@@ -1,0 +1,138 @@
+"""The memory plan: how many tasks run at once, on what rows, in what blocks.
+
+It is made before any row is read. What cannot fit the budget is refused, with the numbers.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from eigenstream.engine.runners import Runner
+from eigenstream.errors import InputError, in_bytes
+from eigenstream.moments.summary import Cost
+from eigenstream.sources.base import Source
+from eigenstream.sources.data import Data
+
+# The rest of the budget is left for the allocator's slack, BLAS's own buffers and the graph.
+_USABLE = 0.85
+_MOST_RUNS = 20_000
+_HELD_BYTES = 2**26
+# Below this many multiplications, starting threads costs more than they save.
+_SMALL_WORK = 2**26
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    """What a fit needs once its pass is over."""
+
+    solve_bytes: int = 0
+    remedy: str = ""
+    """What to do, other than raise the budget, if the data is too wide."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    threads: int
+    """The tasks that run at once in each process."""
+    block_rows: int
+    run_rows: int
+    """About how many rows each task reads."""
+    peak: int
+    """The most memory that a process holds."""
+    spare: int
+    """How much each summary may grow, as it does with each class."""
+
+
+def plan_pass(data: Data, cost: Cost, runner: Runner, afterwards: Afterwards) -> Plan:
+    """Return the fastest plan that fits the runner's budget."""
+    usable = int(runner.budget * _USABLE)
+    for plan in _candidates(data, cost, runner, usable):
+        if max(plan.peak, afterwards.solve_bytes) <= usable:
+            return plan
+    raise _refusal(data.rows, cost, plan, runner.budget, afterwards)
+
+
+def fits(data: Data, cost: Cost, runner: Runner, solve_bytes: int = 0) -> bool:
+    """Return whether some plan fits the runner's budget."""
+    usable = int(runner.budget * _USABLE)
+    plans = _candidates(data, cost, runner, usable)
+    return solve_bytes <= usable and any(plan.peak <= usable for plan in plans)
+
+
+def runs(
+    source: Source, rows: int, start: int = 0, stop: int | None = None
+) -> list[tuple[int, int]]:
+    """Return ranges of about `rows` rows that start and end between the source's bands."""
+    stop = source.n_rows if stop is None else stop
+    cuts = [start]
+    while cuts[-1] < stop:
+        # Aiming at multiples keeps the rounding up to bands from piling up in the last run.
+        cuts.append(min(source.boundary(cuts[-1] + rows - (cuts[-1] - start) % rows), stop))
+    return list(pairwise(cuts)) or [(start, stop)]
+
+
+def _candidates(data: Data, cost: Cost, runner: Runner, usable: int) -> Iterator[Plan]:
+    """Yield plans from the fastest to the smallest."""
+    source = data.rows
+    n, held = max(source.n_rows, 1), sum(part.held_row_bytes for part in data.sources)
+    small = source.in_memory and n * max(cost.summary // 8, 64 * source.width) < _SMALL_WORK
+    for threads in range(1 if small else runner.threads, 0, -1):
+        slots = threads * runner.processes
+        sizes = [math.ceil(n / count) for count in _run_counts(source, cost, slots, runner.remote)]
+        if held:
+            most = max(_HELD_BYTES, 8 * cost.summary) // held
+            sizes = [max(min(sizes[0], most >> halving), 1) for halving in (0, 2, 4, 64)]
+        for block_rows in _halvings(cost.block_rows, 256 if threads > 1 else 16):
+            task = data.read_bytes(block_rows) + min(block_rows, n) * cost.per_row + cost.adder
+            for run_rows in sizes:
+                count = min(
+                    math.ceil(n / run_rows), math.ceil(n / source.band_rows) + len(source.paths)
+                )
+                busy = min(threads, count)
+                # Summaries wait for their partners in the merge tree, and a merge makes a new one.
+                waiting = busy + math.ceil(math.log2(count / busy)) if count > busy else busy // 2
+                peak = busy * (task + run_rows * held) + (busy + waiting) * cost.summary
+                spare = max(usable - peak, 0) // max(2 * busy + waiting, 3)
+                yield Plan(busy, block_rows, run_rows, peak, spare)
+
+
+def _run_counts(source: Source, cost: Cost, slots: int, remote: bool) -> list[int]:
+    """Return how many tasks to cut the rows into: enough to even out the load, or the fewest.
+
+    Each task pays for a summary and a merge, which must stay small beside its reading.
+    """
+    if not source.counted:
+        return [max(source.n_rows // source.band_rows, 1)]
+    size = source.n_rows * source.width * 4
+    if remote:
+        # Short tasks suit a cluster, where workers come and go and a lost task is done again.
+        wanted = max(4 * slots, size // 2**28)
+        return [max(min(wanted, size // (4 * cost.summary + 1), _MOST_RUNS), slots), slots]
+    rounds = min(size // (slots * max(128 * cost.summary, 2**24)), 4) if slots > 1 else 1
+    return [slots * max(rounds, 1), slots]
+
+
+def _halvings(rows: int, fewest: int) -> Iterator[int]:
+    yield rows
+    while (rows := rows // 2) >= fewest:
+        yield rows
+
+
+def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: Afterwards) -> InputError:
+    needed = max(plan.peak, after.solve_bytes) / _USABLE
+    enough = f'memory="{math.ceil(needed / 1e6)}MB"'
+    reading = source.read_bytes(plan.block_rows)
+    if reading > max(plan.peak - reading, after.solve_bytes):
+        cause = (
+            f"its chunks are read {source.band_rows:,} whole rows at a time, which takes "
+            f"{in_bytes(reading)}"
+        )
+        remedy = "Or store it in chunks of fewer rows."
+    else:
+        cause = f"at {source.width:,} columns one copy of the sums takes {in_bytes(cost.summary)}"
+        remedy = after.remedy
+    return InputError(
+        f"{source.name} needs {in_bytes(needed)} and the memory budget is {in_bytes(budget)}: "
+        f"{cause}. Raise the budget to {enough}. {remedy}".rstrip()
+    )
