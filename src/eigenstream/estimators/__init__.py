@@ -1,0 +1,1 @@
+"""Thin scikit-learn classes that join the sources, the engine and the solvers."""

@@ -1,0 +1,98 @@
+"""`LDA`."""
+
+from typing import Any
+
+import numpy as np
+
+from eigenstream.arrays import Matrix, Vector
+from eigenstream.estimators.classifier import Classifier
+from eigenstream.features.prepare import Prepare
+from eigenstream.solvers.lda import LdaMethod, as_priors
+
+
+class LDA(Classifier):
+    """Exact linear discriminant analysis, in one pass and bounded memory.
+
+    It reduces to the directions that solve S_b w = λ S_w w, and classifies by Gaussians that share
+    the covariance S_w/n. Attributes and methods are those of scikit-learn's
+    `LinearDiscriminantAnalysis` with `solver="svd"`.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        How many directions `transform` gives. The default is the most: one fewer than the classes,
+        or the number of columns. It does not change predictions.
+    priors : array, optional
+        The probability of each class, in sorted order. The default is each one's share of the rows.
+    shrinkage : float or "auto", optional
+        How far, from 0 to 1, to pull S_w towards a multiple of the identity. "auto" pulls it
+        towards its diagonal, by the oracle approximating shrinkage.
+    objective : "fisher" or "trace_ratio"
+        "trace_ratio" gives orthonormal directions that maximise tr(WᵀS_bW)/tr(WᵀS_wW).
+    prepare, missing, precision
+        As for `PCA`. `missing="drop"` also leaves out rows with no label.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        priors: Any = None,
+        shrinkage: float | str | None = None,
+        objective: str = "fisher",
+        prepare: Prepare | None = None,
+        missing: str = "error",
+        precision: str = "double",
+    ) -> None:
+        self.n_components = n_components
+        self.priors = priors
+        self.shrinkage = shrinkage
+        self.objective = objective
+        self.prepare = prepare
+        self.missing = missing
+        self.precision = precision
+
+    @property
+    def components_(self) -> Matrix:
+        """The directions, as rows. The entry of largest magnitude in each is positive."""
+        return self._discriminants.components
+
+    @property
+    def scalings_(self) -> Matrix:
+        """The directions, as columns: the scores are `(X - xbar_) @ scalings_`."""
+        return self.components_.T
+
+    @property
+    def means_(self) -> Matrix:
+        return self.moments_.class_means.copy()
+
+    @property
+    def xbar_(self) -> Vector:
+        """`priors_ @ means_`."""
+        return self._discriminants.origin + self._discriminants.offset
+
+    @property
+    def covariance_(self) -> Matrix:
+        """S_w/n, after any shrinkage."""
+        return self._discriminants.covariance
+
+    @property
+    def shrinkage_(self) -> float:
+        """The intensity of the shrinkage that was used."""
+        return self._discriminants.shrinkage
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weights of `decision_function`: a row for each class, or one row for two classes."""
+        return _contrast(self._discriminants.coefficients)
+
+    @property
+    def intercept_(self) -> Vector:
+        return _contrast(self._discriminants.intercepts) - self.coef_ @ self.xbar_
+
+    def _method(self) -> LdaMethod:
+        return LdaMethod(self.n_components, as_priors(self.priors), self.shrinkage, self.objective)
+
+
+def _contrast(by_class: Matrix) -> Matrix:
+    return np.diff(by_class, axis=0) if len(by_class) == 2 else by_class

@@ -1,0 +1,31 @@
+"""`load`."""
+
+import os
+from typing import Any
+
+from eigenstream.errors import InputError
+from eigenstream.estimators.lda import LDA
+from eigenstream.estimators.pca import PCA
+from eigenstream.sources.location import Location
+from eigenstream.storage.model_file import load_record
+
+_ESTIMATORS = {cls.__name__: cls for cls in (PCA, LDA)}
+
+
+def load(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> Any:
+    """Return the model that `save` stored, ready to transform and to go on learning.
+
+    Loading never runs code from the file.
+    """
+    location = Location.of(path, storage_options)
+    saved = load_record(location)
+    try:
+        model = _ESTIMATORS[saved["estimator"]](**saved["params"])
+        model._state = saved["state"]
+        _ = model.n_features_in_, model.n_samples_seen_
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{location.name} does not hold a model that this release knows ({error!r}). "
+            "Upgrade eigenstream, or refit the model."
+        ) from error
+    return model

@@ -1,0 +1,155 @@
+"""`Moments` and `accumulate`: one pass that serves any number of models."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eigenstream.arrays import Array, Matrix, Vector
+from eigenstream.engine.scan import NEEDS_TWO_PASSES, Scan
+from eigenstream.errors import InputError, listing, one_of
+from eigenstream.estimators.inputs import as_data
+from eigenstream.features.intake import Intake
+from eigenstream.features.prepare import Prepare
+from eigenstream.moments.adders import SumsJob
+from eigenstream.moments.sums import Sums
+
+
+class Moments:
+    """The counts, means and scatter matrices of some rows. Make them with `accumulate`.
+
+    They are immutable, and `a + b` gives the moments of both sets of rows. A scatter is a sum of
+    squares about a mean: divide by `count - 1` for a covariance.
+    """
+
+    __slots__ = ("_intake", "_precision", "_sums")
+
+    def __init__(self, sums: Sums, intake: Intake, precision: str) -> None:
+        self._sums, self._intake, self._precision = sums, intake, precision
+
+    @property
+    def count(self) -> int | float:
+        """The total weight of the rows, which without weights is their number."""
+        return as_count(self._sums.count)
+
+    @property
+    def mean(self) -> Vector:
+        if not self._sums.rows:
+            raise InputError("These moments have no rows, and so no mean. Add some rows first.")
+        return read_only(np.add(*self._sums.centre()))
+
+    @property
+    def total_scatter(self) -> Matrix:
+        """S_t = Σ (x−μ)(x−μ)ᵀ."""
+        return read_only(self._sums.total())
+
+    @property
+    def classes(self) -> Array:
+        """The labels that were seen, sorted."""
+        if self._sums.classes is None:
+            raise InputError("These moments have no labels. Make them with accumulate(X, y).")
+        return read_only(self._sums.classes)
+
+    @property
+    def class_counts(self) -> Vector:
+        return read_only(self._labelled.counts)
+
+    @property
+    def class_means(self) -> Matrix:
+        return read_only(self._labelled.origins + self._labelled.offsets)
+
+    @property
+    def within_scatter(self) -> Matrix:
+        """S_w = Σ_c Σ_{x∈c} (x−μ_c)(x−μ_c)ᵀ."""
+        return read_only(self._labelled.within)
+
+    @property
+    def between_scatter(self) -> Matrix:
+        """S_b = Σ_c n_c (μ_c−μ)(μ_c−μ)ᵀ."""
+        return read_only(self._labelled.between())
+
+    def class_scatter(self, label: Any) -> Matrix:
+        """Return the scatter of one class about its own mean."""
+        classes, scatters = self.classes.tolist(), self._sums.class_scatters
+        if scatters is None:
+            raise InputError(
+                "These moments keep no scatter for each class. Make every part of them with "
+                "accumulate(X, y, per_class=True)."
+            )
+        if label not in classes:
+            raise InputError(f"There is no class {label!r}. The classes are {listing(classes)}.")
+        return read_only(scatters[classes.index(label)])
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not isinstance(other, Moments):
+            return NotImplemented
+        ours, theirs = self._intake, other._intake
+        if "mean" in (ours.missing, theirs.missing):
+            raise InputError(NEEDS_TWO_PASSES.format("merging"))
+        if reason := ours.mismatch(theirs):
+            raise InputError(
+                f"The two cannot be merged: {reason}. Fit both on the same columns, with the "
+                "same settings."
+            )
+        precision = "single" if "single" in (self._precision, other._precision) else "double"
+        intake = replace(ours, feature_names=ours.feature_names or theirs.feature_names)
+        return Moments(self._sums + other._sums, intake, precision)
+
+    def __radd__(self, other: int) -> "Moments":
+        """Let `sum` start from its 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        classes = "" if self._sums.classes is None else f", classes={len(self.classes):,}"
+        return f"Moments(count={self.count:,}, features={self._sums.width:,}{classes})"
+
+    @property
+    def _labelled(self) -> Sums:
+        _ = self.classes
+        return self._sums
+
+
+def accumulate(
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    per_class: bool = False,
+    prepare: Prepare | None = None,
+    missing: str = "error",
+    precision: str = "double",
+) -> Moments:
+    """Return the `Moments` of X, from one pass in bounded memory.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        As for `LDA.fit`. Without labels there are only the count, the mean and the total scatter.
+    per_class
+        Also keep a scatter matrix for each class, which takes K·d² numbers.
+    prepare, missing, precision
+        As for `PCA`.
+    """
+    data = as_data(X, y, sample_weight)
+    if per_class and data.labels is None:
+        raise InputError("per_class=True needs labels. Give y.")
+    job = sums_job(data.labels is not None, bool(per_class), precision)
+    scan = Scan(data, Intake.of(data.rows, prepare, missing))
+    return Moments(scan.fold(job), scan.intake, precision)
+
+
+def sums_job(labelled: bool, per_class: bool, precision: str) -> SumsJob:
+    one_of("precision", precision, ("double", "single"))
+    return SumsJob(labelled, per_class, precision)
+
+
+def as_count(weight: float) -> int | float:
+    """Return a total weight, as an `int` if it is whole."""
+    return int(weight) if float(weight).is_integer() else float(weight)
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that cannot change what it shows."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
