@@ -1,0 +1,54 @@
+"""`eigenstream demo`: real data, from a file to a model to scores."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+import eigenstream as es
+from eigenstream.cli.flags import Json, Overwrite, Running
+
+_TRAINING_ROWS = 1400
+
+
+def demo(
+    folder: Annotated[
+        Path | None, Argument(help="Keep the files here. By default they are removed afterwards.")
+    ] = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Reduce and classify handwritten digits. Nothing is downloaded."""
+    from sklearn.datasets import load_digits
+
+    from eigenstream.cli import printing, steps
+
+    run = Running(json=json)
+    say = (lambda text: None) if json else print
+    with tempfile.TemporaryDirectory() as scratch, steps.running(run):
+        at = folder or Path(scratch)
+        digits = load_digits()
+        for part, rows in (("train", slice(_TRAINING_ROWS)), ("test", slice(_TRAINING_ROWS, None))):
+            es.write(digits.images[rows].astype("u1"), at / f"{part}.zarr/X", overwrite=overwrite)
+            es.write(digits.target[rows], at / f"{part}.zarr/y", overwrite=overwrite)
+        say("Stored 1,797 handwritten digits (UCI, by Alpaydin and Kaynak) as Zarr arrays.")
+
+        say("\n$ eigenstream pca train.zarr -k 10 -o pca.npz --scores scores.zarr")
+        pca = es.PCA(10).fit(at / "train.zarr")
+        pca.save(at / "pca.npz", overwrite=overwrite)
+        es.write(pca.transform(at / "train.zarr"), at / "scores.zarr", overwrite=overwrite)
+        printing.show_model(pca, Running(quiet=json))
+        say("\n$ eigenstream info scores.zarr")
+        scores = es.open(at / "scores.zarr")
+        scores.name = "scores.zarr"
+        printing.show_source(scores, Running(quiet=json))
+
+        say("\n$ eigenstream lda train.zarr --labels y -o lda.npz")
+        lda = es.LDA().fit(at / "train.zarr", "y")
+        lda.save(at / "lda.npz", overwrite=overwrite)
+        printing.show_model(lda, Running(quiet=json))
+        accuracy = lda.score(at / "test.zarr", "y")
+        facts = printing.model_facts(pca) | {"accuracy": accuracy}
+        printing.show(facts, f"\nAccuracy on the digits of test.zarr: {accuracy:.1%}", run)
+        say(f"The files are in {at}." if folder else "To keep the files: eigenstream demo FOLDER")

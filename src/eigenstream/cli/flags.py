@@ -1,0 +1,115 @@
+"""The flags that commands share, in groups, and the decorator that spreads a group out."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Paths = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Paths, URLs or globs. A path may go on inside its file."),
+]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
+Output = Annotated[
+    str,
+    Option("--output", "-o", metavar="OUT", help="Where to write. The ending names the format."),
+]
+Labels = Annotated[
+    str | None, Option(metavar="NAME", help="The labels: a name beside the data, or a path.")
+]
+Weights = Annotated[
+    str | None, Option(metavar="NAME", help="Row weights: a name beside the data, or a path.")
+]
+Precision = Annotated[
+    Literal["double", "single"],
+    Option(help="single is faster, and good to 1e-5 of the top variance."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Keep = Annotated[
+    str | None, Option(metavar="A,B", help="Id columns to copy into a table of results.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+
+
+def _flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+_read = functools.partial(_flag, "Reading")
+_prepare = functools.partial(_flag, "Preparing")
+_run = functools.partial(_flag, "Running")
+
+
+@dataclass(frozen=True)
+class Reading:
+    columns: Annotated[str | None, _read("The columns of a table to use.", metavar="A,B")] = None
+    samples: Annotated[str | None, _read("The axes that count rows.", metavar="A,B")] = None
+
+
+@dataclass(frozen=True)
+class Preparing:
+    missing: Annotated[
+        Literal["error", "drop", "mean"],
+        _prepare("Refuse gaps (the default), drop their rows, or fill them with the column mean."),
+    ] = "error"
+    normalize: Annotated[
+        str | None, _prepare("Scale each row to a total, or to unit length.", metavar="TOTAL|l2")
+    ] = None
+    log1p: Annotated[bool, _prepare("Take log(1 + x).", "--log1p")] = False
+    select: Annotated[
+        str | None,
+        _prepare("Keep these columns: names, numbers, a var column or a .npy file.", metavar="A,B"),
+    ] = None
+    feature_weights: Annotated[
+        str | None,
+        _prepare("Weigh the columns: numbers, a .npy file, or coslat.", metavar="A,B|coslat"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Saving:
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="MODEL", help="Save the model here.")
+    ] = None
+    scores: Annotated[
+        str | None,
+        Option(metavar="OUT", help="Write the scores here. The ending names the format."),
+    ] = None
+    keep: Keep = None
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class Running:
+    memory: Annotated[str | None, _run("The budget, such as 512MB.", metavar="SIZE")] = None
+    workers: Annotated[int | None, _run("The most threads to use.", metavar="N")] = None
+    scheduler: Annotated[str | None, _run("Run on this Dask cluster.", metavar="ADDRESS")] = None
+    quiet: Annotated[bool, _run("Print no progress, warnings or table.", "--quiet", "-q")] = False
+    json: Json = False
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Return a command that takes each field of its dataclass parameters as a flag."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: it.annotation for name, it in own.items() if dataclasses.is_dataclass(it.annotation)
+    }
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        for name, group in groups.items():
+            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            values[name] = group(**fields)  # type: ignore[operator]
+        command(**values)
+
+    flags = [it for name, it in own.items() if name not in groups]
+    for group in groups.values():
+        flags += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
+    flags = [flag.replace(kind=inspect.Parameter.KEYWORD_ONLY) for flag in flags]
+    spread.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    spread.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return spread

@@ -1,0 +1,108 @@
+"""Printing models and sources, as a table or as JSON."""
+
+import json
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from eigenstream.cli.flags import Running
+from eigenstream.errors import in_bytes, listing
+from eigenstream.sources.base import Source
+
+_ATTRIBUTES = (
+    "n_samples_seen",
+    "n_features_in",
+    "feature_names_in",
+    "n_components",
+    "explained_variance",
+    "explained_variance_ratio",
+    "singular_values",
+    "noise_variance",
+    "information_ratio",
+    "eigenvalues",
+    "classes",
+    "priors",
+    "shrinkage",
+)
+_MOST_ROWS = 20
+
+
+def show(facts: dict[str, Any], sentence: str, run: Running) -> None:
+    """Print the facts as JSON if that was asked for, and otherwise the sentence."""
+    if run.json:
+        print(json.dumps(facts))
+    elif not run.quiet:
+        print(sentence)
+
+
+def show_model(model: Any, run: Running) -> None:
+    facts = model_facts(model)
+    kind, classes = facts["estimator"], facts.get("classes")
+    sentence = (
+        f"{kind} of {facts['n_samples_seen']:,} rows × {facts['n_features_in']:,} columns"
+        + ("" if classes is None else f", in {len(classes):,} classes ({listing(classes, 6)})")
+        + (f": {facts['n_components']:,} component(s)" if "n_components" in facts else "")
+        + (f"\nNot solved yet: {facts['unsolved']}" if "unsolved" in facts else "")
+    )
+    show(facts, sentence, run)
+    if not (run.json or run.quiet) and {"explained_variance", "eigenvalues"} & set(facts):
+        Console(highlight=False).print(_components(facts))
+
+
+def model_facts(model: Any) -> dict[str, Any]:
+    """Return a model's fitted attributes, without their underscores, as plain values."""
+    facts: dict[str, Any] = {"estimator": type(model).__name__}
+    try:
+        _ = model.n_components_
+    except ValueError as error:
+        # A model that is still learning, such as an LDA with one class so far, is not an error.
+        facts["unsolved"] = str(error)
+    for name in _ATTRIBUTES[: 3 if "unsolved" in facts else None]:
+        if hasattr(model, f"{name}_"):
+            facts[name] = np.asarray(getattr(model, f"{name}_")).tolist()
+    return facts
+
+
+def _components(facts: dict[str, Any]) -> Table:
+    variances = "explained_variance" in facts
+    values = facts["explained_variance" if variances else "eigenvalues"]
+    shares = facts.get("explained_variance_ratio")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    headings = ["component", "variance" if variances else "eigenvalue"]
+    for heading in headings + (["share", "cumulative"] if shares else []):
+        table.add_column(heading, justify="right")
+    totals = np.cumsum(shares or [])
+    for i, value in enumerate(values):
+        if i < _MOST_ROWS - 1 or i == len(values) - 1:
+            parts = (f"{shares[i]:.2%}", f"{totals[i]:.2%}") if shares else ()
+            table.add_row(str(i + 1), f"{value:.10g}", *parts)
+        elif i == _MOST_ROWS - 1:
+            table.add_row("...")
+    return table
+
+
+def show_source(source: Source, run: Running) -> None:
+    names = source.feature_names
+    facts = {
+        "n_samples": source.n_rows,
+        "n_features": source.width,
+        "shape": [source.n_rows, *source.row_shape],
+        "dtype": str(source.dtype),
+        "sparse": source.sparse,
+        "rows_per_chunk": source.band_rows,
+        "feature_names": names,
+    }
+    size = "sparse" if source.sparse else in_bytes(source.n_rows * source.row_bytes)
+    lines = [
+        f"{source.name}: {source.n_rows:,} rows × {source.width:,} columns, {source.dtype}, {size}"
+    ]
+    if len(source.row_shape) > 1:
+        lines.append(f"Each row has the shape {source.row_shape}.")
+    if source.band_rows > 1:
+        lines.append(f"It is stored in chunks of {source.band_rows:,} rows.")
+    if names is not None:
+        lines.append(f"Columns: {listing(names)}")
+    show(facts, "\n".join(lines), run)

@@ -1,0 +1,120 @@
+"""The steps that commands are made of: from flags to library calls."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+import eigenstream as es
+from eigenstream.cli.flags import Preparing, Reading, Running, Saving
+from eigenstream.cli.printing import show_model
+from eigenstream.errors import InputError, require
+from eigenstream.sources.base import Source
+from eigenstream.sources.location import Location
+from eigenstream.storage.atomic import check_target
+from eigenstream.storage.destination import Destination
+
+
+@contextmanager
+def running(run: Running) -> Iterator[None]:
+    """Run a command's work with its budget, cluster, progress bar and warnings."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore" if run.quiet else "always", es.EigenstreamWarning)
+        said: set[str] = set()
+
+        def show(message: object, *_: object, **__: object) -> None:
+            if str(message) not in said:
+                said.add(str(message))
+                print(f"Warning: {message}", file=sys.stderr)
+
+        warnings.showwarning = show
+        progress = sys.stderr.isatty() and not run.quiet
+        stack.enter_context(es.options(memory=run.memory, workers=run.workers, progress=progress))
+        if run.scheduler is not None:
+            stack.enter_context(_client(run.scheduler))
+        yield
+
+
+def _client(address: str) -> Any:
+    client = require("distributed", "cluster").Client
+    try:
+        return client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
+        ) from error
+
+
+def open_data(paths: Sequence[str], reading: Reading) -> Source:
+    """Return the source for the command's data."""
+    return es.open(list(paths), columns=items(reading.columns), samples=items(reading.samples))
+
+
+def preparation(flags: Preparing) -> dict[str, Any]:
+    """Return an estimator's `prepare` and `missing`."""
+    select, weights = _values(flags.select), _values(flags.feature_weights)
+    if isinstance(select, list) and len(select) == 1 and isinstance(select[0], str):
+        select = select[0]
+    if isinstance(weights, list) and weights == ["coslat"]:
+        weights = "coslat"
+    prepare = es.Prepare(number(flags.normalize), flags.log1p, select, weights)
+    return {"prepare": None if prepare == es.Prepare() else prepare, "missing": flags.missing}
+
+
+def fit_and_store(
+    model: Any,
+    source: Source,
+    labels: str | None,
+    weights: str | None,
+    saving: Saving,
+    run: Running,
+) -> None:
+    """Fit a model, save it and its scores, and print it. Paths are checked before the fit."""
+    keep = items(saving.keep) or []
+    if saving.output is not None:
+        check_target(Location.of(saving.output), saving.overwrite, source.paths)
+    if saving.scores is not None:
+        destination = Destination.of(Location.of(saving.scores))
+        destination.check(saving.overwrite, source.paths)
+        if saving.output and Location.of(saving.output).url == destination.container.url:
+            raise InputError("The model and the scores have the same path. Give each its own.")
+        for name in keep:
+            destination.require_columns()
+            source.beside(name)
+    rows = source.without(keep)
+    model.fit(rows, labels, sample_weight=weights)
+    if saving.output is not None:
+        model.save(saving.output, overwrite=saving.overwrite)
+    if saving.scores is not None:
+        scores = model.transform(rows.without([name for name in (labels, weights) if name]))
+        es.write(
+            scores, saving.scores, like=source, model=model, keep=keep, overwrite=saving.overwrite
+        )
+    show_model(model, run)
+
+
+def items(text: str | None) -> list[str] | None:
+    """Return the items of a list typed as a,b,c."""
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def number(text: str | None) -> Any:
+    """Return text as an `int` or a `float` if it is one, and otherwise as it is."""
+    for kind in (int, float):
+        with suppress(TypeError, ValueError):
+            return kind(text)  # type: ignore[arg-type]
+    return text
+
+
+def _values(text: str | None) -> Any:
+    """Return the array in a .npy file, or the numbers or else the names in a typed list."""
+    if text is not None and text.lower().endswith(".npy"):
+        source = es.open(text)
+        return np.concatenate([block.flatten() for block in source.read(0, source.n_rows, 2**16)])
+    names = items(text)
+    numbers = [number(name) for name in names or ()]
+    return names if any(isinstance(it, str) for it in numbers) or names is None else numbers
