@@ -1,0 +1,37 @@
+"""The examples of each page run in order, in one folder and one namespace.
+
+`python` blocks are executed, and so are the `eigenstream` lines of `sh` blocks. A block after the
+comment `<!-- not run -->` is skipped.
+"""
+
+import re
+import shlex
+from glob import glob
+
+import pytest
+
+from tests.support.commands import command
+from tests.support.reference import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page):
+    namespace = {"__name__": "__main__"}
+    for skipped, language, code in BLOCK.findall(page.read_text()):
+        if language == "python" and not skipped:
+            exec(compile(code, page.name, "exec"), namespace)
+        if language == "sh" and not skipped:
+            for line in re.findall(r"^eigenstream (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                words = shlex.split(line, comments=True)
+                outcome = command(*(it for w in words for it in sorted(glob(w)) or [w]))  # noqa: PTH207
+                assert outcome.status == 0, f"{line}: {outcome.err}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
