@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from eigenstream.errors import EigenstreamWarning, InputError
 
 if TYPE_CHECKING:
+    from eigenstream.diagnostics.diagnose import diagnose
     from eigenstream.engine.options import options
     from eigenstream.engine.write import write
+    from eigenstream.estimators.kernels import KernelLDA, KernelPCA
     from eigenstream.estimators.lda import LDA
     from eigenstream.estimators.load import load
+    from eigenstream.estimators.manifolds import Isomap, LaplacianEigenmaps, LocallyLinearEmbedding
     from eigenstream.estimators.moments import Moments, accumulate
     from eigenstream.estimators.pca import PCA
     from eigenstream.features.prepare import Prepare
@@ -23,9 +26,15 @@ __all__ = [
     "PCA",
     "EigenstreamWarning",
     "InputError",
+    "Isomap",
+    "KernelLDA",
+    "KernelPCA",
+    "LaplacianEigenmaps",
+    "LocallyLinearEmbedding",
     "Moments",
     "Prepare",
     "accumulate",
+    "diagnose",
     "load",
     "open",
     "options",
@@ -36,6 +45,12 @@ __all__ = [
 _HOMES = {
     "LDA": "estimators.lda",
     "PCA": "estimators.pca",
+    "diagnose": "diagnostics.diagnose",
+    "KernelPCA": "estimators.kernels",
+    "KernelLDA": "estimators.kernels",
+    "Isomap": "estimators.manifolds",
+    "LocallyLinearEmbedding": "estimators.manifolds",
+    "LaplacianEigenmaps": "estimators.manifolds",
     "Moments": "estimators.moments",
     "Prepare": "features.prepare",
     "accumulate": "estimators.moments",
