@@ -30,8 +30,17 @@ NEEDS_TWO_PASSES = (
 class Scan:
     """Some data, and the intake that its rows go through."""
 
-    def __init__(self, data: Data | Stream, intake: Intake, settled: bool = False) -> None:
-        """`settled` says that the intake is a fitted model's, and must stay as it is."""
+    def __init__(
+        self,
+        data: Data | Stream,
+        intake: Intake,
+        settled: bool = False,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        """`settled` says that the intake is a fitted model's, and must stay as it is.
+
+        `settings` are the user's parameters, which a checkpoint must share to be resumed.
+        """
         self.data, self.intake, self._settled = data, intake, settled
         self.passes = 0
         """How many times all the rows have been read."""
@@ -47,6 +56,10 @@ class Scan:
         """Return whether a job, and what follows it, fit the memory budget."""
         data = self.data if isinstance(self.data, Data) else Data(self.data.rows)
         return fits(data, cost_of(job, Cleaner(self.intake)), runner_of(data), solve_bytes)
+
+    def seed(self, drawn: int) -> int:
+        """Return the seed of this fit: the one just drawn, or that of the fit being resumed."""
+        return drawn
 
     def fold(self, job: Job[S], afterwards: Afterwards = Afterwards()) -> S:  # noqa: B008
         """Return the job's summary of all the rows. The first call may narrow the intake."""

@@ -133,7 +133,8 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         data = as_data(X, y, weights, labelled=labelled)
         if labelled:
             require_labels(data, self)
-        return Scan(data, Intake.of(data.rows, self.prepare, self.missing))
+        settings = {"estimator": self._kind(), **self.get_params(False)}
+        return Scan(data, Intake.of(data.rows, self.prepare, self.missing), settings=settings)
 
     def _evaluate(self, job: Job[S], X: Any, y: Any, weights: Any, labelled: bool = False) -> S:
         """Return a job's summary of rows that go through the fitted intake."""
