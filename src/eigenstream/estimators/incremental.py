@@ -9,6 +9,7 @@ from sklearn.base import clone
 from eigenstream.engine.blocks import Cleaner, Tally
 from eigenstream.engine.fold import cost_of
 from eigenstream.engine.plan import Afterwards, plan_pass
+from eigenstream.engine.resume import resumable
 from eigenstream.engine.runners import Threads
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, Scan, report
 from eigenstream.errors import InputError, one_of
@@ -35,6 +36,7 @@ class IncrementalModel(Model):
     _too_wide: ClassVar[str] = ""
     """What to do about data whose sums do not fit the budget."""
 
+    @resumable
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X in one pass, within the memory budget, forgetting any earlier rows.
 
@@ -49,6 +51,7 @@ class IncrementalModel(Model):
         """
         return self._fit(self._scan(X, y, sample_weight, self._labelled))
 
+    @resumable
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more rows, of any number. If they are refused, the model stays as it was."""
         if self.missing == "mean":
