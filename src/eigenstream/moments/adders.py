@@ -31,8 +31,9 @@ class SumsJob:
 
     def cost(self, width: int) -> Cost:
         matrix = 8 * width * width
-        # Float32 products are added to the float64 total after each block, so they want more rows.
-        fewest = 4096 if self.precision == "single" else 1024
+        # Blocks that stay in cache centre fastest, but each also pays for its classes and, in
+        # float32, for adding its product to the total.
+        fewest = 4096 if self.labelled or self.precision == "single" else 2048
         return Cost(
             summary=matrix + 24 * width,
             per_row=12 * width + 64,
@@ -71,7 +72,7 @@ class SumsAdder:
             self._leave_bytes()
             self._move_shifts(rows, weights, present, groups, counts)
             sums = self._multiply(rows, weights, present, groups)
-        self._sums[present] += sums
+        self._sums[_compact(present)] += sums
         self._counts[present] += counts
         self._rows += len(rows)
 
@@ -107,8 +108,10 @@ class SumsAdder:
         self._make_room(len(self._numbering.classes))
         counts = np.bincount(numbers, weights)
         present = np.flatnonzero(counts)
-        groups = numbers if len(present) == len(counts) else np.cumsum(counts > 0)[numbers] - 1
-        return present, groups, counts[present]
+        if not self._job.per_class and 2 * len(present) > len(counts):
+            # To take a few absent classes along is cheaper than to gather the others.
+            return np.arange(len(counts)), numbers, counts
+        return present, (np.cumsum(counts > 0) - 1)[numbers], counts[present]
 
     def _make_room(self, k: int) -> None:
         d, room = self._width, len(self._counts)
@@ -128,7 +131,7 @@ class SumsAdder:
         kernel = self._kernels.single if self._job.precision == "single" else self._kernels.double
         roots = None if weights is None else np.sqrt(weights)
         if not self._job.per_class:
-            return kernel(self._gram, rows, self._shifts[present], groups, roots)
+            return kernel(self._gram, rows, self._shifts[_compact(present)], groups, roots)
         order = np.argsort(groups, kind="stable")
         members = np.split(order, np.cumsum(np.bincount(groups))[:-1])
         sums = np.empty((len(present), self._width))
@@ -204,6 +207,11 @@ class SumsAdder:
                 self._gram[band, band.start :] -= left[:, band].T @ right[:, band.start :]
             self._shifts[some], self._sums[some] = self._byte_shift + steps, rests
         self._limits, self._byte_shift = _GROWTH * self._counts, None
+
+
+def _compact(numbers: Indices) -> Indices | slice:
+    """Return sorted class numbers as a slice if they can be one, since a slice copies nothing."""
+    return slice(numbers[0], numbers[-1] + 1) if np.ptp(numbers) < len(numbers) else numbers
 
 
 def require_room_for(sums: Sums, spare: int) -> None:

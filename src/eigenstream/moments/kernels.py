@@ -10,6 +10,7 @@ from eigenstream.moments.products import add_gram, add_upper
 _EXACT_ROWS = 1024
 # Below this mean square, float32 products start to lose digits to underflow.
 _SMALLEST_SQUARE = 1e-28
+_LOOP = 8192
 
 
 class Kernels:
@@ -90,7 +91,7 @@ class Kernels:
     ) -> Array:
         out = self._space(rows, dtype, by_columns=len(shifts) == 1)
         if len(shifts) == 1:
-            np.subtract(rows, shifts[0], out=out, casting="same_kind")
+            _subtract_row(rows, shifts[0], out)
         elif shifts.dtype == dtype:
             np.take(shifts, groups, axis=0, out=out, mode="clip")
             np.subtract(rows, out, out=out, casting="same_kind")
@@ -99,6 +100,19 @@ class Kernels:
         if roots is not None:
             out *= roots[:, None]
         return out
+
+
+def _subtract_row(rows: Array, shift: Array, out: Array) -> None:
+    """Set `out` to `rows` less `shift`, in the long plain loops that NumPy runs fastest."""
+    if rows.dtype != out.dtype == shift.dtype:
+        np.copyto(out, rows, casting="same_kind")
+        rows = out
+    together, whole = max(_LOOP // len(shift), 1), 0
+    if rows.flags.c_contiguous and out.flags.c_contiguous and len(rows) > together:
+        whole, tiled = len(rows) - len(rows) % together, np.tile(shift, together)
+        wide, wide_out = (it[:whole].reshape(-1, len(tiled)) for it in (rows, out))
+        np.subtract(wide, tiled, out=wide_out, casting="same_kind")
+    np.subtract(rows[whole:], shift, out=out[whole:], casting="same_kind")
 
 
 def group_sums(rows: Array, groups: Indices, k: int, weights: Vector | None) -> Array:

@@ -182,10 +182,14 @@ def _classes_of(sums: Sums) -> Array:
 def _between_axes(weighted_means: Matrix) -> tuple[Vector, Matrix]:
     """Return the eigenvalues of the whitened S_b that are not null, and their vectors as rows.
 
-    They come from the means and not from S_b, so a huge eigenvalue does not drown the others.
+    Unless S_b is well conditioned they come from the means, where a huge eigenvalue does not drown
+    the others.
     """
     k, rank = weighted_means.shape
     if k > rank:
+        values, vectors = np.linalg.eigh(weighted_means.T @ weighted_means)
+        if values[0] > max(1e-4 * values[-1], 1e-28):
+            return values[::-1], vectors.T[::-1]
         weighted_means = np.linalg.qr(weighted_means, mode="r")
     _, singular, axes = scipy.linalg.svd(weighted_means, full_matrices=False, check_finite=False)
     kept = min(np.count_nonzero(singular > max(1e-12 * singular[0], 1e-14)), k - 1)

@@ -78,7 +78,9 @@ def whiten_within(
 
     columns = np.flatnonzero(~constant)
     correlation, spreads = _correlation(covariance, columns)
-    values, vectors = scipy.linalg.eigh(correlation.T, overwrite_a=True, check_finite=False)
+    # Divide and conquer is the faster, but needs room for a further matrix.
+    driver = "evd" if d <= 1024 else "evr"
+    values, vectors = scipy.linalg.eigh(correlation.T, overwrite_a=True, driver=driver)
     first = int(np.searchsorted(values, _NULL, "right"))
     if first and n - len(sums.counts) < len(columns):
         warn(
