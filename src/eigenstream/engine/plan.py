@@ -129,6 +129,9 @@ def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: Afterwa
             f"{in_bytes(reading)}"
         )
         remedy = "Or store it in chunks of fewer rows."
+        if source.conversion:
+            cause = f"it can only be read whole, which takes {in_bytes(reading)}"
+            remedy = source.conversion
     else:
         cause = f"at {source.width:,} columns one copy of the sums takes {in_bytes(cost.summary)}"
         remedy = after.remedy

@@ -49,6 +49,8 @@ class Source(ABC):
     """If False the rows are not yet counted, and row numbers are only tokens for `locate`."""
     held_row_bytes: int = 0
     """The memory that each row of a `window` takes, if Dask must compute those rows first."""
+    conversion: str = ""
+    """For a format that can only be read whole: the sentence that says how to convert it."""
     paths: tuple[str, ...] = ()
     """The files and folders that it reads, which no result may overwrite."""
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
+from scipy.sparse import issparse
 
 from eigenstream.arrays import Indices, Rows
 from eigenstream.errors import InputError
 from eigenstream.sources.base import Request, Source, is_a, refuse_options
 from eigenstream.sources.memory import MemorySource
+from eigenstream.sources.sparse import SparseSource
 
 # When block lengths are unknown, row r of block b has the number b·_STRIDE + r.
 _STRIDE = 2**36
@@ -25,6 +27,7 @@ class DaskSource(Source):
             array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
         self.array, self.name, self.dtype = array, name, array.dtype
         self.row_shape = tuple(map(int, array.shape[1:]))
+        self.sparse = issparse(array._meta)
         self.counted = not np.isnan(array.shape[0])
         lengths = array.chunks[0] if self.counted else [_STRIDE] * array.numblocks[0]
         self.edges: Indices = np.cumsum([0, *lengths], dtype=np.intp)
@@ -69,12 +72,12 @@ class _Window(Source):
 
     def __init__(self, whole: Source, edges: list[int], parts: Sequence[Source] = ()) -> None:
         self.name, self.row_shape, self.dtype = whole.name, whole.row_shape, whole.dtype
-        self.n_rows, self.counted = whole.n_rows, whole.counted
+        self.n_rows, self.counted, self.sparse = whole.n_rows, whole.counted, whole.sparse
         self._edges, self._parts = edges, parts
 
     def holding(self, blocks: list[Any]) -> "_Window":
         """Return the window with its computed blocks, which Dask does not check for shape."""
-        parts = []
+        parts: list[Source] = []
         for block, first, last in zip(blocks, self._edges, self._edges[1:], strict=False):
             declared = (last - first if self.counted else block.shape[0], *self.row_shape)
             if block.shape != declared or block.dtype.kind == "c":
@@ -83,7 +86,9 @@ class _Window(Source):
                     f"{block.shape}, where the array declares {self.dtype} and {declared}. "
                     "Correct the chunks= or dtype= that it was built with."
                 )
-            parts.append(MemorySource(block, self.name, first))
+            parts.append(
+                (SparseSource if issparse(block) else MemorySource)(block, self.name, first)
+            )
         return _Window(self, self._edges, parts)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:

@@ -18,7 +18,7 @@ from eigenstream.sources.base import Request, Source
 from eigenstream.sources.location import Location
 
 # In order: a format that is built on another, as NetCDF is on HDF5, comes before it.
-_FILES = ("npy", "sparse", "matlab", "parquet", "anndata", "netcdf", "hdf5", "zarr", "csv")
+_FILES = ("npy", "npz", "matlab", "parquet", "anndata", "netcdf", "hdf5", "zarr", "csv")
 _OBJECTS = ("dask", "frames", "sparse", "anndata", "netcdf", "hdf5", "zarr")
 _READABLE = "Zarr, HDF5, .npy, .npz, .h5ad, NetCDF, .mat, Parquet or CSV"
 

@@ -75,8 +75,6 @@ def _of_object(data: Any, request: Request, name: str) -> Source:
     refuse_options(name, request)
     if is_a(data, "zarr", "Group") or is_a(data, "h5py", "Group"):
         raise InputError(f"{name} is a group. Give one of its arrays: {sorted(data.keys())}.")
-    if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
-        raise InputError(f"{name} is sparse, and sparse input is not supported.")
     return data if isinstance(data, Source) else in_memory(data, request, name)
 
 
