@@ -22,6 +22,9 @@ _ATTRIBUTES = (
     "singular_values",
     "noise_variance",
     "information_ratio",
+    "solver",
+    "n_passes",
+    "error_bound",
     "eigenvalues",
     "classes",
     "priors",
@@ -45,6 +48,7 @@ def show_model(model: Any, run: Running) -> None:
         f"{kind} of {facts['n_samples_seen']:,} rows × {facts['n_features_in']:,} columns"
         + ("" if classes is None else f", in {len(classes):,} classes ({listing(classes, 6)})")
         + (f": {facts['n_components']:,} component(s)" if "n_components" in facts else "")
+        + _how_solved(facts)
         + (f"\nNot solved yet: {facts['unsolved']}" if "unsolved" in facts else "")
     )
     show(facts, sentence, run)
@@ -64,6 +68,14 @@ def model_facts(model: Any) -> dict[str, Any]:
         if hasattr(model, f"{name}_"):
             facts[name] = np.asarray(getattr(model, f"{name}_")).tolist()
     return facts
+
+
+def _how_solved(facts: dict[str, Any]) -> str:
+    if facts.get("solver", "covariance") == "covariance":
+        return ""
+    bound = facts["error_bound"]
+    quality = f"each variance at most {bound:.3g} too low" if bound else "exact"
+    return f"\nSolved by {facts['solver']} in {facts['n_passes']:,} pass(es): {quality}"
 
 
 def _components(facts: dict[str, Any]) -> Table:

@@ -93,6 +93,7 @@ def _candidates(data: Data, cost: Cost, runner: Runner, usable: int) -> Iterator
                 # Summaries wait for their partners in the merge tree, and a merge makes a new one.
                 waiting = busy + math.ceil(math.log2(count / busy)) if count > busy else busy // 2
                 peak = busy * (task + run_rows * held) + (busy + waiting) * cost.summary
+                peak += cost.shared
                 spare = max(usable - peak, 0) // max(2 * busy + waiting, 3)
                 yield Plan(busy, block_rows, run_rows, peak, spare)
 

@@ -43,6 +43,8 @@ class Learned:
     added: Sums
     waiting: tuple[Block, ...] = ()
     waiting_rows: int = 0
+    passes: int = 1
+    """How many times the fit read its rows."""
 
     def __post_init__(self) -> None:
         if self.added.width != self.intake.width:

@@ -47,6 +47,10 @@ class Cost:
     """The most rows that a block should have. The plan lowers it if memory is short."""
     adder: int = 0
     """What one adder holds besides its summary and buffers."""
+    shared: int = 0
+    """What a process holds once, however many tasks it runs, such as the job's own arrays."""
+    entries: int | None = None
+    """How many values a row holds, if the job takes sparse blocks as they are."""
 
 
 class Summary(Protocol):

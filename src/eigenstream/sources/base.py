@@ -62,6 +62,11 @@ class Source(ABC):
     def row_bytes(self) -> int:
         return self.width * self.dtype.itemsize
 
+    @property
+    def row_entries(self) -> int:
+        """About how many values are stored for each row."""
+        return self.width
+
     @abstractmethod
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         """Yield the rows from `start` up to `stop`, in order, as blocks with `width` columns.

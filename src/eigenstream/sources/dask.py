@@ -23,6 +23,7 @@ class DaskSource(Source):
     def __init__(self, array: Any, name: str = "X") -> None:
         if not array.ndim or np.isnan(array.shape[1:]).any():
             raise InputError(f"{name} has no known width. Call compute_chunk_sizes() on it first.")
+        self.as_given = array
         if any(count > 1 for count in array.numblocks[1:]):
             array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
         self.array, self.name, self.dtype = array, name, array.dtype
