@@ -126,7 +126,7 @@ class IncrementalModel(Model):
         method, job = self._method(), sums_job(self._labelled, False, self.precision)
         method.check(scan.intake.width)
         sums = scan.fold(job, Afterwards(method.solve_bytes(scan.intake.width), self._too_wide))
-        return self._solved(Learned(scan.intake, method, self.precision, sums))
+        return self._solved(Learned(scan.intake, method, self.precision, sums, passes=scan.passes))
 
     def _solved(self, state: Learned) -> Self:
         _ = state.solution
