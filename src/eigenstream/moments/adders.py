@@ -9,11 +9,12 @@ times the scatter about the true mean, in whatever order the rows come.
 
 import numpy as np
 
-from eigenstream.arrays import Array, Indices, Matrix, Vector
+from eigenstream.arrays import Array, Indices, Matrix, Rows, Vector
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.moments.kernels import Kernels, group_sums
 from eigenstream.moments.labels import Numbering
 from eigenstream.moments.products import add_gram, dense, mirror, panels
+from eigenstream.moments.sparse import SparseKernel, sparse_sums
 from eigenstream.moments.summary import Block, Cost
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
@@ -53,16 +54,19 @@ class SumsAdder:
         self._numbering, self._kernels = Numbering(), Kernels()
         self._rows = 0
         self._gram = np.zeros((width, width))
+        self._sparse = SparseKernel(self._gram, self._kernels, job.precision == "single")
         self._class_grams: list[Matrix] = []
         # By class number, with room for classes to come. `_sums` are taken about `_shifts`.
         self._counts, self._limits = np.zeros(0), np.zeros(0)
         self._shifts, self._sums = np.zeros((0, width)), np.zeros((0, width))
+        # The weight of the zeros in each class and column, once a sparse block has come.
+        self._zeros: Matrix | None = None
         # Set while every block has been 8-bit: the sums are then exact integers about this shift.
         self._byte_shift: int | None = None
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")
     def add(self, block: Block) -> None:
-        rows, weights = dense(block.rows), block.weights
+        rows, weights = dense(block.rows) if self._job.per_class else block.rows, block.weights
         present, groups, counts = self._classes_of(block)
         shift = self._exact_shift(rows, weights)
         if shift is not None:
@@ -70,16 +74,19 @@ class SumsAdder:
             sums = self._kernels.exact(self._gram, rows, shift, groups, len(present))
         else:
             self._leave_bytes()
+            if not isinstance(rows, np.ndarray):
+                self._count_zeros(rows, weights, present, groups, counts)
             self._move_shifts(rows, weights, present, groups, counts)
             sums = self._multiply(rows, weights, present, groups)
         self._sums[_compact(present)] += sums
         self._counts[present] += counts
-        self._rows += len(rows)
+        self._rows += len(block)
 
     @np.errstate(over="ignore", invalid="ignore")
     def finish(self) -> Sums:
         self._leave_bytes()
-        self._kernels = Kernels()
+        self._sparse.flush()
+        del self._kernels, self._sparse, self._zeros
         labelled = self._job.labelled
         order = self._numbering.numbers if labelled else np.arange(min(self._rows, 1))
         self._correct(order, self._sums, -1.0)
@@ -126,10 +133,12 @@ class SumsAdder:
             self._sums = np.pad(self._sums, ((0, more), (0, 0)))
 
     def _multiply(
-        self, rows: Array, weights: Vector | None, present: Indices, groups: Indices
+        self, rows: Rows, weights: Vector | None, present: Indices, groups: Indices
     ) -> Array:
         kernel = self._kernels.single if self._job.precision == "single" else self._kernels.double
         roots = None if weights is None else np.sqrt(weights)
+        if not isinstance(rows, np.ndarray):
+            return self._sparse.add(rows, self._shifts[_compact(present)], groups, roots)
         if not self._job.per_class:
             return kernel(self._gram, rows, self._shifts[_compact(present)], groups, roots)
         order = np.argsort(groups, kind="stable")
@@ -141,8 +150,17 @@ class SumsAdder:
             sums[i] = kernel(gram, rows[at], shift, np.zeros_like(at), own_roots)
         return sums
 
+    def _count_zeros(
+        self, rows: Rows, weights: Vector | None, present: Indices, groups: Indices, counts: Array
+    ) -> None:
+        zeros = np.zeros((0, self._width)) if self._zeros is None else self._zeros
+        more = len(self._counts) - len(zeros)
+        self._zeros = np.pad(zeros, ((0, more), (0, 0))) if more else zeros
+        filled = sparse_sums(rows, None, groups, len(present), weights)
+        self._zeros[_compact(present)] += counts[:, None] - filled
+
     def _move_shifts(
-        self, rows: Array, weights: Vector | None, present: Indices, groups: Indices, counts: Array
+        self, rows: Rows, weights: Vector | None, present: Indices, groups: Indices, counts: Array
     ) -> None:
         """Move the shift of each class that this block takes past its limit to the class's mean."""
         due = self._counts[present] + counts > self._limits[present]
@@ -153,20 +171,23 @@ class SumsAdder:
         places = (np.cumsum(due) - 1)[groups[at]]
         firsts = np.searchsorted(places, np.arange(len(moving)))
         new = self._counts[moving] == 0
-        self._shifts[moving[new]] = rows[at[firsts[new]]]
+        self._shifts[moving[new]] = dense(rows[at[firsts[new]]])
         if weights is None:
             # Any fixed share of a class's rows gives a good enough mean, at less cost.
             sampled = (np.arange(len(at)) - firsts[places]) % (_GROWTH // 2) == 0
             at, places = at[sampled], places[sampled]
         some_weights = None if weights is None else weights[at]
+        totals = self._counts[moving] + counts[due]
         old, counts = self._shifts[moving], self._counts[moving]
         basis = counts + np.bincount(places, some_weights)
         centred = old[places]
-        np.subtract(rows[at], centred, out=centred)
+        np.subtract(dense(rows[at]), centred, out=centred)
         sums = self._sums[moving] + group_sums(centred, places, len(moving), some_weights)
         shifts = old + sums / basis[:, None]
         if self._job.precision == "single" and np.can_cast(rows.dtype, np.float32):
             shifts = shifts.astype(np.float32).astype(np.float64)
+        if self._zeros is not None and not isinstance(rows, np.ndarray):
+            shifts[2 * self._zeros[moving] >= totals[:, None]] = 0
 
         # With s the sum about a shift, the gram is the scatter plus ssᵀ/n.
         self._correct(moving[~new], self._sums, -1.0)
@@ -185,9 +206,10 @@ class SumsAdder:
             else:
                 add_gram(self._gram, scaled, sign)
 
-    def _exact_shift(self, rows: Array, weights: Vector | None) -> int | None:
+    def _exact_shift(self, rows: Rows, weights: Vector | None) -> int | None:
         """Return the shift that makes float32 products of this block exact, if there is one."""
-        if rows.dtype.itemsize != 1 or weights is not None or self._job.per_class:
+        plain = isinstance(rows, np.ndarray) and weights is None and not self._job.per_class
+        if not plain or rows.dtype.itemsize != 1:
             return None
         shift = 128 if rows.dtype.kind == "u" else 0
         return shift if not self._rows or self._byte_shift == shift else None

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from eigenstream.arrays import Array, Indices, Matrix, Vector
+from eigenstream.arrays import Array, Indices, Matrix, Rows, Vector
 from eigenstream.moments.products import add_gram, add_upper
 
 # 1024 products of values within ±128 sum to at most 2²⁴, which float32 holds exactly.
@@ -14,7 +14,7 @@ _LOOP = 8192
 
 
 class Kernels:
-    """The buffers of one task, and the three products that use them.
+    """The buffers of one task, and the products that use them.
 
     Each product adds Σ w(x−c)(x−c)ᵀ to the upper triangle of `gram` and returns Σ w(x−c) for
     each group, where c is the row of `shifts` that `groups` gives for x.
@@ -71,6 +71,26 @@ class Kernels:
             start += step
         return sums
 
+    def densified(self, gram: Matrix, centred: Rows, single: bool) -> None:
+        """Add the product of a sparse block that is already centred, by way of a dense copy.
+
+        Float32 serves at either precision for small whole numbers, such as counts: it is exact.
+        """
+        sizes = np.abs(centred.data)
+        whole = np.array_equal(sizes, np.rint(sizes))
+        in_range = (
+            single and not ((sizes > 1e15) | ((sizes > 0) & (sizes**2 < _SMALLEST_SQUARE))).any()
+        )
+        if in_range or (whole and np.bincount(centred.indices, sizes**2).max() < 2**24):
+            add_upper(gram, self._product32(self._spread(centred, np.dtype(np.float32))))
+        else:
+            add_gram(gram, self._spread(centred, np.dtype(np.float64)))
+
+    def _spread(self, rows: Rows, dtype: np.dtype) -> Array:
+        return rows.astype(dtype, copy=False).toarray(
+            out=self._space(rows, dtype, by_columns=False)
+        )
+
     def _product32(self, centred: Array) -> Array:
         d = centred.shape[1]
         if len(self._gram32) != d:
@@ -78,9 +98,9 @@ class Kernels:
         add_gram(self._gram32, centred, keep=0.0)
         return self._gram32
 
-    def _space(self, rows: Array, dtype: np.dtype, by_columns: bool) -> Array:
+    def _space(self, rows: Rows, dtype: np.dtype, by_columns: bool) -> Array:
         """Return the reused buffer, laid out like `rows` if it may be, to spare a transpose."""
-        size = rows.size * dtype.itemsize
+        size = rows.shape[0] * rows.shape[1] * dtype.itemsize
         if len(self._buffer) < size:
             self._buffer = np.empty(size, np.uint8)
         fortran = by_columns and abs(rows.strides[0]) < abs(rows.strides[1])

@@ -79,6 +79,17 @@ def dense(rows: Rows) -> Array:
 
 def centred_product(rows: Rows, origin: Vector, offset: Vector, matrix: Matrix) -> Matrix:
     """Return (rows − origin − offset) @ matrix in float64, without losing a large origin."""
-    product = np.dot(np.subtract(dense(rows), origin, dtype=np.float64), matrix)
-    product -= offset @ matrix
+    if isinstance(rows, np.ndarray):
+        centred = rows.astype(np.float64)
+        centred -= origin
+        product = np.dot(centred, matrix)
+        product -= offset @ matrix
+        return product
+    # A column that is mostly zeros has no mean large enough to cancel, and can stay sparse.
+    filled = 2 * np.bincount(rows.indices, minlength=rows.shape[1]) > rows.shape[0]
+    rest = rows.astype(np.float64)
+    rest.data[filled[rest.indices]] = 0
+    product = rest @ matrix - (np.where(filled, 0, origin) + offset) @ matrix
+    if filled.any():
+        product += (rows[:, filled].toarray() - origin[filled]) @ matrix[filled]
     return product

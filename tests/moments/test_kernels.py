@@ -1,0 +1,110 @@
+"""Each fast kernel against plain two-pass sums."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eigenstream.moments.adders import SumsJob
+from eigenstream.moments.products import add_gram, centred_product, mirror
+from eigenstream.moments.summary import Block
+from tests.support.reference import normal
+from tests.support.strategies import (
+    Rows,
+    assert_same_scatter,
+    labelled_rows,
+    scatter,
+    within_scatter,
+)
+
+
+def added(rows, step, form=np.asarray, labelled=True, **settings):
+    adder = SumsJob(labelled, **settings).start(rows.X.shape[1], spare=2**40)
+    for at in range(0, len(rows), step):
+        part = rows[at : at + step]
+        adder.add(Block(form(part.X), part.y, part.w))
+    return adder.finish()
+
+
+FORMS = [np.asarray, np.asfortranarray, scipy.sparse.csr_array]
+
+
+@given(labelled_rows(), st.integers(1, 200), st.sampled_from(FORMS), st.booleans())
+def test_blocks_of_any_size_and_form_give_the_two_pass_scatter(rows, step, form, per_class):
+    sums = added(rows, step, form, per_class=per_class)
+    assert_same_scatter(sums.within, within_scatter(rows))
+    assert_same_scatter(added(rows, step, form, labelled=False).within, scatter(rows.X, rows.w))
+
+
+@given(labelled_rows(), st.integers(1, 200), st.sampled_from(FORMS), st.booleans())
+def test_single_precision_is_good_to_its_promise(rows, step, form, labelled):
+    expected = within_scatter(rows) if labelled else scatter(rows.X, rows.w)
+    sums = added(rows, step, form, labelled, precision="single")
+    assert_same_scatter(sums.within, expected, 1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("size", [1e-60, 1e-25, 1e25, 1e60])
+def test_single_precision_neither_overflows_nor_underflows(size, form):
+    rows = Rows(normal(300, 3) * [size, size, 1], np.zeros(300, int), None)
+    found = added(rows, 100, form, precision="single").within
+    np.testing.assert_allclose(found.diagonal(), scatter(rows.X).diagonal(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("values", [(0, 255), (0, 1), (254, 255), (-128, 127)])
+def test_bytes_are_exact_at_the_ends_of_their_range(values):
+    X = np.random.default_rng(0).choice(values, (9000, 3), p=(0.999, 0.001))
+    X[:, 2] = values[0]
+    exact = len(X) * X.T @ X - np.outer(X.sum(axis=0), X.sum(axis=0))
+    rows = Rows(X.astype("i1" if values[0] < 0 else "u1"), np.zeros(len(X), int), None)
+    np.testing.assert_allclose(added(rows, 9000).within, exact / len(X), rtol=1e-15, atol=0)
+
+
+def test_bytes_may_be_followed_by_other_types():
+    X = np.random.default_rng(0).integers(0, 100, (300, 4))
+    adder = SumsJob().start(4, spare=0)
+    for part, dtype in zip(np.split(X, 3), ["u1", "i1", "f8"], strict=True):
+        adder.add(Block(part.astype(dtype)))
+    assert_same_scatter(adder.finish().within, scatter(X))
+
+
+def test_an_outlying_first_row_does_not_become_the_centre():
+    X = normal(200_000, 2)
+    X[0] = 1e9
+    weights = np.append(1e-30, np.ones(len(X) - 1))
+    found = added(Rows(X, np.zeros(len(X), int), weights), 1000).within
+    assert_same_scatter(found, scatter(X[1:]))
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("filled", [0.005, 0.2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_blocks_centre_the_columns_that_need_it(filled, whole, weighted):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=1500)
+    X = rng.poisson(3, (1500, 300)) * (rng.random((1500, 300)) < filled) * (1.0 if whole else 0.37)
+    if not whole:
+        X[:, 7] = 1e8 + rng.normal(size=1500)
+        X[y == 1, 280] = 1e7 + rng.normal(size=(y == 1).sum())
+    rows = Rows(X, y, rng.uniform(1, 2, 1500) if weighted else None)
+    shifted = X - np.array([X[y == c][0] for c in range(3)])[y]
+    w = np.ones(1500) if rows.w is None else rows.w
+    shifted -= np.array([np.average(shifted[y == c], 0, w[y == c]) for c in range(3)])[y]
+    assert_same_scatter(added(rows, 256, scipy.sparse.csr_array).within, (shifted.T * w) @ shifted)
+
+
+def test_a_sparse_block_is_projected_like_its_dense_copy():
+    X = normal(50, 9) * (normal(50, 9, seed=1) > 1)
+    X[:, 2] += 1e9
+    origin, offset, axes = X[0], normal(9) / 10, normal(9, 3)
+    found = centred_product(scipy.sparse.csr_array(X), origin, offset, axes)
+    np.testing.assert_allclose(found, (X - origin - offset) @ axes, atol=1e-13)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(0, 3), (1, 300), (7, 1), (40, 300)])
+def test_the_symmetric_product_adds_in_place(shape, order):
+    rows, total = np.asarray(normal(*shape), order=order), np.ones((shape[1], shape[1]))
+    add_gram(total, rows, -2.0)
+    np.testing.assert_allclose(mirror(total), 1 - 2 * rows.T @ rows, atol=1e-12)
