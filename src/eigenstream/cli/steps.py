@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import typer
 
 import eigenstream as es
 from eigenstream.cli.flags import Preparing, Reading, Running, Saving
 from eigenstream.cli.printing import show_model
+from eigenstream.engine.resume import resumable
 from eigenstream.errors import InputError, require
 from eigenstream.sources.base import Source
 from eigenstream.sources.location import Location
@@ -20,7 +22,7 @@ from eigenstream.storage.destination import Destination
 
 @contextmanager
 def running(run: Running) -> Iterator[None]:
-    """Run a command's work with its budget, cluster, progress bar and warnings."""
+    """Run a command's work with its budget, cluster, checkpoint, progress bar and warnings."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore" if run.quiet else "always", es.EigenstreamWarning)
@@ -33,10 +35,18 @@ def running(run: Running) -> Iterator[None]:
 
         warnings.showwarning = show
         progress = sys.stderr.isatty() and not run.quiet
-        stack.enter_context(es.options(memory=run.memory, workers=run.workers, progress=progress))
-        if run.scheduler is not None:
-            stack.enter_context(_client(run.scheduler))
-        yield
+        stack.enter_context(
+            es.options(
+                memory=run.memory, workers=run.workers, progress=progress, checkpoint=run.checkpoint
+            )
+        )
+        try:
+            if run.scheduler is not None:
+                stack.enter_context(_client(run.scheduler))
+            yield
+        except KeyboardInterrupt as stop:
+            print("Interrupted.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+            raise typer.Exit(130) from None
 
 
 def _client(address: str) -> Any:
@@ -65,6 +75,7 @@ def preparation(flags: Preparing) -> dict[str, Any]:
     return {"prepare": None if prepare == es.Prepare() else prepare, "missing": flags.missing}
 
 
+@resumable
 def fit_and_store(
     model: Any,
     source: Source,

@@ -21,6 +21,7 @@ class Options:
     memory: int | None = None
     workers: int | None = None
     progress: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
 
 
 _CURRENT = ContextVar("options", default=Options())  # noqa: B039
@@ -36,6 +37,7 @@ def options(
     memory: int | str | None = None,
     workers: int | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Iterator[None]:
     """Set how fits, transforms and writes run inside a `with` block. None leaves a setting as is.
 
@@ -45,13 +47,19 @@ def options(
         The budget, in bytes or as text such as "512MB", on top of what the process already holds.
         On a cluster it is for each worker. The default is half of what the process may use.
     workers
-        The most threads to use. The default is one for each core.
+        The most threads to use, on a cluster in each worker. The default is one for each core.
     progress
         Show a progress bar on standard error.
+    checkpoint
+        A folder or URL where a fit keeps its progress. After a kill, the same fit with the same
+        folder goes on from there. The files are removed when the fit succeeds.
     """
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise InputError(f"workers={workers!r} is out of range. Give a whole number from 1 up.")
-    given = {"memory": _size(memory), "workers": workers, "progress": progress}
+    if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and checkpoint):
+        raise InputError(f"checkpoint={checkpoint!r} is not a path. Give a folder.")
+    given = {"memory": _size(memory), "workers": workers}
+    given |= {"progress": progress, "checkpoint": checkpoint}  # type: ignore[dict-item]
     changes = {name: value for name, value in given.items() if value is not None}
     token = _CURRENT.set(replace(current(), **changes))  # type: ignore[arg-type]
     try:

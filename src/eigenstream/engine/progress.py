@@ -29,13 +29,16 @@ class Monitor:
 
 
 @contextmanager
-def monitored(action: str, rows: int | None) -> Iterator[Monitor]:
-    """Yield the monitor of a pass over `rows` rows, with a progress bar if one is asked for."""
+def monitored(action: str, rows: int | None, done: int = 0) -> Iterator[Monitor]:
+    """Yield the monitor of a pass over `rows` rows, with a progress bar if one is asked for.
+
+    `done` of them were read before, by the fit that this one resumes.
+    """
     if not current().progress:
         yield Monitor()
         return
     with _bar() as bar:
-        task = bar.add_task(action, total=rows)
+        task = bar.add_task(action, total=rows, completed=done, before=done)
         yield Monitor(lambda count: bar.advance(task, count))
 
 
@@ -47,7 +50,7 @@ def _bar() -> Any:
     class Rows(progress.ProgressColumn):
         def render(self, task: Any) -> Text:
             total = "" if task.total is None else f"/{task.total:,.0f}"
-            rate = task.completed / task.elapsed if task.elapsed else 0
+            rate = (task.completed - task.fields["before"]) / task.elapsed if task.elapsed else 0
             return Text(f"{task.completed:,.0f}{total} rows  {rate:,.0f} rows/s")
 
     return progress.Progress(

@@ -1,18 +1,44 @@
 """Where a Dask graph runs: on this process's threads, or on the active cluster."""
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import dask.threaded
+from dask.task_spec import DataNode
 
 from eigenstream.engine.blas import blas_threads
+from eigenstream.engine.guard import this_worker
 from eigenstream.engine.options import cores, current, default_memory
 from eigenstream.engine.progress import Monitor
 
 Graph = Mapping[Hashable, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A graph, and what is wanted from it."""
+
+    graph: Graph
+    keys: Sequence[Hashable]
+    counted: Sequence[Hashable] = ()
+    """Tasks whose values have a count of `rows`. In this process they report it themselves."""
+    kept: Sequence[Hashable] = ()
+    """Keys that the next step needs too."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """A step that is under way, or done."""
+
+    wait: Callable[[], list[Any]]
+    """Returns the values of the step's keys."""
+    kept: Graph
+    """For each kept key, what stands for its value in another graph."""
+    release: Callable[[], None] = lambda: None
 
 
 class Runner(Protocol):
@@ -23,19 +49,8 @@ class Runner(Protocol):
     processes: int
     remote: bool
 
-    def run(
-        self,
-        graph: Graph,
-        keys: Sequence[Hashable],
-        threads: int,
-        monitor: Monitor,
-        counted: Sequence[Hashable] = (),
-    ) -> list[Any]:
-        """Return the values of `keys`, with at most `threads` tasks at once in each process.
-
-        The tasks `counted` give values with a count of `rows`, and report those to `monitor` if
-        they run in this process. If they do not, the runner must.
-        """
+    def start(self, step: Step, threads: int, monitor: Monitor) -> Started:
+        """Run a step on `threads` threads. A worker has its own, so there a `Guard` limits them."""
 
 
 class Threads:
@@ -45,14 +60,15 @@ class Threads:
         self.budget = current().memory or default_memory()
         self.threads = current().workers or cores()
 
+    def start(self, step: Step, threads: int, monitor: Monitor) -> Started:
+        values = self.run(step.graph, [*step.keys, *step.kept], threads, monitor)
+        kept = {key: DataNode(key, values.pop()) for key in reversed(step.kept)}
+        return Started(lambda: values, kept)
+
     def run(
-        self,
-        graph: Graph,
-        keys: Sequence[Hashable],
-        threads: int,
-        monitor: Monitor,
-        counted: Sequence[Hashable] = (),
+        self, graph: Graph, keys: Sequence[Hashable], threads: int, monitor: Monitor
     ) -> list[Any]:
+        """Return the values of `keys`, with at most `threads` tasks at once."""
         with blas_threads(self.threads // threads), ThreadPoolExecutor(threads) as pool:
             try:
                 return list(dask.threaded.get(graph, list(keys), pool=pool))
@@ -63,10 +79,13 @@ class Threads:
 
 def runner_for(local: bool) -> Runner:
     """Return the active cluster, unless there is none or the data cannot leave this process."""
-    if not local and "distributed" in sys.modules:
+    client = None
+    # A fit inside a task, as in a grid search, would wait for the very thread that it holds.
+    if not local and "distributed" in sys.modules and this_worker() is None:
         with suppress(ValueError):
             client = sys.modules["distributed"].default_client()
-            from eigenstream.engine.cluster import Cluster
+    if client is None or client.asynchronous:
+        return Threads()
+    from eigenstream.engine.cluster import Cluster
 
-            return Cluster(client)
-    return Threads()
+    return Cluster(client)

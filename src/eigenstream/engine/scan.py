@@ -5,19 +5,23 @@ field, are found without a pass of their own: the first block that has wholly mi
 stops the pass, which starts again without them and checks that they never have a value.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from eigenstream.engine.blocks import Blanks, Cleaner, Tally
-from eigenstream.engine.fold import Folded, cost_of, fold, fold_stream, runner_of
+from eigenstream.engine.fold import Folded, Ledger, cost_of, fold, fold_stream, runner_of
 from eigenstream.engine.plan import Afterwards, fits
+from eigenstream.engine.resume import active_checkpoint
+from eigenstream.engine.rounds import Pace
 from eigenstream.errors import InputError, warn
 from eigenstream.features.census import CensusJob
 from eigenstream.features.faults import BlankColumns, NotBlank
 from eigenstream.features.intake import FILL_OR_DROP, Intake
 from eigenstream.moments.summary import Job, S
+from eigenstream.records import digest
 from eigenstream.sources.data import Data
 from eigenstream.sources.stream import Stream
 
@@ -25,6 +29,7 @@ NEEDS_TWO_PASSES = (
     'missing="mean" takes two passes over all the rows, so it cannot be used with {}. '
     'Use missing="drop", or fit once on data that can be read twice.'
 )
+_NOTHING = Afterwards()
 
 
 class Scan:
@@ -46,9 +51,20 @@ class Scan:
         """How many times all the rows have been read."""
         self.tally = Tally()
         """What became of the rows in the latest pass."""
+        self._checkpoint = active_checkpoint()
+        self._paces: defaultdict[type, Pace] = defaultdict(Pace)
         if isinstance(data, Data):
+            if self._checkpoint is not None:
+                reading = {"prepare": intake.prepare, "missing": intake.missing}
+                self._identity = self._checkpoint.enrol(data, (settings or {}) | reading)
             for remark in (remark for source in data.sources for remark in source.remarks()):
                 warn(remark)
+        elif self._checkpoint is not None:
+            raise InputError(
+                "A checkpoint cannot be used with an iterator, which cannot go back to where it "
+                "was. Store the batches first, with es.write, or call partial_fit on each and "
+                "save the model now and then."
+            )
         elif intake.missing == "mean" and not settled:
             raise InputError(NEEDS_TWO_PASSES.format("an iterator"))
 
@@ -59,9 +75,9 @@ class Scan:
 
     def seed(self, drawn: int) -> int:
         """Return the seed of this fit: the one just drawn, or that of the fit being resumed."""
-        return drawn
+        return drawn if self._checkpoint is None else self._checkpoint.seed(drawn)
 
-    def fold(self, job: Job[S], afterwards: Afterwards = Afterwards()) -> S:  # noqa: B008
+    def fold(self, job: Job[S], afterwards: Afterwards = _NOTHING) -> S:
         """Return the job's summary of all the rows. The first call may narrow the intake."""
         first = not self.passes
         if self._settled:
@@ -80,6 +96,11 @@ class Scan:
             report(self.data.rows.name, self.tally)
         return folded.summary
 
+    def fold_raw(self, view: Data, job: Job[S], afterwards: Afterwards = _NOTHING) -> S:
+        """Return the job's summary of another view of the data, which goes through no intake."""
+        cleaner = Cleaner(Intake(view.rows.row_shape), raw=True)
+        return self._read(view, job, cleaner, afterwards).summary
+
     def _settling(self, job: Job[S], afterwards: Afterwards) -> Folded[S]:
         if isinstance(self.data, Stream):
             return self._settling_stream(self.data, job, afterwards)
@@ -93,8 +114,7 @@ class Scan:
                 return self._pass(job, "verify", afterwards)
             except NotBlank as wrong:
                 self._refuse_gap(guess.row, wrong)
-        census = fold(self.data, CensusJob(), Cleaner(self.intake, raw=True), Afterwards()).summary
-        self.passes += 1
+        census = self._read(self.data, CensusJob(), Cleaner(self.intake, raw=True)).summary
         blank = np.intersect1d(census.blank(), replace(self.intake, blank=None).needed)
         fill = census.means() if self.intake.missing == "mean" else None
         self.intake = replace(self.intake.without(blank), fill=fill)
@@ -122,14 +142,24 @@ class Scan:
             )
         cleaner = Cleaner(self.intake, blanks)
         if isinstance(self.data, Data):
-            folded = fold(self.data, job, cleaner, afterwards)
-        elif self.passes:
+            return self._read(self.data, job, cleaner, afterwards)
+        if self.passes:
             raise InputError(
                 "This fit reads the rows more than once, which an iterator cannot give. "
                 "Store the batches first, with es.write."
             )
-        else:
-            folded = fold_stream(self.data, job, cleaner, afterwards)
+        folded = fold_stream(self.data, job, cleaner, afterwards)
+        self.passes += 1
+        return folded
+
+    def _read(
+        self, data: Data, job: Job[S], cleaner: Cleaner, afterwards: Afterwards = _NOTHING
+    ) -> Folded[S]:
+        ledger = None
+        if self._checkpoint is not None:
+            key = digest((self._identity, job, cleaner.intake, cleaner.blanks, cleaner.raw))
+            ledger = Ledger(self._checkpoint, key, self._paces[type(job)])
+        folded = fold(data, job, cleaner, afterwards, ledger)
         self.passes += 1
         return folded
 

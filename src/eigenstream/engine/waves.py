@@ -1,43 +1,72 @@
-"""Computing a Dask array a few blocks at a time, in order.
+"""Running a long computation as a series of graphs, so that only a part of it exists at once.
 
-Dask's schedulers would run ahead of a slow writer without limit. In waves, only a few blocks
-exist at once. Whatever two waves in a row both need, such as a column mean, is carried over
-rather than computed again.
+Dask's schedulers would run ahead of a slow writer without limit. Whatever two steps in a row both
+need, such as a column mean, is carried over rather than computed again.
 """
 
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections import deque
+from collections.abc import Container, Generator, Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dask.core import flatten, get_dependencies
-from dask.task_spec import DataNode
 
-from eigenstream.arrays import Array
 from eigenstream.engine.progress import Monitor
-from eigenstream.engine.runners import Graph, Runner
+from eigenstream.engine.runners import Graph, Runner, Started, Step
 
 
-def in_waves(array: Any, runner: Runner, threads: int, size: int) -> Iterator[Array]:
+def in_waves(array: Any, runner: Runner, threads: int, size: int) -> Iterator[Any]:
     """Yield the blocks of an array that is chunked by rows alone, `size` computed at a time."""
     keys = list(flatten(array.__dask_keys__()))
     graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
-    carried: dict[Hashable, Any] = {}
-    for at in range(0, len(keys), size):
-        wave, following = keys[at : at + size], keys[at + size : at + 2 * size]
-        needed = _reach(graph, wave, carried)
-        shared = list(_reach(graph, following, needed) & needed)
-        tasks = {
-            key: DataNode(key, carried[key]) if key in carried else graph[key] for key in needed
-        }
-        values = runner.run(tasks, [*wave, *shared], threads, Monitor())
-        carried = dict(zip(shared, values[len(wave) :], strict=True))
-        del values[len(wave) :]
+    steps = (
+        (Step(graph, keys[at : at + size]), keys[at + size : at + 2 * size])
+        for at in range(0, len(keys), size)
+    )
+    for values in in_turn(steps, runner, threads, Monitor()):
         while values:
             yield values.pop(0)
 
 
+def in_turn(
+    steps: Iterable[tuple[Step, Iterable[Hashable]]], runner: Runner, threads: int, monitor: Monitor
+) -> Generator[list[Any]]:
+    """Yield the values of each step, which comes with keys of its graph that the next will want.
+
+    A cluster is given one step ahead, so that no worker waits while the last tasks of a step end.
+    """
+    carried: Graph = {}
+    started: deque[Started] = deque()
+
+    def oldest() -> list[Any]:
+        values = started[0].wait()
+        started.popleft().release()
+        return values
+
+    try:
+        for step, following in steps:
+            started.append(runner.start(_pruned(step, following, carried), threads, monitor))
+            carried = started[-1].kept
+            if len(started) > runner.remote:
+                yield oldest()
+        if started:
+            yield oldest()
+    finally:
+        for unfinished in started:
+            unfinished.release()
+
+
+def _pruned(step: Step, following: Iterable[Hashable], carried: Graph) -> Step:
+    """Return a step with only the tasks that it needs, keeping those that the next needs too."""
+    needed = _reach(step.graph, step.keys, carried)
+    tasks = {key: carried[key] if key in carried else step.graph[key] for key in needed}
+    return replace(step, graph=tasks, kept=list(_reach(step.graph, following, needed) & needed))
+
+
 def _reach(graph: Graph, keys: Iterable[Hashable], known: Container[Hashable]) -> set[Hashable]:
     """Return the keys needed to compute `keys`, going no further than those that are `known`."""
-    reached, stack = set(keys), list(keys)
+    reached = set(keys)
+    stack = list(reached)
     while stack:
         key = stack.pop()
         if key not in known:
