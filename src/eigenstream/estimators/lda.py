@@ -33,6 +33,8 @@ class LDA(Classifier):
         As for `PCA`. `missing="drop"` also leaves out rows with no label.
     """
 
+    _too_wide = "Or use PCA and then LDA: make_pipeline(es.PCA(200), es.LDA()) stays out of core."
+
     def __init__(
         self,
         n_components: int | None = None,

@@ -12,6 +12,7 @@ import numpy as np
 
 from eigenstream.arrays import Array, Rows
 from eigenstream.errors import InputError, listing
+from eigenstream.features.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Source(ABC):
     row_shape: tuple[int, ...]
     dtype: np.dtype
     feature_names: tuple[str, ...] | None = None
+    grid: Grid | None = None
+    """The axes of a row, if they have names."""
     band_rows: int = 1
     sparse: bool = False
     """Blocks are SciPy CSR arrays without duplicate entries."""
