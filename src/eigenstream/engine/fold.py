@@ -211,8 +211,7 @@ def _windows(data: Data, start: int, stop: int) -> list[Any]:
 
 def _add_run(work: Work[S], start: int, stop: int, *windows: Source) -> Folded[S]:
     data = Data(*windows)
-    paths = (path for source in data.sources if not source.in_memory for path in source.paths)
-    with work.guard.turn(paths):
+    with work.guard.turn(data.sources):
         return work.add_up([(data, start, stop, 0)])
 
 

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from eigenstream.engine.blas import blas_threads
 from eigenstream.errors import InputError
+from eigenstream.sources.base import Source
 
 _LOCK = threading.Lock()
 _TURNS: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -26,12 +27,12 @@ class Guard:
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @contextmanager
-    def turn(self, paths: Iterable[str]) -> Iterator[None]:
-        """Wait until fewer than `threads` tasks run in this process, to read from `paths`."""
+    def turn(self, sources: Iterable[Source]) -> Iterator[None]:
+        """Wait until fewer than `threads` tasks run in this process, to read `sources`."""
         with _LOCK:
             turns = _TURNS.setdefault(self.token, threading.Semaphore(self.threads))
         with turns, blas_threads(1):
-            for path in paths:
+            for path in (path for source in sources if not source.local for path in source.paths):
                 require_visible(path)
             yield
 
