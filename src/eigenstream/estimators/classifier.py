@@ -53,7 +53,7 @@ class Classifier(ClassifierMixin, IncrementalModel):
     @property
     def classes_(self) -> Array:
         """The labels seen so far, sorted."""
-        return self.moments_.classes
+        return self._moments.classes
 
     @property
     def n_components_(self) -> int:

@@ -35,6 +35,7 @@ class IncrementalModel(Model):
     _labelled: ClassVar[bool] = False
     _too_wide: ClassVar[str] = ""
     """What to do about data whose sums do not fit the budget."""
+    _state_type: ClassVar[type[Learned]] = Learned
 
     @resumable
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -95,9 +96,9 @@ class IncrementalModel(Model):
                 "Merge models of one kind."
             )
         fitted = [model for model in (self, other) if model.__sklearn_is_fitted__()] or [self]
-        both = fitted[0].moments_ + fitted[1].moments_ if fitted[1:] else fitted[0].moments_
+        both = fitted[0]._moments_with(fitted[1]) if fitted[1:] else fitted[0]._moments
         merged = clone(self)
-        state = Learned(both._intake, self._method(), both._precision, both._sums)
+        state = self._state_type(both._intake, self._method(), both._precision, both._sums)
         merged._state = merged._current(state)
         return merged
 
@@ -111,8 +112,15 @@ class IncrementalModel(Model):
     @property
     def moments_(self) -> Moments:
         """The moments of all the rows so far."""
+        return self._moments
+
+    @property
+    def _moments(self) -> Moments:
         state = self._learned
         return Moments(state.sums, state.intake, state.precision)
+
+    def _moments_with(self, other: Self) -> Moments:
+        return self._moments + other._moments
 
     @property
     def _learned(self) -> Learned:
@@ -126,7 +134,8 @@ class IncrementalModel(Model):
         method, job = self._method(), sums_job(self._labelled, False, self.precision)
         method.check(scan.intake.width)
         sums = scan.fold(job, Afterwards(method.solve_bytes(scan.intake.width), self._too_wide))
-        return self._solved(Learned(scan.intake, method, self.precision, sums, passes=scan.passes))
+        state = self._state_type(scan.intake, method, self.precision, sums, passes=scan.passes)
+        return self._solved(state)
 
     def _solved(self, state: Learned) -> Self:
         _ = state.solution
@@ -135,12 +144,16 @@ class IncrementalModel(Model):
 
     def _blank_state(self, data: Data | Stream) -> Learned:
         """Return the state of a model that has seen no rows, if the budget can hold it."""
-        intake, method = Intake.of(data.rows, self.prepare, self.missing), self._method()
+        method, intake = self._method(), self._first_intake(data)
         job = sums_job(self._labelled, False, self.precision)
         method.check(intake.width)
         after = Afterwards(method.solve_bytes(intake.width), self._too_wide)
         plan_pass(Data(data.rows), cost_of(job, Cleaner(intake)), Threads(), after)
-        return Learned(intake, method, self.precision, job.start(intake.width, 0).finish())
+        return self._state_type(intake, method, self.precision, job.start(intake.width, 0).finish())
+
+    def _first_intake(self, data: Data | Stream) -> Intake:
+        """Return the intake that the first call of `partial_fit` fixes."""
+        return Intake.of(data.rows, self.prepare, self.missing)
 
     def _current(self, state: Learned) -> Learned:
         """Return a state that goes on under the parameters as they now are."""

@@ -4,12 +4,17 @@ import os
 from typing import Any
 
 from eigenstream.errors import InputError
+from eigenstream.estimators.kernels import KernelLDA, KernelPCA
 from eigenstream.estimators.lda import LDA
+from eigenstream.estimators.manifolds import Isomap, LaplacianEigenmaps, LocallyLinearEmbedding
 from eigenstream.estimators.pca import PCA
 from eigenstream.sources.location import Location
 from eigenstream.storage.model_file import load_record
 
-_ESTIMATORS = {cls.__name__: cls for cls in (PCA, LDA)}
+_ESTIMATORS = {
+    cls.__name__: cls
+    for cls in (PCA, LDA, KernelPCA, KernelLDA, Isomap, LocallyLinearEmbedding, LaplacianEigenmaps)
+}
 
 
 def load(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> Any:
