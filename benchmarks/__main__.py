@@ -22,6 +22,7 @@ def main() -> None:
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the rows by this")
     parser.add_argument("--repeats", type=int, default=5, help="the runs to take the median of")
+    parser.add_argument("--patience", type=float, default=0, help="stop a peer after these seconds")
     parser.add_argument("--folder", type=Path, help="where to keep the data while it is needed")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(names):
@@ -29,7 +30,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name in arguments.suites or [name for name in names if name != ON_REQUEST]:
         with tempfile.TemporaryDirectory(prefix="eigenstream-", dir=arguments.folder) as folder:
-            bench = Bench(Path(folder), arguments.scale, arguments.repeats)
+            bench = Bench(Path(folder), arguments.scale, arguments.repeats, arguments.patience)
             import_module(f"benchmarks.suites.{name}").run(bench)
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import signal
 import statistics
 import time
 import warnings
@@ -30,6 +31,8 @@ class Bench:
     scale: float = 1.0
     """What to multiply the number of rows by. Published figures use 1."""
     repeats: int = 5
+    patience: float = 0
+    """The seconds after which a slow peer is stopped, or 0 to let each finish."""
 
     def rows(self, full: int) -> int:
         return max(int(full * self.scale), 1)
@@ -58,20 +61,35 @@ class Footprint:
 
 
 def in_fresh_process(
-    work: Callable[[], Any], warm_up: Callable[[], Any] | None = None
-) -> Footprint:
-    """Run picklable functions in a new process, and return what `work` took. Linux only."""
+    work: Callable[[], Any], warm_up: Callable[[], Any] | None = None, patience: float = 0
+) -> Footprint | None:
+    """Run picklable functions in a new process, and return what `work` took. Linux only.
+
+    With `patience`, work that takes more seconds than that is stopped, and the answer is None.
+    """
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, work, warm_up).result()
+        return pool.submit(_measure, work, warm_up, patience).result()
 
 
-def _measure(work: Callable[[], Any], warm_up: Callable[[], Any] | None) -> Footprint:
+def _give_up(*_: object) -> None:
+    raise TimeoutError
+
+
+def _measure(
+    work: Callable[[], Any], warm_up: Callable[[], Any] | None, patience: float
+) -> Footprint | None:
     warnings.simplefilter("ignore")
     if warm_up is not None:
         warm_up()
     Path("/proc/self/clear_refs").write_text("5")
     before, start = _status("VmRSS"), time.perf_counter()
-    result = work()
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.setitimer(signal.ITIMER_REAL, patience)
+    try:
+        result = work()
+    except TimeoutError:
+        return None
+    signal.setitimer(signal.ITIMER_REAL, 0)
     peak = _status("VmHWM")
     return Footprint(peak, peak - before, time.perf_counter() - start, result)
 
