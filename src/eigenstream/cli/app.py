@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from eigenstream.cli import applying, demo, fitting, models
+from eigenstream.cli import applying, demo, embed, fitting, models
 from eigenstream.cli.flags import with_groups
 from eigenstream.errors import InputError
 
@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     fitting.pca,
     fitting.lda,
+    embed.embed,
     applying.transform,
     applying.predict,
     models.update,
