@@ -1,0 +1,60 @@
+"""`eigenstream report`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import eigenstream as es
+from eigenstream.cli.flags import Labels, Overwrite, Paths, Preparing, Reading, Running
+
+
+def report(
+    data: Paths,
+    reading: Reading,
+    preparing: Preparing,
+    run: Running,
+    labels: Labels = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="PAGE", help="Write the report here, as one HTML file."),
+    ] = None,
+    test: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Held-out data to use instead of folds. May be repeated."),
+    ] = None,
+    test_labels: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The labels of --test, if not stored as --labels names them."),
+    ] = None,
+    standardize: Annotated[
+        bool, Option("--standardize", help="Scale each column to variance 1 first.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say whether to reduce, to how many components, and what that loses."""
+    from eigenstream.cli import printing, steps
+    from eigenstream.diagnostics.page import require_libraries
+    from eigenstream.sources.location import Location
+    from eigenstream.storage.atomic import check_target
+
+    if test_labels is not None and not (test and labels):
+        raise es.InputError("--test-labels goes with --test and --labels. Give all three.")
+    with steps.running(run):
+        source = steps.open_data(data, reading)
+        held = steps.open_data(test, reading) if test else None
+        if output is not None:
+            require_libraries()
+            check_target(
+                Location.of(output), overwrite, source.paths + (held.paths if held else ())
+            )
+        diagnosis = es.diagnose(
+            source,
+            labels,
+            test=held if test_labels is None else (held, test_labels),
+            standardize=standardize,
+            **steps.preparation(preparing),
+        )
+        if output is not None:
+            diagnosis.to_html(output, overwrite=overwrite)
+    where = "" if output is None else f"\nThe report is in {output}."
+    printing.show(diagnosis.to_dict() if run.json else {}, f"{diagnosis}{where}", run)

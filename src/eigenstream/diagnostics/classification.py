@@ -1,0 +1,113 @@
+"""What the labels say: which method to use, how well it predicts, and which columns matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenstream.arrays import Array, Indices, Vector
+from eigenstream.diagnostics.ladders import column_scatters
+from eigenstream.diagnostics.marks import Marks, MarksJob
+from eigenstream.diagnostics.words import counted, percent
+from eigenstream.features.intake import Intake
+from eigenstream.moments.sums import Sums
+from eigenstream.solvers.eigen import is_constant
+
+# However many rows there are, accuracies this close count as equal.
+_SLACK = 0.002
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classification:
+    """Held-out accuracies, and the advice that follows from them."""
+
+    method: str | None
+    """"lda", "pca" for PCA then LDA, or None if neither beats the majority class."""
+    components: int | None
+    accuracy: float
+    """That of `method` with `components`, or else of the majority class."""
+    reason: str
+    all_features_accuracy: float
+    majority_accuracy: float
+    pca_components: Indices
+    pca_accuracy: Vector
+    lda_components: Indices
+    lda_accuracy: Vector
+    classes: Array
+    class_counts: Indices
+    confusion: Indices
+    """By true class, and by the class that LDA on all the features picks."""
+    ranked_features: list[str] | list[int]
+    """The columns from the highest F score down, as `Prepare(select=...)` takes them."""
+    f_scores: Vector
+    """In the order of the columns."""
+
+    def __repr__(self) -> str:
+        return self.reason
+
+
+def classification(sums: Sums, intake: Intake, job: MarksJob, marks: Marks) -> Classification:
+    """Return the advice that the marks of the classifiers give."""
+    n, scores = int(marks.rows.sum()), f_scores(sums)
+    pca, lda, majority = marks.pca / n, marks.lda / n, marks.majority / n
+    best = max(pca.max(initial=0), lda.max())
+    # The variance of a share, kept above zero so that a few lucky rows do not look certain.
+    error = float(np.sqrt((best * (1 - best) + 1 / n) / n))
+    slack = max(error, _SLACK)
+    method: str | None = "pca" if best - lda.max() > 2 * slack else "lda"
+    rungs, accuracies = (job.pca_rungs, pca) if method == "pca" else (job.lda_rungs, lda)
+    rung = int(np.argmax(accuracies >= accuracies.max() - slack))
+    k, accuracy = rungs[rung], float(accuracies[rung])
+    # The best of many tries is lucky, so it must clear chance by a wide margin.
+    if best - majority <= max(3.5 * np.sqrt(majority * (1 - majority) / n), _SLACK):
+        method, accuracy = None, majority
+        reason = (
+            "Neither PCA nor LDA predicts the classes clearly better than always naming the "
+            f"largest, which is right for {percent(majority)} of held-out rows."
+        )
+    elif method == "pca":
+        reason = (
+            f"To predict the classes, use PCA to {counted(k, 'component')} and then LDA: that is "
+            f"right for {percent(accuracy)} of held-out rows, and LDA alone for at most "
+            f"{percent(lda.max())}."
+        )
+    else:
+        rival = pca[np.less_equal(job.pca_rungs, k)]
+        reason = (
+            f"To tell the classes apart, use LDA with {counted(k, 'component')}: that is right "
+            f"for {percent(accuracy)} of held-out rows"
+        ) + (f", against {percent(rival.max())} for PCA with as few." if len(rival) else ".")
+    names = intake.feature_names
+    unique = names is not None and len(set(names)) == len(names)
+    keys = intake.names() if unique else intake.used.tolist()
+    return Classification(
+        method=method,
+        components=k if method else None,
+        accuracy=accuracy,
+        reason=reason,
+        all_features_accuracy=float(lda[-1]),
+        majority_accuracy=majority,
+        pca_components=np.array(job.pca_rungs, np.intp),
+        pca_accuracy=pca,
+        lda_components=np.array(job.lda_rungs, np.intp),
+        lda_accuracy=lda,
+        classes=job.classes,
+        class_counts=sums.counts.astype(np.intp),
+        confusion=marks.confusion[:-1],
+        ranked_features=[keys[j] for j in ranking(scores)],  # type: ignore[arg-type]
+        f_scores=scores,
+    )
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def f_scores(sums: Sums) -> Vector:
+    """Return each column's F: NaN if it is constant, and infinite if only within each class."""
+    (between, within), k = column_scatters(sums), len(sums.counts)
+    sizes = np.abs(sums.origins).max(axis=0)
+    within[is_constant(within / sums.count, sizes)] = 0
+    between[is_constant((between + within) / sums.count, sizes)] = 0
+    return (between / (k - 1)) / (within / (sums.count - k))
+
+
+def ranking(scores: Vector) -> Indices:
+    """Return the columns from the highest score down, with those that have none last."""
+    return np.argsort(-scores, kind="stable")

@@ -1,0 +1,65 @@
+"""The arguments of `diagnose`, checked before any row is read."""
+
+from typing import Any
+
+from eigenstream.arrays import Array
+from eigenstream.errors import InputError
+from eigenstream.estimators.inputs import as_data
+from eigenstream.features.intake import Intake
+from eigenstream.sources.base import Source
+from eigenstream.sources.data import Data, is_stream
+from eigenstream.sources.resolve import as_source
+from eigenstream.sources.stream import Stream
+
+
+def training_data(X: Any, y: Any) -> Data | Stream:
+    """Return the data to diagnose, unless it can be read only once."""
+    if is_stream(X) and iter(X) is X:
+        raise InputError(
+            "diagnose reads X twice, and an iterator can be read only once. "
+            "Store the batches first, with es.write."
+        )
+    return as_data(X, y)
+
+
+def held_out_data(test: Any, y: Any, labelled: bool, intake: Intake) -> Data | Stream:
+    """Return the user's test data. Unless it has labels of its own, `y` is their name in it."""
+    paired = isinstance(test, tuple)
+    if paired and not (labelled and len(test) == 2):
+        raise InputError(
+            "test= is a tuple, which stands for (X_test, y_test) and needs y. Give the test rows "
+            "alone, several paths as a list, or labels for both."
+        )
+    rows, labels = test if paired else (test, None)
+    if labelled and labels is None and isinstance(y, str) and not is_stream(rows):
+        # Only a name beside the test rows will do: as a path, it leads to the training labels.
+        rows = as_source(rows, name="test")
+        try:
+            rows, labels = rows.without([y]), rows.beside(y)
+        except InputError as error:
+            raise _no_labels(f" ({error})") from None
+    elif not is_stream(rows) and not isinstance(labels, str):
+        rows = as_source(rows, name="test")
+    data = as_data(rows, labels, names=intake.feature_names, labelled=labelled)
+    if labelled and data.labels is None:
+        raise _no_labels("")
+    if reason := intake.column_mismatch(data.rows.row_shape, data.rows.feature_names):
+        raise InputError(
+            f"The training data and {data.rows.name} have other columns: {reason}. "
+            "Give the same columns, in the same order."
+        )
+    return data
+
+
+def latitudes(rows: Source) -> Array | None:
+    """Return each cell's latitude, in the shape of a row, if rows are maps."""
+    try:
+        return rows.column_values("latitude").reshape(rows.row_shape)
+    except InputError:
+        return None
+
+
+def _no_labels(cause: str) -> InputError:
+    return InputError(
+        f"The test rows have no labels{cause}. Pass test=(X_test, y_test), or --test-labels."
+    )

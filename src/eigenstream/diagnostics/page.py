@@ -1,0 +1,176 @@
+"""The report: what of a diagnosis goes on the page, cut down to what can be read."""
+
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from eigenstream.arrays import Array, Indices, Matrix, Vector
+from eigenstream.diagnostics import plots
+from eigenstream.diagnostics.classification import Classification, ranking
+from eigenstream.diagnostics.folds import FOLDS
+from eigenstream.diagnostics.plots import BLUE, CLASS_STYLES, ORANGE, Line
+from eigenstream.diagnostics.views import NEIGHBOURS, Exhibits, View
+from eigenstream.diagnostics.words import counted, percent
+from eigenstream.errors import in_bytes, require
+
+if TYPE_CHECKING:
+    from eigenstream.diagnostics.diagnosis import Diagnosis
+
+_RULES = {
+    "variance_90": "90% of the variance",
+    "variance_95": "95% of the variance",
+    "variance_99": "99% of the variance",
+    "noise_edge": "Noise edge",
+    "held_out_likelihood": "Held-out likelihood",
+}
+_CLASSES_IN_TABLE = 15
+_ITEMS_IN_LIST = 10
+_BARS = 8
+
+
+def require_libraries() -> None:
+    """Refuse to go on without what the page is made with."""
+    for module in ("jinja2", "matplotlib"):
+        require(module, "report")
+
+
+def render(diagnosis: "Diagnosis") -> str:
+    """Return the whole page."""
+    jinja = require("jinja2", "report")
+    environment = jinja.Environment(
+        autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        percent=percent, counted=counted, bytes=in_bytes, comma="{:,}".format, figure=_figure
+    )
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    shown, by_class = diagnosis._exhibits, diagnosis.classification
+    groups, legend = _groups(shown, by_class)
+    views = {"PC": shown.pca} | ({} if shown.lda is None else {"LD": shown.lda})
+    return environment.from_string(template).render(
+        it=diagnosis,
+        shown=shown,
+        folds=FOLDS,
+        neighbours=min(NEIGHBOURS, (len(groups) - 1) // 2),
+        rules=_rules(diagnosis),
+        curves=_curves(diagnosis),
+        legend=legend,
+        clouds={prefix: _cloud(view, prefix, groups) for prefix, view in views.items()},
+        loadings={prefix: _loadings(view, shown) for prefix, view in views.items()},
+        classes=by_class and _classes(by_class, shown),
+    )
+
+
+def _rules(diagnosis: "Diagnosis") -> list[tuple[str, int]]:
+    """Return each k that some rule picks, from the smallest up."""
+    picks = [(_RULES[rule], k) for rule, k in diagnosis.rules.items()]
+    return sorted([("Recommended", diagnosis.recommended_components), *picks], key=lambda p: p[1])
+
+
+def _curves(it: "Diagnosis") -> dict[str, str]:
+    k, variances = it.recommended_components if it.worth_reducing else None, it.explained_variance
+    kept = [Line(it.variance_kept), Line(it.held_out_variance_kept, ORANGE, dashed=True)]
+    kept.insert(0, Line(it.information_ratio, plots.GREY))
+    # Far past its peak the likelihood plunges, which would flatten the part that matters.
+    likelihood = it.log_likelihood - np.nanmax(it.log_likelihood, initial=-np.inf)
+    floor = min(1.3 * likelihood[0], -0.5)
+    likelihood = np.where(likelihood >= floor, likelihood, np.nan)
+    steep = variances[0] > 30 * variances[-1]
+    return {
+        "scree": plots.against_k([Line(variances)], "Variance", k, log=steep),
+        "kept": plots.against_k(kept, "Kept", k, shares=True),
+        "error": plots.against_k([Line(it.reconstruction_error)], "Mean squared error", k),
+        "likelihood": plots.against_k([Line(likelihood)], "Log-likelihood, less the best", k),
+    }
+
+
+def _groups(shown: Exhibits, by_class: Classification | None) -> tuple[Indices, list[Any]]:
+    """Return the style number of each sampled row, or -1, and the legend of the largest classes."""
+    if by_class is None or shown.labels is None:
+        return np.zeros(len(shown.pca.scores), np.intp), []
+    sampled = np.flatnonzero(np.isin(by_class.classes, shown.labels))
+    largest = np.sort(sampled[ranking(by_class.class_counts[sampled])[: len(CLASS_STYLES)]])
+    styles = np.full(len(by_class.classes), -1)
+    styles[largest] = np.arange(len(largest))
+    named = zip(by_class.classes[largest].tolist(), CLASS_STYLES, strict=False)
+    legend = [(name, colour, plots.outline(shape)) for name, (colour, shape) in named]
+    if len(sampled) > len(largest):
+        rest = len(styles) - len(largest)
+        legend.append((f"{rest:,} other class{'es' * (rest > 1)}", plots.GREY, plots.outline("o")))
+    return styles[np.searchsorted(by_class.classes, shown.labels)], legend
+
+
+def _cloud(view: View, prefix: str, groups: Indices) -> str:
+    labels = [f"{prefix}{i} ({percent(share)})" for i, share in enumerate(view.shares[:2], 1)]
+    return plots.cloud(view.scores, groups, labels, height=3.7)
+
+
+def _loadings(view: View, shown: Exhibits) -> list[dict[str, Any]]:
+    """Return each leading axis as a picture if rows are images or maps, and else as named bars."""
+    shape = shown.intake.row_shape
+    if sum(length > 4 for length in shape) < 2 or shown.intake.feature_names is not None:
+        bars = (_bars(axis, np.abs(axis), shown, _BARS) for axis in view.loadings[:3])
+        return [{"share": share, "bars": it} for share, it in zip(view.shares, bars, strict=False)]
+    planes = (_plane(it, shown.latitudes) for it in shown.intake.as_maps(view.loadings))
+    return [
+        {"share": share, "picture": plots.field(plane), "slice": where, "shape": plane.shape}
+        for share, (plane, where) in zip(view.shares, planes, strict=True)
+    ]
+
+
+def _plane(values: Array, latitudes: Array | None) -> tuple[Matrix, str]:
+    """Return the slice across the two longest axes that weighs most, north up, and its index."""
+    across = tuple(sorted(np.argsort(values.shape, kind="stable")[-2:].tolist()))
+    weights = np.nansum(np.square(values), axis=across, keepdims=True)
+    heaviest = np.unravel_index(weights.argmax(), weights.shape)
+    index = tuple(slice(None) if i in across else int(at) for i, at in enumerate(heaviest))
+    plane = values[index]
+    if latitudes is not None:
+        latitudes = latitudes[index]
+        if np.ptp(latitudes[0]) > np.ptp(latitudes[:, 0]):
+            plane, latitudes = plane.T, latitudes.T
+        plane = plane[::-1] if latitudes[0, 0] < latitudes[-1, 0] else plane
+    where = ", ".join(":" if isinstance(at, slice) else str(at) for at in index)
+    return plane, f"[{where}]" if weights.size > 1 else ""
+
+
+def _bars(values: Vector, sizes: Vector, shown: Exhibits, count: int) -> list[tuple[Any, ...]]:
+    """Return the name, value and bar length of the columns with the largest sizes."""
+    names, top = shown.intake.names(), ranking(sizes)[:count]
+    top = top[~np.isnan(sizes[top])]
+    longest = sizes[top][np.isfinite(sizes[top])].max(initial=0) or 1.0
+    named = (names[j] if isinstance(names[j], str) else f"column {names[j]}" for j in top)
+    return list(zip(named, values[top], np.minimum(sizes[top] / longest, 1), strict=True))
+
+
+def _classes(found: Classification, shown: Exhibits) -> dict[str, Any]:
+    lines = [
+        Line(found.pca_accuracy, ks=found.pca_components),
+        Line(found.lda_accuracy, ORANGE, dashed=True, ks=found.lda_components),
+    ]
+    levels = [(found.all_features_accuracy, "-"), (found.majority_accuracy, ":")]
+    names, totals = found.classes.tolist(), found.confusion.sum(axis=1)
+    small = len(names) <= _CLASSES_IN_TABLE
+    return {
+        "accuracy": plots.against_k(lines, "Held-out accuracy", found.components, levels, True),
+        "features": _bars(found.f_scores, found.f_scores, shown, _ITEMS_IN_LIST),
+        "names": names,
+        "totals": totals.tolist(),
+        "table": found.confusion.tolist() if small else None,
+        "mistakes": [] if small else _mistakes(found.confusion),
+    }
+
+
+def _mistakes(confusion: Indices) -> list[tuple[int, int, int]]:
+    """Return the true class, the predicted class and the count of the commonest mistakes."""
+    true, predicted = np.nonzero(confusion)
+    true, predicted = true[true != predicted], predicted[true != predicted]
+    top = ranking(confusion[true, predicted])[:_ITEMS_IN_LIST]
+    return [(i, j, confusion[i, j]) for i, j in zip(true[top], predicted[top], strict=True)]
+
+
+def _figure(value: float) -> str:
+    if np.isinf(value):
+        return "∞"
+    return (f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}").replace("-", "−")

@@ -1,0 +1,123 @@
+"""The whole spectrum of some rows, and how well each number of its axes serves other rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenstream.arrays import Array, Matrix, Vector
+from eigenstream.moments.products import panels
+from eigenstream.moments.sums import Sums
+from eigenstream.solvers.eigen import above_rounding, is_constant, with_fixed_signs
+from eigenstream.solvers.low_rank import range_eigenpairs
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Every principal axis that has variance, largest first."""
+
+    rows: int
+    origin: Vector
+    offset: Vector
+    deviations: Vector
+    """Of each column, and 0 for a constant one."""
+    scale: Vector
+    """What each column is divided by: its deviation if columns are standardised, and else 1."""
+    variances: Vector
+    components: Matrix
+
+    @classmethod
+    def of(cls, sums: Sums, standardize: bool) -> "Spectrum":
+        origin, offset = sums.centre()
+        covariance = sums.total()
+        covariance /= sums.rows - 1
+        constant = is_constant(covariance.diagonal(), origin + offset)
+        covariance[constant], covariance[:, constant] = 0, 0
+        deviations = np.sqrt(covariance.diagonal())
+        scale = np.where(constant | (not standardize), 1.0, deviations)
+        if constant.all():
+            return cls(sums.rows, origin, offset, deviations, scale, np.empty(0), covariance[:0])
+        # Solving at unit size keeps the squares in LAPACK within range.
+        size = (deviations / scale).max()
+        covariance /= scale * size
+        covariance /= (scale * size)[:, None]
+        values, vectors = range_eigenpairs(covariance, sums.rows)
+        del covariance
+        rank = min(np.count_nonzero(above_rounding(values[::-1], sums.width)), sums.rows - 1)
+        components = with_fixed_signs(np.ascontiguousarray(vectors.T[::-1][:rank]))
+        variances = values[::-1][:rank] * size**2
+        return cls(sums.rows, origin, offset, deviations, scale, variances, components)
+
+    @property
+    def rank(self) -> int:
+        return len(self.variances)
+
+    @property
+    def width(self) -> int:
+        return len(self.scale)
+
+    def axes(self, k: int) -> Matrix:
+        """Return the matrix that turns centred rows into their first k scores."""
+        return (self.components[:k] / self.scale).T
+
+    def variance_kept(self) -> Vector:
+        """Return the share of the variance in the first k axes, for k from 1 up."""
+        totals = np.cumsum(self.variances)
+        return totals / totals[-1]
+
+    def information_ratio(self) -> Vector:
+        """Return η for k from 1 up."""
+        totals = np.cumsum(np.square(self.variances / self.variances[0]))
+        return np.sqrt(totals / totals[-1])
+
+    def effective_rank(self) -> float:
+        """Return exp of the entropy of the shares: how many equal variances would be as spread."""
+        shares = self.variances / self.variances.sum()
+        return float(np.exp(-shares @ np.log(shares)))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Totals over rows that the axes were not fitted to, for k from 0 up."""
+
+    rows: int
+    errors: Vector
+    """The squared distances of the rows from their reconstructions."""
+    likelihoods: Vector
+    """The log-likelihood of probabilistic PCA, or NaN where its covariance is singular."""
+
+    @classmethod
+    def of(cls, fitted: Spectrum, held: Sums, most: int) -> "HeldOut":
+        """Return the totals for k up to `most`, which the held-out rows' sums alone decide."""
+        scatter, shift = held.total(), held.deviations(fitted.origin, fitted.offset)
+        shift = held.counts @ shift / held.count
+        total = float((scatter.diagonal() + held.count * shift**2) @ fitted.scale**-2.0)
+        along = np.zeros(fitted.rank)
+        for part in panels(fitted.rank):
+            axes = fitted.components[part] / fitted.scale
+            along[part] = np.einsum("ij,ij->i", axes @ scatter, axes)
+            along[part] += held.count * (axes @ shift) ** 2
+        errors = np.maximum(total - _running(along), 0)
+        likelihoods = _likelihoods(fitted, held.rows, along, errors)
+        more = max(most - fitted.rank, 0)
+        errors = np.pad(errors, (0, more), mode="edge")
+        likelihoods = np.pad(likelihoods, (0, more), constant_values=np.nan)
+        return cls(held.rows, errors[: most + 1], likelihoods[: most + 1])
+
+    def __add__(self, other: "HeldOut") -> "HeldOut":
+        likelihoods = self.likelihoods + other.likelihoods
+        return HeldOut(self.rows + other.rows, self.errors + other.errors, likelihoods)
+
+
+def _likelihoods(fitted: Spectrum, rows: int, along: Vector, errors: Vector) -> Vector:
+    d, variances = fitted.width, fitted.variances
+    others = d - np.arange(fitted.rank)
+    noise = np.cumsum(variances[::-1])[::-1] / others
+    across = rows * others * np.log(noise) + errors[:-1] / noise
+    across = np.append(across, 0.0 if fitted.rank == d else np.nan)
+    constant = rows * (d * np.log(2 * np.pi) + 2 * np.log(fitted.scale).sum())
+    return -0.5 * (_running(rows * np.log(variances) + along / variances) + across + constant)
+
+
+def _running(values: Array) -> Vector:
+    """Return the sum of the first k values, for k from 0 up."""
+    return np.append(0.0, np.cumsum(values))

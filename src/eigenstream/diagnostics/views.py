@@ -1,0 +1,84 @@
+"""What the page shows beyond the figures: the sample on the leading axes, and those axes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics.pairwise import euclidean_distances
+
+from eigenstream.arrays import Array, Matrix
+from eigenstream.diagnostics.spectrum import Spectrum
+from eigenstream.features.intake import Intake
+from eigenstream.moments.products import centred_product, dense, panels
+from eigenstream.moments.sample import Sample, SampleJob
+from eigenstream.moments.sums import Sums
+
+NEIGHBOURS = 10
+_AXES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class View:
+    """The leading axes of one method."""
+
+    scores: Matrix
+    """Of the sample, on at most two axes."""
+    loadings: Matrix
+    shares: Array
+    """Each axis's share of the variance, or of the separation."""
+
+    @classmethod
+    def of_pca(cls, sample: Sample, spectrum: Spectrum) -> "View":
+        scores = centred_product(sample.rows, spectrum.origin, spectrum.offset, spectrum.axes(2))
+        shares = spectrum.variances[:_AXES_SHOWN] / spectrum.variances.sum()
+        return cls(scores, spectrum.components[:_AXES_SHOWN].copy(), shares)
+
+    @classmethod
+    def of_lda(cls, sample: Sample, sums: Sums, spectrum: Spectrum, axes: Matrix) -> "View":
+        between = sums.counts @ np.square(sums.deviations(spectrum.origin, spectrum.offset) @ axes)
+        scores = centred_product(sample.rows, spectrum.origin, spectrum.offset, axes[:, :2])
+        # A weight times its column's deviation does not depend on the column's units.
+        loadings = axes.T[:_AXES_SHOWN] * spectrum.deviations
+        return cls(scores, loadings, between[:_AXES_SHOWN] / (between.sum() or 1.0))
+
+
+@dataclass(frozen=True)
+class Exhibits:
+    name: str
+    intake: Intake
+    standardize: bool
+    row_bytes: int | None
+    """The size of one input row, unless rows are sparse."""
+    latitudes: Array | None
+    """In the shape of a row, if rows are maps."""
+    labels: Array | None
+    """Of the sample."""
+    pca: View
+    lda: View | None
+
+
+def sample_job(width: int) -> SampleJob:
+    """Return the job that draws the sample, whose size depends on nothing but the width."""
+    return SampleJob(min(max(2**21 // width, 500), 2000))
+
+
+def neighbours_kept(sample: Sample, spectrum: Spectrum, k: int) -> float:
+    """Return the share of each sampled row's nearest in k components that are truly its nearest."""
+    rows = dense(sample.rows) - spectrum.origin
+    rows -= spectrum.offset
+    rows /= spectrum.scale * np.sqrt(spectrum.variances[0])
+    spaces = [
+        (it, np.einsum("ij,ij->i", it, it)) for it in (rows, rows @ spectrum.components[:k].T)
+    ]
+    count, kept = min(NEIGHBOURS, (len(rows) - 1) // 2), 0
+    for part in panels(len(rows)):
+        full, reduced = (
+            euclidean_distances(it[part], it, Y_norm_squared=norms, squared=True)
+            for it, norms in spaces
+        )
+        for distances in (full, reduced):
+            np.fill_diagonal(distances[:, part], np.inf)
+        nearest = np.argpartition(reduced, count - 1)[:, :count]
+        # A row that ties with the last true neighbour is as near as that one.
+        reach = np.partition(full, count - 1)[:, [count - 1]] + 1e-13 * spaces[0][1][part, None]
+        kept += int(np.count_nonzero(np.take_along_axis(full, nearest, axis=1) <= reach))
+    return kept / (count * len(rows))
