@@ -2,8 +2,12 @@
 
 One task a core, each with one BLAS thread, is much faster than BLAS threads inside one product.
 The limit acts on the whole process, so overlapping uses are counted and the last restores it.
+
+Where there are fewer tasks than cores, only SciPy's BLAS gets the spare ones. The wheels of NumPy
+and SciPy each bring a BLAS whose idle threads spin, and the two together lose to one thread.
 """
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,8 +34,13 @@ def blas_threads(count: int) -> Iterator[None]:
     global _users
     with _LOCK:
         if not _users:
-            allowed = min([count, *(library["num_threads"] for library in _libraries().info())])
-            _LIMIT.enter_context(_libraries().limit(limits=allowed))
+            for library in _libraries().lib_controllers:
+                before, own = (
+                    library.num_threads,
+                    re.search(r"numpy.\.?(dy)?libs", library.filepath),
+                )
+                _LIMIT.callback(library.set_num_threads, before)
+                library.set_num_threads(1 if own else min(count, before))
         _users += 1
     try:
         yield

@@ -65,8 +65,7 @@ class Learned:
     @cached_property
     def solution(self) -> Any:
         names = range(self.intake.width) if self.intake.feature_map else self.intake.names()
-        # NumPy's and SciPy's BLAS each have their own threads, which in small solves only collide.
-        with blas_threads(Threads().threads if self.intake.width > 1024 else 1):
+        with blas_threads(Threads().threads if self.intake.width > 256 else 1):
             return self.method.solve(self.sums, self.precision, list(names))
 
     @property

@@ -1,5 +1,7 @@
 """The block kernels: each centres a block, and adds its product and its class sums."""
 
+import math
+
 import numpy as np
 import scipy.sparse
 
@@ -23,6 +25,7 @@ class Kernels:
     def __init__(self) -> None:
         self._buffer: Array = np.empty(0, np.uint8)
         self._gram32: Array = np.empty((0, 0), np.float32)
+        self._exact_rows = _EXACT_ROWS
 
     def double(
         self, gram: Matrix, rows: Array, shifts: Matrix, groups: Indices, roots: Vector | None
@@ -50,25 +53,23 @@ class Kernels:
 
     def exact(self, gram: Matrix, rows: Array, shift: int, groups: Indices, k: int) -> Array:
         """Multiply 8-bit integers in float32, with no rounding at all. All groups share `shift`."""
-        sums = np.zeros((k, rows.shape[1]))
-        centred = self._space(rows, np.dtype(np.float32), by_columns=k == 1)
-        # Subtracting 128 modulo 256 and reading the result as signed is one cheap pass on bytes.
-        np.copyto(centred, (rows - np.uint8(shift)).view(np.int8) if shift else rows)
-        for start in range(0, len(rows), _EXACT_ROWS * 64):
-            part = slice(start, start + _EXACT_ROWS * 64)
-            sums += group_sums(centred[part], groups[part], k, None)
-        # No partial sum exceeds the largest column's sum of squares, so while that stays below
-        # 2²⁴, as it does for most data, one product can take more rows than the worst case allows.
-        squares = float(np.einsum("ij,ij->j", centred, centred).max())
-        step = max(_EXACT_ROWS, -(-len(rows) // (int(1.1 * squares / 2**24) + 1)))
-        start = 0
+        sums, start = np.zeros((k, rows.shape[1])), 0
         while start < len(rows):
-            product = self._product32(centred[start : start + step])
-            if step > _EXACT_ROWS and product.diagonal().max() >= 2**24:
-                step = _EXACT_ROWS
-                continue
-            add_upper(gram, product)
-            start += step
+            left = len(rows) - start
+            part = slice(start, start + math.ceil(left / math.ceil(left / self._exact_rows)))
+            some = rows[part]
+            centred = self._space(some, np.dtype(np.float32), by_columns=k == 1)
+            # To subtract 128 modulo 256 and read the result as signed is one cheap pass on bytes.
+            np.copyto(centred, (some - np.uint8(shift)).view(np.int8) if shift else some)
+            product = self._product32(centred)
+            # No partial sum exceeds the largest column's sum of squares. For most data that stays
+            # below 2²⁴ for longer than in the worst case, so a product can take more rows.
+            largest = max(float(product.diagonal().max()), 1.0)
+            self._exact_rows = min(max(int(0.9 * 2**24 / largest * len(some)), _EXACT_ROWS), 2**16)
+            if largest < 2**24 or len(some) <= _EXACT_ROWS:
+                add_upper(gram, product)
+                sums += group_sums(centred, groups[part], k, None)
+                start = part.stop
         return sums
 
     def densified(self, gram: Matrix, centred: Rows, single: bool) -> None:
