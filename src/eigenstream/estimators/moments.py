@@ -83,16 +83,8 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        ours, theirs = self._intake, other._intake
-        if "mean" in (ours.missing, theirs.missing):
-            raise InputError(NEEDS_TWO_PASSES.format("merging"))
-        if reason := ours.mismatch(theirs):
-            raise InputError(
-                f"The two cannot be merged: {reason}. Fit both on the same columns, with the "
-                "same settings."
-            )
+        intake = merged_intake(self._intake, other._intake)
         precision = "single" if "single" in (self._precision, other._precision) else "double"
-        intake = replace(ours, feature_names=ours.feature_names or theirs.feature_names)
         return Moments(self._sums + other._sums, intake, precision)
 
     def __radd__(self, other: int) -> "Moments":
@@ -136,6 +128,18 @@ def accumulate(
     job = sums_job(data.labels is not None, bool(per_class), precision)
     scan = Scan(data, Intake.of(data.rows, prepare, missing))
     return Moments(scan.fold(job), scan.intake, precision)
+
+
+def merged_intake(ours: Intake, theirs: Intake) -> Intake:
+    """Return the intake of two models together, or refuse to merge them."""
+    if "mean" in (ours.missing, theirs.missing):
+        raise InputError(NEEDS_TWO_PASSES.format("merging"))
+    if reason := ours.mismatch(theirs):
+        raise InputError(
+            f"The two cannot be merged: {reason}. Fit both on the same columns, with the "
+            "same settings."
+        )
+    return replace(ours, feature_names=ours.feature_names or theirs.feature_names)
 
 
 def sums_job(labelled: bool, per_class: bool, precision: str) -> SumsJob:
