@@ -137,13 +137,15 @@ def _lazily(source: Source, mapping: Mapping, ranges: list[tuple[int, int]]) -> 
     layer: dict[Hashable, Any] = {shared: DataNode(shared, mapping)}
     for i, (start, stop) in enumerate(ranges):
         key = (name, i, *corner)
-        layer[key] = Task(key, _apply_run, TaskRef(shared), source.window(start, stop), start, stop)
+        window, follows = source.window(start, stop), source.boundary(start) != start
+        after = [TaskRef((name, i - 1, *corner))] if follows and source.sequential else []
+        layer[key] = Task(key, _apply_run, TaskRef(shared), window, start, stop, *after)
     graph = HighLevelGraph.from_collections(name, layer, dependencies=source.lazy_arrays())
     lengths = tuple(stop - start if source.counted else math.nan for start, stop in ranges)
     chunks = (lengths, *((length,) for length in function.row_shape))
     return dask.array.Array(graph, name, chunks, meta=function.empty(0))
 
 
-def _apply_run(mapping: Mapping, window: Source, start: int, stop: int) -> Array:
+def _apply_run(mapping: Mapping, window: Source, start: int, stop: int, *_after: Array) -> Array:
     with blas_threads(1):
         return mapping.apply(window, start, stop)

@@ -44,6 +44,8 @@ class Source(ABC):
     band_rows: int = 1
     sparse: bool = False
     """Blocks are SciPy CSR arrays without duplicate entries."""
+    sequential: bool = False
+    """A band can only be read from its start, so the tasks that share one must run in order."""
     in_memory: bool = False
     """Results are NumPy arrays, and not lazy."""
     local: bool = False
@@ -108,6 +110,10 @@ class Source(ABC):
             f"{name!r} is not a path, and cannot be looked up beside {self.name}. "
             "Give the values themselves, or their full path."
         )
+
+    def numeric(self) -> "Source":
+        """Return these values as numbers, if they are stored as text, as weights in a CSV are."""
+        return self
 
     def row_ids(self) -> dict[str, "Source"]:
         """Return what identifies the rows, such as cell names, for a result to carry."""

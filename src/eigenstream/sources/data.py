@@ -41,7 +41,7 @@ class Data:
 
     def matched(self, names: Sequence[str] | None) -> "Data":
         """Return the data with columns `names`, if its rows find their columns by name."""
-        if names is None or self.rows.feature_names == tuple(names):
+        if names is None:
             return self
         return Data(self.rows.matched(names), self.labels, self.weights)
 
@@ -170,6 +170,8 @@ def _weights_beside(rows: Source, weights: Any) -> Source | None:
     source = values_beside(rows, weights, "sample_weight")
     if isinstance(source, MemorySource) and source.dtype.kind == "O":
         source = MemorySource(as_numbers(source.array, source.name), source.name)
+    elif source is not None and source.dtype.kind == "O":
+        source = source.numeric()
     if source is not None and source.dtype.kind not in "biuf":
         raise InputError(f"{source.name} holds {source.dtype}. Weights must be real numbers.")
     return source
