@@ -17,10 +17,13 @@ class CsrSource(Source):
     sparse = True
     entries: int
 
+    @property
+    def row_entries(self) -> int:
+        return self.entries // max(self.n_rows, 1) + 1
+
     def _most_entries(self, block_rows: int) -> int:
         """Return the most entries in a block. Rows much fuller than usual come in smaller ones."""
-        usual = block_rows * self.entries // max(self.n_rows, 1)
-        return min(2 * usual + self.width, self.entries)
+        return min(2 * block_rows * self.row_entries + self.width, self.entries)
 
     def _block_bytes(self, block_rows: int) -> int:
         # The entries as they were read, their checked copy, and the block before.
@@ -111,7 +114,3 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
     if request.labels:
         raise InputError(f"{name} is sparse. Give one value for each row, in a dense array.")
     return SparseSource(data, name)
-
-
-def claims(location: Any, head: bytes | None) -> bool:
-    return False

@@ -1,0 +1,128 @@
+"""Sparse matrices in a file, as three one-column sources: values, indices and pointers.
+
+CSR is read by ranges of rows. CSC has no such ranges, so it is read whole.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from eigenstream.arrays import Array, Rows
+from eigenstream.errors import InputError
+from eigenstream.sources.base import Source, reading, spans
+from eigenstream.sources.data import Cursor
+from eigenstream.sources.sparse import CsrSource, SparseSource, csr_block, scipy_type
+
+_PIECE = 2**14
+_LEFT_OUT = "indptr leaves out some of the stored values"
+
+
+class _Stored(CsrSource):
+    def __init__(
+        self, name: str, shape: tuple[int, int], values: Source, indices: Source, pointers: Source
+    ) -> None:
+        self.name, self.n_rows, self.row_shape = name, shape[0], shape[1:]
+        self.parts = self.values, self.indices, self.pointers = values, indices, pointers
+        self.dtype, self.entries = scipy_type(values.dtype), values.n_rows
+        self.local, self.paths = any(part.local for part in self.parts), values.paths
+
+    def remarks(self) -> list[str]:
+        return [remark for part in self.parts for remark in part.remarks()]
+
+    def _require_parts(self, lines: int) -> None:
+        lengths = [part.n_rows for part in self.parts]
+        whole = self.indices.dtype.kind in "iu" and self.pointers.dtype.kind in "iu"
+        if lengths[1:] != [self.entries, lines + 1] or not whole or self.values.width != 1:
+            raise InputError(
+                f"{self.name} is damaged: its data, indices and indptr, of lengths {lengths}, do "
+                f"not make a {self.n_rows:,} × {self.width:,} matrix. Write it again."
+            )
+
+    def _parts_bytes(self) -> int:
+        return sum(part.read_bytes(_PIECE) for part in self.parts)
+
+    @contextmanager
+    def _reading(self, start: int, stop: int) -> Iterator[None]:
+        """Name the matrix's rows in an error, where a part would name its own."""
+        with reading(self.name, start, stop):
+            try:
+                yield
+            except InputError as error:
+                raise error.__cause__ or error from None
+
+
+class StoredCsr(_Stored):
+    """A matrix whose pointers say where each row starts."""
+
+    def __init__(self, name: str, shape: tuple[int, int], *parts: Source) -> None:
+        super().__init__(name, shape, *parts)
+        self._require_parts(self.n_rows)
+        chunk = max(self.values.band_rows, self.indices.band_rows)
+        self.band_rows = max(min(chunk * self.n_rows // max(self.entries, 1), self.n_rows), 1)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        if start == stop:
+            return
+        with self._reading(start, stop):
+            ends = Cursor(self.pointers, start, stop + 1)
+            pointers = ends.take(1).astype(np.int64)
+        first = int(np.clip(pointers[0], 0, self.entries))
+        values, columns = (Cursor(part, first, self.entries) for part in self.parts[:2])
+        for low, high in spans(start, stop, block_rows):
+            with self._reading(low, high):
+                pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
+                if (low == 0 and pointers[0]) or (
+                    high == self.n_rows and pointers[-1] < self.entries
+                ):
+                    raise ValueError(_LEFT_OUT)
+                for i, j in self._cuts(pointers, block_rows):
+                    count = int(pointers[j] - pointers[i])
+                    taken = values.take(count), columns.take(count)
+                    yield csr_block(*taken, pointers[i : j + 1], self.width)
+
+    def read_bytes(self, block_rows: int) -> int:
+        return self._parts_bytes() + 2 * self._block_bytes(block_rows)
+
+
+class StoredCsc(_Stored):
+    """A matrix whose pointers say where each column starts."""
+
+    padded = False
+    """The format may keep room for more values after the last column's."""
+
+    def __init__(self, name: str, shape: tuple[int, int], *parts: Source, conversion: str) -> None:
+        super().__init__(name, shape, *parts)
+        self._require_parts(self.width)
+        self.band_rows, self.conversion = max(self.n_rows, 1), conversion
+        self._index = np.dtype(np.int32 if max(self.entries, *shape) < 2**31 else np.int64)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        if start < stop:
+            yield from self._by_rows().read(start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        copy = self.entries * (self.dtype.itemsize + self._index.itemsize)
+        pointers = 2 * (self.n_rows + self.width) * self._index.itemsize
+        return self._parts_bytes() + 2 * copy + pointers + self._block_bytes(block_rows)
+
+    def _by_rows(self) -> Source:
+        with self._reading(0, self.n_rows):
+            types = (self.dtype, self._index, self._index)
+            parts = tuple(map(whole, self.parts, types))
+            if parts[2][-1] < self.entries and not self.padded:
+                raise ValueError(_LEFT_OUT)
+            return SparseSource(csc_array(parts, shape=(self.n_rows, self.width)), self.name)
+
+
+def whole(source: Source, dtype: np.dtype) -> Array:
+    """Return all the values of a one-column source, which `dtype` must be able to hold."""
+    values, at = np.empty(source.n_rows, dtype), 0
+    for block in source.read(0, source.n_rows, _PIECE):
+        part = values[at : at + len(block)]
+        part[:] = block[:, 0]
+        if dtype.itemsize < block.itemsize and not np.array_equal(part, block[:, 0]):
+            raise ValueError("a sparse index lies outside the matrix")
+        at += len(block)
+    return values
