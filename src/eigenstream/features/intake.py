@@ -17,8 +17,9 @@ from eigenstream.features.prepare import (
     Columns,
     Prepare,
     by_column,
+    by_row,
     column_weights,
-    normalise,
+    row_sizes,
     selected_columns,
     values_of,
 )
@@ -154,24 +155,28 @@ class Intake:
         if not _is_sound(values_of(rows)):
             rows, kept = self._mend(rows, isinstance(original, np.ma.MaskedArray) and original)
         if self.prepare is not None:
-            rows = self._prepared(rows.astype(np.float64), self.prepare, kept)
+            try:
+                rows = self._prepared(rows, self.prepare)
+            except BadValue as bad:
+                row = bad.row if kept is None else int(np.flatnonzero(kept)[bad.row])
+                raise replace(bad, row=row) from None
         if self.feature_map is not None:
             rows = self.feature_map(rows) if rows.shape[0] else np.empty((0, self.width))
         return rows, kept
 
     def blank_in(self, rows: Rows) -> Indices:
         """Return the needed columns that have no value in this block, unless all have none."""
-        if not isinstance(rows, np.ndarray) or not gaps_in(rows[0]).any():
+        is_dense = isinstance(rows, np.ndarray)
+        if not gaps_in(rows[0] if is_dense else rows.data[: rows.indptr[1]]).any():
             return self.needed[:0]
-        blank = gaps_in(rows).all(axis=0)[self.needed]
+        blank = _all_gaps(rows)[self.needed]
         return self.needed[blank & ~blank.all()]
 
     def revived_in(self, rows: Rows) -> Indices:
         """Return the blank columns that have a value in this block."""
         if self.blank is None:
             return self.needed[:0]
-        part = rows[:, self.blank]
-        return self.blank[~gaps_in(part if isinstance(part, np.ndarray) else part.toarray()).all(0)]
+        return self.blank[~_all_gaps(rows[:, self.blank])]
 
     def describe(self, column: int) -> str:
         """Return an input column as messages name it."""
@@ -181,6 +186,10 @@ class Intake:
     @cached_property
     def _takes_all(self) -> bool:
         return np.array_equal(self.needed, np.arange(self.width_in))
+
+    @cached_property
+    def _used_of_needed(self) -> Indices:
+        return np.searchsorted(self.needed, self.used)
 
     @cached_property
     def _not_blank(self) -> Array:
@@ -214,16 +223,19 @@ class Intake:
             kept = np.diff(np.append(0, np.cumsum(gaps))[rows.indptr]) == 0
         return rows[kept], kept
 
-    def _prepared(self, rows: Rows, prepare: Prepare, kept: Array | None) -> Rows:
-        if prepare.normalize is not None:
-            normalise(rows, prepare.normalize)
-            if self.selected is not None:
-                rows = _take(rows, np.searchsorted(self.needed, self.used))
+    def _prepared(self, rows: Rows, prepare: Prepare) -> Rows:
+        sizes = None if prepare.normalize is None else row_sizes(rows, prepare.normalize)
+        if sizes is not None and self.selected is not None:
+            rows = _take(rows, self._used_of_needed)
+        if sizes is None and not prepare.log1p and self.weights is None:
+            return rows
+        rows = rows.astype(np.float64)
         values = values_of(rows)
+        if sizes is not None:
+            values /= by_row(sizes, rows)
         if prepare.log1p:
             if values.min(initial=0) <= -1:
                 row, column, value = self._first(rows, values <= -1, self.used)
-                row = row if kept is None else int(np.flatnonzero(kept)[row])
                 problem = f"is {value:g}, which has no log1p. Give raw counts, or leave log1p off."
                 raise BadValue(row, self.describe(column), problem)
             np.log1p(values, out=values)
@@ -249,14 +261,27 @@ def gaps_in(values: Array) -> Array:
     return np.isnan(np.ma.getdata(values)) | np.ma.getmaskarray(values)
 
 
+def _all_gaps(rows: Rows) -> Array:
+    """Return which columns of a block have no value."""
+    if isinstance(rows, np.ndarray):
+        return gaps_in(rows).all(axis=0)
+    return np.bincount(rows.indices[np.isnan(rows.data)], minlength=rows.shape[1]) == rows.shape[0]
+
+
 def _take(rows: Rows, columns: Indices) -> Rows:
-    return rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
+    if isinstance(rows, np.ndarray):
+        return rows.take(columns, axis=1)
+    taken = rows[:, columns]
+    taken.sort_indices()
+    return taken
 
 
 def _unmasked(rows: Rows) -> Rows:
     if not isinstance(rows, np.ma.MaskedArray):
         return rows
-    return np.ma.filled(rows.astype(np.result_type(rows, np.float32)), np.nan)
+    if not np.ma.is_masked(rows):
+        return rows.data
+    return np.where(rows.mask, np.float32(np.nan), rows.data)
 
 
 def _is_sound(values: Array) -> bool:

@@ -8,7 +8,11 @@ import numpy as np
 
 from eigenstream.arrays import Array, Indices, Rows, Vector
 from eigenstream.errors import InputError, listing
+from eigenstream.features.faults import BadValue
 from eigenstream.records import difference, digest, record
+
+# The squares that make up a shorter length may have underflowed.
+_SHORTEST = 1e-140
 
 
 class Columns(Protocol):
@@ -53,6 +57,8 @@ class Prepare:
             object.__setattr__(self, "normalize", float(total))
         elif total not in (None, "l2"):
             raise InputError(f'normalize={total!r} is not known. Give a positive total, or "l2".')
+        if self.log1p not in (True, False):
+            raise InputError(f"log1p={self.log1p!r} is not known. Give True or False.")
         object.__setattr__(self, "log1p", bool(self.log1p))
         object.__setattr__(self, "select", _as_selection(self.select))
         object.__setattr__(self, "feature_weights", _as_weights(self.feature_weights))
@@ -70,16 +76,17 @@ def _as_selection(select: Any) -> str | Array | None:
     chosen = np.array(np.asarray(select).tolist())
     if chosen.dtype.kind not in "biuU" or not chosen.size:
         raise InputError("select must hold column names, column numbers or a boolean mask.")
-    return chosen.ravel()
+    return np.atleast_1d(chosen) if chosen.dtype.kind == "b" else chosen.ravel()
 
 
 def _as_weights(weights: Any) -> str | Vector | None:
     if weights is None or (isinstance(weights, str) and weights == "coslat"):
         return weights
     values = np.asarray(weights)
-    if values.dtype.kind not in "biuf" or not values.ndim or not np.isfinite(values).all():
+    numbers = values.dtype.kind in "biuf" and values.ndim and not np.ma.is_masked(weights)
+    if not numbers or not np.isfinite(values).all():
         raise InputError('feature_weights must be one finite number for each column, or "coslat".')
-    return values.astype(np.float64).ravel()
+    return values.astype(np.float64)
 
 
 def selected_columns(prepare: Prepare, columns: Columns) -> Indices | None:
@@ -88,11 +95,9 @@ def selected_columns(prepare: Prepare, columns: Columns) -> Indices | None:
     if select is None:
         return None
     if isinstance(select, str):
-        named = select in (columns.feature_names or ())
-        select = np.array([select]) if named else columns.column_values(select)
-        if not named and select.dtype.kind != "b":
-            raise InputError(f"{columns.name}: select={prepare.select!r} is not a boolean column.")
+        select = _named(select, columns)
     if select.dtype.kind == "b":
+        select = _flattened(select, columns, "The select mask")
         if len(select) != width or not select.any():
             raise InputError(
                 f"{columns.name} has {width:,} columns, and the select mask keeps "
@@ -106,6 +111,39 @@ def selected_columns(prepare: Prepare, columns: Columns) -> Indices | None:
     if len(np.unique(numbers)) < len(numbers):
         raise InputError("select names a column twice. Name each once, or give a boolean mask.")
     return numbers
+
+
+def _named(name: str, columns: Columns) -> Array:
+    """Return what one name selects: the column that has it, or those that a `var` column flags."""
+    names = columns.feature_names or ()
+    if name in names:
+        return np.array([name])
+    try:
+        flags = columns.column_values(name)
+    except InputError as error:
+        if name.casefold() in map(str.casefold, names):
+            return np.array([name])
+        known = f"Its columns are {listing(names)}. " if names else ""
+        raise InputError(f"{columns.name} has no column named {name!r}. {known}{error}") from None
+    if flags.dtype.kind != "b":
+        raise InputError(
+            f"{columns.name}: select={name!r} holds {flags.dtype}. Name a boolean column, or give "
+            "a mask."
+        )
+    return flags
+
+
+def _flattened(values: Array, columns: Columns, what: str) -> Array:
+    """Return values that are laid out like a row, or that broadcast to one, in column order."""
+    if min(values.ndim, len(columns.row_shape)) < 2:
+        return values.ravel()
+    try:
+        return np.broadcast_to(values, columns.row_shape).ravel()
+    except ValueError:
+        raise InputError(
+            f"{what} has the shape {values.shape}, and a row of {columns.name} has "
+            f"{columns.row_shape}. Give it the axes of a row, in their order."
+        ) from None
 
 
 def _numbers_of(names: Sequence[str], columns: Columns) -> Indices:
@@ -138,8 +176,9 @@ def column_weights(prepare: Prepare, columns: Columns, selected: Indices | None)
         if not (np.abs(latitudes) <= 90.001).all():
             raise InputError(f"{columns.name}: the latitudes are not degrees from -90 to 90.")
         weights = np.sqrt(np.maximum(np.cos(np.deg2rad(latitudes)), 0))
-    elif selected is not None and len(weights) == len(selected):
+    elif selected is not None and weights.shape == selected.shape:
         return weights
+    weights = _flattened(weights, columns, "feature_weights")
     if len(weights) != columns.width:
         raise InputError(
             f"{columns.name} has {columns.width:,} columns, and there are {len(weights):,} "
@@ -153,19 +192,43 @@ def values_of(rows: Rows) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.data
 
 
-def normalise(rows: Rows, total: float | str) -> None:
-    """Scale each row of a float64 block in place, to a total or to unit length."""
+@np.errstate(over="ignore", under="ignore")
+def row_sizes(rows: Rows, total: float | str) -> Vector:
+    """Return what to divide each row by, to give it a total or unit length."""
+    values = values_of(rows)
     if total != "l2":
-        sizes = rows.sum(axis=1) / total
-    elif isinstance(rows, np.ndarray):
-        sizes = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        sizes = _row_sums(rows, values)
+        doubtful = sizes <= 0
     else:
-        sizes = np.sqrt(rows.power(2).sum(axis=1))
-    sizes[sizes == 0] = 1
+        sizes = np.sqrt(_row_sums(rows, np.square(values, dtype=np.float64)))
+        doubtful = (sizes < _SHORTEST) | np.isinf(sizes)
+    for i in np.flatnonzero(doubtful).tolist():
+        row = rows[i] if rows is values else values[rows.indptr[i] : rows.indptr[i + 1]]
+        if not row.any():
+            sizes[i] = 1
+        elif total == "l2":
+            sizes[i] = np.hypot.reduce(row, dtype=np.float64, initial=0)
+        else:
+            problem = (
+                f"sums to {sizes[i]:g}, so it cannot be scaled to a total of {total:g}. "
+                'Give raw counts, or normalize to "l2".'
+            )
+            raise BadValue(i, None, problem)
+    return sizes if isinstance(total, str) else sizes / total
+
+
+def _row_sums(rows: Rows, values: Array) -> Vector:
     if isinstance(rows, np.ndarray):
-        rows /= sizes[:, None]
-    else:
-        rows.data /= np.repeat(sizes, np.diff(rows.indptr))
+        return values.sum(axis=1, dtype=np.float64)
+    sums, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
+    sums[filled] = np.add.reduceat(values, rows.indptr[:-1][filled], dtype=np.float64)
+    return sums
+
+
+def by_row(values: Vector, rows: Rows) -> Array:
+    """Return one value for each row, spread so that it lines up with `values_of(rows)`."""
+    dense = isinstance(rows, np.ndarray)
+    return values[:, None] if dense else np.repeat(values, np.diff(rows.indptr))
 
 
 def by_column(values: Vector, rows: Rows) -> Vector:
