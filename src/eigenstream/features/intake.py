@@ -13,13 +13,13 @@ import numpy as np
 from eigenstream.arrays import Array, Indices, Matrix, Rows, Vector
 from eigenstream.errors import InputError, one_of
 from eigenstream.features.faults import BadValue
+from eigenstream.features.grid import Grid
 from eigenstream.features.prepare import (
     Columns,
     Prepare,
     by_column,
-    by_row,
     column_weights,
-    row_sizes,
+    normalise,
     selected_columns,
     values_of,
 )
@@ -55,6 +55,7 @@ class Intake:
     fill: Vector | None = None
     """The mean of each input column, for `missing="mean"`."""
     feature_map: FeatureMap | None = None
+    grid: Grid | None = None
 
     @classmethod
     def of(cls, columns: Columns, prepare: Prepare | None, missing: str) -> "Intake":
@@ -62,7 +63,7 @@ class Intake:
         one_of("missing", missing, ("error", "drop", "mean"))
         if prepare is not None and not isinstance(prepare, Prepare):
             raise InputError(f"prepare={prepare!r} is not a Prepare. Use es.Prepare(...).")
-        intake = cls(columns.row_shape, columns.feature_names, missing)
+        intake = cls(columns.row_shape, columns.feature_names, missing, grid=columns.grid)
         if prepare is None or prepare == Prepare():
             return intake
         selected = selected_columns(prepare, columns)
@@ -124,7 +125,7 @@ class Intake:
     def mismatch(self, other: "Intake") -> str | None:
         """Return why rows taken in by the two cannot be summed together, or None if they can."""
         return (
-            self.column_mismatch(other.row_shape, other.feature_names)
+            self.column_mismatch(other.row_shape, other.feature_names, other.grid)
             or difference(self.prepare, other.prepare, "prepare")
             or difference(self.selected, other.selected, "the set of selected columns")
             or difference(self.weights, other.weights, "the weight of each column")
@@ -132,8 +133,12 @@ class Intake:
             or difference(self.feature_map, other.feature_map, "the feature map")
         )
 
-    def column_mismatch(self, shape: tuple[int, ...], names: tuple[str, ...] | None) -> str | None:
+    def column_mismatch(
+        self, shape: tuple[int, ...], names: tuple[str, ...] | None, grid: Grid | None = None
+    ) -> str | None:
         """Return how rows of this shape, with these names, differ from the expected ones."""
+        if reason := self.grid and self.grid.mismatch(grid):
+            return reason
         if shape != self.row_shape:
             if np.prod(shape) != self.width_in:
                 return f"one has {self.width_in:,} columns and the other {np.prod(shape):,}"
@@ -224,15 +229,15 @@ class Intake:
         return rows[kept], kept
 
     def _prepared(self, rows: Rows, prepare: Prepare) -> Rows:
-        sizes = None if prepare.normalize is None else row_sizes(rows, prepare.normalize)
-        if sizes is not None and self.selected is not None:
-            rows = _take(rows, self._used_of_needed)
-        if sizes is None and not prepare.log1p and self.weights is None:
+        if prepare.normalize is None and not prepare.log1p and self.weights is None:
             return rows
+        whole = rows
+        if prepare.normalize is not None and self.selected is not None:
+            rows = _take(rows, self._used_of_needed)
         rows = rows.astype(np.float64)
+        if prepare.normalize is not None:
+            normalise(rows, prepare.normalize, whole)
         values = values_of(rows)
-        if sizes is not None:
-            values /= by_row(sizes, rows)
         if prepare.log1p:
             if values.min(initial=0) <= -1:
                 row, column, value = self._first(rows, values <= -1, self.used)

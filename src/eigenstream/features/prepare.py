@@ -9,6 +9,7 @@ import numpy as np
 from eigenstream.arrays import Array, Indices, Rows, Vector
 from eigenstream.errors import InputError, listing
 from eigenstream.features.faults import BadValue
+from eigenstream.features.grid import Grid
 from eigenstream.records import difference, digest, record
 
 # The squares that make up a shorter length may have underflowed.
@@ -21,6 +22,7 @@ class Columns(Protocol):
     name: str
     row_shape: tuple[int, ...]
     feature_names: tuple[str, ...] | None
+    grid: Grid | None
 
     @property
     def width(self) -> int: ...
@@ -192,8 +194,17 @@ def values_of(rows: Rows) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.data
 
 
+def normalise(rows: Rows, total: float | str, whole: Rows = None) -> None:
+    """Scale each row of a float64 block in place, to a total or to unit length.
+
+    If the block holds only some of the columns, `whole` has all those that count.
+    """
+    values = values_of(rows)
+    values /= by_row(_row_sizes(rows if whole is None else whole, total), rows)
+
+
 @np.errstate(over="ignore", under="ignore")
-def row_sizes(rows: Rows, total: float | str) -> Vector:
+def _row_sizes(rows: Rows, total: float | str) -> Vector:
     """Return what to divide each row by, to give it a total or unit length."""
     values = values_of(rows)
     if total != "l2":
