@@ -45,10 +45,11 @@ def form(request):
 
 
 def test_a_gap_is_refused_by_default(form):
+    rows = form(GAPPY[:17])
     with pytest.raises(es.InputError, match=r"row 0, column 2 is (NaN|masked).*missing=\"drop\""):
-        es.PCA().fit(form(GAPPY))
+        es.PCA().fit(rows)
     with pytest.raises(es.InputError, match=r"row 0, column 2 is (NaN|masked)"):
-        np.asarray(es.PCA().fit(X).transform(form(GAPPY)))
+        np.asarray(es.PCA().fit(X).transform(rows))
 
 
 def test_dropped_rows_are_counted_and_keep_their_place_in_results(form):
