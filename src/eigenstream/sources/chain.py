@@ -20,13 +20,17 @@ class ChainSource(Source):
         self.edges = list(accumulate((part.n_rows for part in parts), initial=first))
         self.name = head.name + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
         self.n_rows, self.row_shape = self.edges[-1], head.row_shape
-        self.feature_names, self.sparse = head.feature_names, head.sparse
+        self.feature_names, self.grid, self.sparse = head.feature_names, head.grid, head.sparse
         types = {part.dtype for part in parts}
         odd = [dtype for dtype in types if dtype.kind not in "biuf"]
         self.dtype = odd[0] if odd else np.result_type(*types)
         self.band_rows = max(part.band_rows for part in parts)
         self.local = any(part.local for part in parts)
         self.paths = tuple(path for part in parts for path in part.paths)
+
+    @property
+    def row_entries(self) -> int:
+        return max(part.row_entries for part in self.parts)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for i in self._overlapping(start, stop):
@@ -74,6 +78,9 @@ class ChainSource(Source):
         for i in range(len(self.parts)):
             self._part(i)
         remarks = [remark for part in self.parts for remark in part.remarks()]
+        units = {getattr(part, "units", None): part.name for part in reversed(self.parts)}
+        if len(stated := [f"{name} is in {unit}" for unit, name in units.items() if unit]) > 1:
+            remarks.insert(0, f"{stated[-1]} and {stated[0]}. Their values are not converted.")
         more = f" There are {len(remarks) - 1:,} more such warnings." * (len(remarks) > 1)
         return [remark + more for remark in remarks[:1]]
 
@@ -88,6 +95,11 @@ class ChainSource(Source):
         head, part = self.parts[0], self.parts[i]
         if head.feature_names is not None and part.feature_names != head.feature_names:
             part = part.matched(head.feature_names)
+        if reason := head.grid and head.grid.mismatch(part.grid):
+            raise InputError(
+                f"{head.name} and {part.name} are not on one grid: {reason}. "
+                "Give files that have the same axes and coordinates, in the same order."
+            )
         if part.row_shape != head.row_shape and (part.width, head.width) != (1, 1):
             raise InputError(
                 f"{part.name} has rows of shape {part.row_shape}, and {head.name} has "

@@ -1,0 +1,193 @@
+"""Variables in HDF5 files, as NetCDF 4 keeps them, and in Zarr stores, as xarray does.
+
+Both are read by the sources for plain arrays, which decompress in parallel.
+"""
+
+import base64
+import posixpath
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import h5py
+import numpy as np
+import zarr
+
+from eigenstream.arrays import Array
+from eigenstream.errors import InputError
+from eigenstream.sources import hdf5
+from eigenstream.sources import zarr as zarr_format
+from eigenstream.sources.hdf5 import Hdf5Source, hdf5_file
+from eigenstream.sources.location import Location
+from eigenstream.sources.netcdf.decoding import ENCODING
+from eigenstream.sources.netcdf.variable import (
+    Box,
+    Reader,
+    Variable,
+    lengths,
+    numbered,
+    plain_value,
+)
+from eigenstream.sources.zarr import ZarrSource
+
+_SIGNS = {*ENCODING, "DIMENSION_LIST", "_Netcdf4Dimid", "_ARRAY_DIMENSIONS"}
+_INTERNAL = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4", "_ARRAY_DIMENSIONS")
+_BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
+# NetCDF's prefix for a variable that has the name of an axis and is not its coordinate.
+_NOT_COORDINATE = "_nc4_non_coord_"
+
+
+def is_variable(array: Any) -> bool:
+    """Return whether an HDF5 dataset or Zarr array has named axes or encoded values."""
+    names = isinstance(array, zarr.Array) and getattr(array.metadata, "dimension_names", None)
+    return any(names or ()) or not _SIGNS.isdisjoint(array.attrs)
+
+
+@contextmanager
+def members(location: Location, inner: str) -> Iterator[dict[str, Any]]:
+    """Give the arrays of a group by name, or none if there is no such group."""
+    if location.is_folder():
+        node = zarr_format._node(zarr_format.store_at(location), location.name, inner)
+        yield {name: node[name] for name in zarr_format._shapes(node)}
+        return
+    with ExitStack() as stack:
+        arrays = {}
+        with suppress(InputError, KeyError, RuntimeError):
+            node = stack.enter_context(hdf5_file(location))[inner or "/"]
+            names = hdf5._shapes(node) if isinstance(node, h5py.Group) else {}
+            arrays = {name: node[name] for name in names if not is_bare_axis(node[name])}
+        yield arrays
+
+
+class Hdf5Variable(Variable):
+    """`location` is None for a dataset that the user has open."""
+
+    def __init__(self, dataset: Any, location: Location | None = None) -> None:
+        rows = Hdf5Source.of(dataset) if location is None else Hdf5Source(dataset, location)
+        self._dataset, self._given = dataset, location is None
+        self._location, self._inner = rows.location, dataset.name
+        self.name, self.paths, self.local = rows.name, rows.paths, rows.local
+        self.dtype, self.chunks, self.attrs = dataset.dtype, dataset.chunks, {}
+        for key in dataset.attrs:
+            if not key.startswith(_INTERNAL):
+                with suppress(OSError, TypeError):
+                    self.attrs[key] = plain_value(dataset.attrs[key])
+        self.dims, self.shape = _axes(dataset)
+        self.rows = rows if self.shape == dataset.shape else None
+        marks = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
+        self.is_netcdf = any(map(dataset.attrs.__contains__, marks)) or (
+            "_NCProperties" in dataset.file.attrs
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_dataset": None}
+
+    @contextmanager
+    def reader(self) -> Iterator[Reader]:
+        with self._opened() as dataset:
+            yield partial(_padded, dataset)
+
+    def sibling(self, name: str) -> Variable | None:
+        with self._opened() as dataset:
+            group = dataset.parent
+            # A group sees the coordinates of the groups around it.
+            while (found := _member(group, name)) is None and group.name != "/":
+                group = group.parent
+            if found is None:
+                return None
+            return Hdf5Variable(found, None if self._given and self._dataset else self._location)
+
+    def sibling_names(self) -> list[str]:
+        with self._opened() as dataset:
+            return [name for name in dataset.parent if _member(dataset.parent, name) is not None]
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        if self._dataset:
+            yield self._dataset
+        else:
+            with hdf5_file(self._location) as file:
+                yield file[self._inner]
+
+
+def is_bare_axis(dataset: Any) -> bool:
+    """Return whether a dataset only stands for an axis that has no coordinate."""
+    return str(plain_value(dataset.attrs.get("NAME"))).startswith(_BARE_AXIS)
+
+
+def _member(group: Any, name: str) -> Any:
+    found = group.get(name)
+    if isinstance(found, h5py.Dataset) and is_bare_axis(found):
+        found = group.get(_NOT_COORDINATE + name)
+    return found if isinstance(found, h5py.Dataset) and found.shape else None
+
+
+def _axes(dataset: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """Return the names and lengths of the axes, which may be longer than what is stored."""
+    dims, shape, file = list(numbered(dataset.ndim)), list(dataset.shape), dataset.file
+    scales = {0: dataset} if dataset.is_scale else {}
+    for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+        # Copying a dataset to another file leaves references that lead nowhere.
+        with suppress(IndexError, KeyError, ValueError):
+            scales[axis] = file[references[0]]
+    for axis, scale in scales.items():
+        dims[axis] = posixpath.basename(scale.name or dims[axis])
+        if scale.maxshape[0] is None:
+            shape[axis] = max(shape[axis], _unlimited_length(scale, file))
+    return tuple(dims), tuple(shape)
+
+
+def _unlimited_length(scale: Any, file: Any) -> int:
+    """Return the length of an unlimited axis: that of the longest variable along it."""
+    length = 0 if is_bare_axis(scale) else scale.shape[0]
+    for reference, axis, *_ in scale.attrs.get("REFERENCE_LIST", ()):
+        with suppress(IndexError, KeyError, ValueError):
+            length = max(length, file[reference].shape[axis])
+    return length
+
+
+def _padded(dataset: Any, box: Box) -> Array:
+    stored = dataset[box]
+    if stored.shape == lengths(box):
+        return stored
+    values = np.ma.MaskedArray(np.zeros(lengths(box), stored.dtype), mask=True)
+    values[tuple(map(slice, stored.shape))] = stored
+    return values
+
+
+class ZarrVariable(Variable):
+    def __init__(self, rows: ZarrSource) -> None:
+        self.rows, self._array = rows, rows.array
+        self.name, self.paths, self.local = rows.name, rows.paths, rows.local
+        self.shape, self.dtype, attrs = rows.array.shape, rows.dtype, dict(rows.array.attrs)
+        with suppress(NotImplementedError):
+            self.chunks = rows.array.chunks
+        names = getattr(rows.array.metadata, "dimension_names", None)
+        if "_ARRAY_DIMENSIONS" in attrs:
+            names = attrs.pop("_ARRAY_DIMENSIONS")
+            # Only in a v2 array with named axes does the fill value mean that a value is missing.
+            if rows.array.metadata.zarr_format == 2 and rows.array.metadata.fill_value is not None:
+                attrs.setdefault("_FillValue", rows.array.metadata.fill_value)
+        if isinstance(attrs.get("_FillValue"), str) and self.dtype.kind == "f":
+            with suppress(ValueError):
+                attrs["_FillValue"] = np.frombuffer(base64.b64decode(attrs["_FillValue"]), "<f8")
+        self.attrs, self.dims = attrs, numbered(len(self.shape))
+        if names and len(names) == len(self.shape):
+            self.dims = tuple(name or dim for name, dim in zip(names, self.dims, strict=True))
+
+    def reader(self) -> Any:
+        return nullcontext(self._array.__getitem__)
+
+    def sibling(self, name: str) -> Variable | None:
+        node = self._node(name)
+        if not isinstance(node, zarr.Array) or not node.ndim:
+            return None
+        return ZarrVariable(ZarrSource(node, posixpath.join(posixpath.dirname(self.name), name)))
+
+    def sibling_names(self) -> list[str]:
+        return list(zarr_format._shapes(self._node("")))
+
+    def _node(self, name: str) -> Any:
+        path = posixpath.join(posixpath.dirname(self._array.path), name).rstrip("/")
+        return zarr_format._node(self._array.store, self.name, path) if self._array.path else None
