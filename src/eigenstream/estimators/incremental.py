@@ -12,8 +12,8 @@ from eigenstream.engine.plan import Afterwards, plan_pass
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.runners import Threads
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, Scan, report
-from eigenstream.errors import InputError, one_of
-from eigenstream.estimators.base import Model
+from eigenstream.errors import InputError, one_of, warn
+from eigenstream.estimators.base import Model, State
 from eigenstream.estimators.inputs import as_data, require_columns, require_labels
 from eigenstream.estimators.learned import Learned, Method
 from eigenstream.estimators.moments import Moments, sums_job
@@ -106,7 +106,7 @@ class IncrementalModel(Model):
         """Multiply the weight of all the rows so far by `factor`, in place."""
         if not (isinstance(factor, Real) and 0 < float(factor) <= 1):
             raise InputError(f"factor={factor!r} is out of range. Give more than 0, and at most 1.")
-        self._state = self._learned.with_sums(self._learned.sums.scaled(float(factor)))
+        self._state = self._faded(float(factor))
         return self
 
     @property
@@ -136,6 +136,9 @@ class IncrementalModel(Model):
         sums = scan.fold(job, Afterwards(method.solve_bytes(scan.intake.width), self._too_wide))
         state = self._state_type(scan.intake, method, self.precision, sums, passes=scan.passes)
         return self._solved(state)
+
+    def _faded(self, factor: float) -> State:
+        return self._learned.with_sums(self._learned.sums.scaled(factor))
 
     def _solved(self, state: Learned) -> Self:
         _ = state.solution
@@ -191,6 +194,8 @@ class IncrementalModel(Model):
 
     def _with_batch(self, state: Learned, data: Data, room: int) -> Learned:
         tally = Tally()
+        for remark in data.rows.remarks():
+            warn(remark)
         for block, read in Cleaner(state.intake).blocks(data, 0, data.rows.n_rows, room):
             tally += read
             if not len(block):
