@@ -83,18 +83,23 @@ class Scan:
         if self._settled:
             folded = self._pass(job, "keep", afterwards)
         else:
-            folded, self._settled = self._settling(job, afterwards), True
+            folded = self._settling(job, afterwards)
             # What the census alone calls blank has values only in rows of no weight.
             folded = Folded(folded.summary, replace(folded.tally, ignored=False))
-            if self.intake.blank is not None:
-                warn(
-                    f"{self.data.rows.name}: {len(self.intake.blank):,} of "
-                    f"{self.intake.width_in:,} columns are missing in every row, and were left out."
-                )
+            self.settle(self.intake)
         self.tally = folded.tally
         if first:
             report(self.data.rows.name, self.tally)
         return folded.summary
+
+    def settle(self, intake: Intake) -> None:
+        """Fix the intake for all later passes, and warn of the columns that it leaves out."""
+        self.intake, self._settled = intake, True
+        if self.intake.blank is not None:
+            warn(
+                f"{self.data.rows.name}: {len(self.intake.blank):,} of "
+                f"{self.intake.width_in:,} columns are missing in every row, and were left out."
+            )
 
     def fold_raw(self, view: Data, job: Job[S], afterwards: Afterwards = _NOTHING) -> S:
         """Return the job's summary of another view of the data, which goes through no intake."""
