@@ -122,7 +122,7 @@ def fold_stream(stream: Stream, job: Job[S], cleaner: Cleaner, afterwards: After
 
     def checked(data: Data) -> tuple[Data, int, int, int]:
         rows = data.rows
-        if reason := cleaner.intake.column_mismatch(rows.row_shape, rows.feature_names):
+        if reason := cleaner.intake.column_mismatch(rows.row_shape, rows.feature_names, rows.grid):
             raise InputError(
                 f"{rows.name} does not have the columns of the first: {reason}. "
                 "Give every batch the same columns."
