@@ -26,6 +26,7 @@ class ChainSource(Source):
         self.dtype = odd[0] if odd else np.result_type(*types)
         self.band_rows = max(part.band_rows for part in parts)
         self.local = any(part.local for part in parts)
+        self.sequential = any(part.sequential for part in parts)
         self.paths = tuple(path for part in parts for path in part.paths)
 
     @property
@@ -63,6 +64,9 @@ class ChainSource(Source):
             require_same_length(part, values)
         return ChainSource(found)
 
+    def numeric(self) -> Source:
+        return ChainSource([part.numeric() for part in self.parts])
+
     def row_ids(self) -> dict[str, Source]:
         found = [part.row_ids() for part in self.parts]
         shared = [name for name in found[0] if all(name in ids for ids in found)]
@@ -93,6 +97,8 @@ class ChainSource(Source):
     def _part(self, i: int) -> Source:
         """Return a part with the columns of the first, or refuse one that does not have them."""
         head, part = self.parts[0], self.parts[i]
+        if not part.n_rows:
+            return part
         if head.feature_names is not None and part.feature_names != head.feature_names:
             part = part.matched(head.feature_names)
         if reason := head.grid and head.grid.mismatch(part.grid):
