@@ -9,7 +9,11 @@ from typing import Annotated
 
 import typer
 
+<<<<<<< ours
 from eigenstream.cli import applying, demo, embed, fitting, models
+=======
+from eigenstream.cli import applying, demo, fitting, models, report
+>>>>>>> theirs
 from eigenstream.cli.flags import with_groups
 from eigenstream.errors import InputError
 
@@ -23,6 +27,7 @@ for command in (
     applying.predict,
     models.update,
     models.merge,
+    report.report,
     models.info,
     demo.demo,
 ):

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
 from eigenstream.arrays import Indices, Matrix, Vector
 from eigenstream.errors import InputError, listing, warn
 from eigenstream.moments.sums import OVERFLOW, Sums
 from eigenstream.solvers.eigen import SINGLE_PRECISION, is_constant
+from eigenstream.solvers.low_rank import range_eigenpairs
 
 # Within-class correlation eigenvalues up to this are null directions, as in scikit-learn.
 _NULL = 1e-8
@@ -78,13 +78,12 @@ def whiten_within(
 
     columns = np.flatnonzero(~constant)
     correlation, spreads = _correlation(covariance, columns)
-    # Divide and conquer is the faster, but needs room for a further matrix.
-    driver = "evd" if d <= 1024 else "evr"
-    values, vectors = scipy.linalg.eigh(correlation.T, overwrite_a=True, driver=driver)
+    values, vectors = range_eigenpairs(correlation, d if intensity else sums.rows + len(perfect))
     first = int(np.searchsorted(values, _NULL, "right"))
-    if first and n - len(sums.counts) < len(columns):
+    null = len(columns) - len(values) + first
+    if null and n - len(sums.counts) < len(columns):
         warn(
-            f"{n:,.0f} rows are too few for {d:,} columns, so {first:,} direction(s) with no "
+            f"{n:,.0f} rows are too few for {d:,} columns, so {null:,} direction(s) with no "
             'within-class variance were dropped. Pass shrinkage="auto" to use them.'
         )
     if precision == "single" and values[first] < SINGLE_PRECISION * values[-1]:
