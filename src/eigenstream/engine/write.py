@@ -55,17 +55,20 @@ def write(
         Passed to fsspec, such as the keys and endpoint of an object store.
     """
     destination = Destination.of(Location.of(path, storage_options))
+    names = None
     if is_a(result, "xarray", "DataArray"):
         from eigenstream.sources.netcdf import unwrapped
 
-        result, own = unwrapped(result)
+        result, own, names = unwrapped(result)
         like = own if like is None else like
     source = None if like is None else as_source(like, storage_options=storage_options)
     kept = [keep] if isinstance(keep, str) else list(keep or ())
     if kept:
         destination.require_columns()
     destination.check(overwrite, [*_inputs(result), *(source.paths if source else ())])
-    described = _with_model(_with_ids(_describe(result), source, kept), model)
+    described = _describe(result)
+    described = replace(described, names=names or described.names)
+    described = _with_model(_with_ids(described, source, kept), model)
     with monitored("Writing", described.n_rows) as monitor:
         destination.write(replace(described, blocks=_checked(described, monitor)))
 
@@ -94,7 +97,9 @@ def _with_model(result: Result, model: Any) -> Result:
         result = replace(result, names=names)
     figures = ("explained_variance", "explained_variance_ratio", "eigenvalues")
     by_component = {it: getattr(model, f"{it}_") for it in figures if hasattr(model, f"{it}_")}
-    return replace(result, components=model._maps, by_component=by_component)
+    intake = model._fitted.intake
+    columns = {"grid": intake.grid, "feature_names": intake.feature_names}
+    return replace(result, components=model._maps, by_component=by_component, **columns)
 
 
 def _describe(result: Any) -> Result:

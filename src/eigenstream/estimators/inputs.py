@@ -45,7 +45,7 @@ def require_columns(rows: Source, intake: Intake, model: object) -> None:
             f"{rows.name} has {rows.width} features, but {name} is expecting {intake.width_in} "
             "features as input. Give the columns that it was fitted on."
         )
-    if reason := intake.column_mismatch(rows.row_shape, rows.feature_names):
+    if reason := intake.column_mismatch(rows.row_shape, rows.feature_names, rows.grid):
         raise InputError(
             f"{name} was fitted on other columns than {rows.name} has: {reason}. "
             "Give the same columns, in the same order."

@@ -70,6 +70,10 @@ def _is_stored(item: Any) -> bool:
 
 def _of_object(data: Any, request: Request, name: str) -> Source:
     plain = isinstance(data, np.ndarray | list | tuple | Source)
+    if request.samples and (isinstance(data, np.ndarray) or is_a(data, "dask.array", "Array")):
+        from eigenstream.sources.netcdf import by_axis_numbers
+
+        return by_axis_numbers(data, request, name)
     if not plain and (source := open_object(data, request, name)):
         return source
     refuse_options(name, request)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eigenstream.arrays import Array
+from eigenstream.features.grid import Grid
 from eigenstream.sources.base import Source
 
 
@@ -31,6 +32,10 @@ class Result:
     """Gives the model's components, each in the shape of an input row, or None without any."""
     by_component: dict[str, Array] = field(default_factory=dict)
     """The model's figures for each component, such as "explained_variance"."""
+    grid: Grid | None = None
+    """The axes of the model's components, if they have names."""
+    feature_names: tuple[str, ...] | None = None
+    """The names of the model's input columns."""
 
     def unmasked(self) -> tuple[np.dtype, Iterator[Array]]:
         """Return a type and blocks with masked values as NaN, or as empty text."""
