@@ -9,11 +9,7 @@ from typing import Annotated
 
 import typer
 
-<<<<<<< ours
-from eigenstream.cli import applying, demo, embed, fitting, models
-=======
-from eigenstream.cli import applying, demo, fitting, models, report
->>>>>>> theirs
+from eigenstream.cli import applying, demo, embed, fitting, models, report
 from eigenstream.cli.flags import with_groups
 from eigenstream.errors import InputError
 
