@@ -1,39 +1,55 @@
-"""pandas frames."""
+"""pandas, Polars, Arrow and Dask frames, and their series."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from eigenstream.arrays import Rows
-from eigenstream.errors import InputError
-from eigenstream.sources.base import Request, Source, is_a, spans
-
-
-class FrameSource(Source):
-    """A frame, converted a block at a time."""
-
-    in_memory = local = True
-
-    def __init__(self, frame: Any, name: str = "X") -> None:
-        self.name, self.frame = name, frame.infer_objects()
-        self.n_rows, self.row_shape = len(frame), (frame.shape[1],)
-        if all(isinstance(column, str) for column in frame.columns):
-            self.feature_names = tuple(frame.columns)
-        for column, dtype in self.frame.dtypes.items():
-            if dtype.kind not in "biuf":
-                raise InputError(f"{name}: column {column!r} holds {dtype}, not real numbers.")
-        single = all(dtype == np.float32 for dtype in self.frame.dtypes)
-        self.dtype = np.dtype(np.float32 if single else np.float64)
-
-    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, block_rows):
-            yield self.frame.iloc[low:high].to_numpy(self.dtype, na_value=np.nan)
-
-    def read_bytes(self, block_rows: int) -> int:
-        return 2 * block_rows * self.row_bytes
+from eigenstream.errors import InputError, require
+from eigenstream.sources.base import Request, Source, is_a
+from eigenstream.sources.table import TableSource
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
-    wanted = is_a(data, "pandas", "DataFrame") and not request.labels
-    return FrameSource(data, name) if wanted else None
+    if is_a(data, "polars", "LazyFrame") or is_a(data, "pyarrow.dataset", "Dataset", "Scanner"):
+        raise InputError(
+            f"{name} is a {type(data).__name__}, which cannot be read by row. Give the path of "
+            "its files, or an iterator of its batches."
+        )
+    if is_a(data, "pandas", "DataFrame", "Series"):
+        from eigenstream.sources.pandas import PandasSource
+
+        table: TableSource = PandasSource(data.to_frame() if data.ndim == 1 else data, name)
+    elif is_a(data, "dask.dataframe", "DataFrame", "Series"):
+        from eigenstream.sources.dask_frame import DaskFrameSource
+
+        table = DaskFrameSource(data.to_frame() if data.ndim == 1 else data, name)
+    elif (arrow := _as_arrow(data)) is not None:
+        from eigenstream.sources.arrow import ArrowSource
+
+        table = ArrowSource(arrow, name)
+    else:
+        return None
+    if request.labels:
+        found = table.opened(request)
+        found.name = name
+        return found
+    if not hasattr(type(data), "columns") and not table.schema.lists:
+        raise InputError(
+            f"{name} is a single column, and rows need two axes. Reshape your data: give a frame."
+        )
+    return table.opened(request)
+
+
+def _as_arrow(data: Any) -> Any:
+    """Return an Arrow or Polars frame or column as an Arrow table, and anything else as None."""
+    column = is_a(data, "pyarrow", "Array", "ChunkedArray")
+    if not (
+        column
+        or is_a(data, "pyarrow", "Table", "RecordBatch")
+        or is_a(data, "polars", "DataFrame", "Series")
+    ):
+        return None
+    pa = require("pyarrow", "tables")
+    if column:
+        return pa.table({"values": data})
+    if is_a(data, "polars", "DataFrame", "Series"):
+        return (data if hasattr(type(data), "columns") else data.to_frame()).to_arrow()
+    return pa.table(data) if isinstance(data, pa.RecordBatch) else data
