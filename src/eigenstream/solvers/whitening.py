@@ -36,7 +36,10 @@ class Whitening:
     def matrix(self) -> Matrix:
         """Return the d×r matrix W with WᵀCW = I."""
         whitener = np.zeros((len(self.covariance), len(self.values)))
-        whitener[self.columns] = self.vectors / np.sqrt(self.values) / self.deviations[:, None]
+        whitener[self.columns] = self.vectors
+        whitener /= np.sqrt(self.values)
+        for column, deviation in zip(self.columns, self.deviations, strict=True):
+            whitener[column] /= deviation
         return whitener
 
     def basis(self) -> Matrix:
