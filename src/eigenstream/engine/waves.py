@@ -65,7 +65,8 @@ def _pruned(step: Step, following: Iterable[Hashable], carried: Graph) -> Step:
 
 def _reach(graph: Graph, keys: Iterable[Hashable], known: Container[Hashable]) -> set[Hashable]:
     """Return the keys needed to compute `keys`, going no further than those that are `known`."""
-    reached = set(keys)
+    # Blocks that were persisted on a cluster are in no graph.
+    reached = {key for key in keys if key in graph}
     stack = list(reached)
     while stack:
         key = stack.pop()
