@@ -25,6 +25,10 @@ def pca(
     standardize: Annotated[
         bool, Option("--standardize", help="Scale each column to variance 1 first.")
     ] = False,
+    solver: Annotated[
+        Literal["auto", "covariance", "gram", "krylov", "sketch"],
+        Option(help="All but covariance are for data too wide for a d×d matrix."),
+    ] = "auto",
     precision: Precision = "double",
     weights: Weights = None,
 ) -> None:
@@ -37,6 +41,7 @@ def pca(
             whiten=whiten,
             center=center,
             standardize=standardize,
+            solver=solver,
             precision=precision,
             **steps.preparation(preparing),
         )

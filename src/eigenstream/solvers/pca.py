@@ -1,6 +1,8 @@
 """PCA: the leading eigenvectors of S_t/(n−1)."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
@@ -22,6 +24,19 @@ from eigenstream.solvers.eigen import (
     with_fixed_signs,
 )
 
+Centre = tuple[Vector, Vector, Vector | None]
+"""The origin and offset that are subtracted from each row, and the scale that then divides it."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The variances that are kept, and as rows the eigenvectors of those that are not 0."""
+
+    values: Vector
+    vectors: Matrix
+    information: float | None = None
+    """η, if all the eigenvalues' squares are known."""
+
 
 @record("principal-axes")
 class PrincipalAxes:
@@ -36,13 +51,12 @@ class PrincipalAxes:
     variances: Vector
     total_variance: float
     noise_variance: float
-    information_ratio: float
+    information_ratio: float | None
     whiten: bool
 
     def project(self, rows: Rows) -> Matrix:
         """Return the scores of `rows`."""
-        axes = self.components if self.scale is None else self.components / self.scale
-        scores = centred_product(rows, self.origin, self.offset, axes.T)
+        scores = centred_product(rows, self.origin, self.offset, self._loadings)
         if self.whiten:
             deviations = np.sqrt(self.variances)
             scores *= np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
@@ -80,6 +94,12 @@ class PrincipalAxes:
             centred -= scores @ self.components
             distances += np.einsum("ij,ij->i", centred, centred) / noise
         return -0.5 * (distances + log_determinant + d * np.log(2 * np.pi))
+
+    @cached_property
+    def _loadings(self) -> Matrix:
+        """What centred rows are multiplied by, in the layout that a sparse product needs."""
+        axes = self.components if self.scale is None else self.components / self.scale
+        return np.ascontiguousarray(axes.T)
 
     def _spectrum(self) -> tuple[Vector, float]:
         """Return the model's variances along the components and across them, all positive."""
@@ -132,33 +152,50 @@ class PcaMethod:
         few = isinstance(k, Integral) and k <= width // 4
         return 8 * width * (2 * width + 4 * (int(k) + 32) if few else 4 * width)  # type: ignore[arg-type]
 
+    def most_components(self, n: float, rows: int, width: int) -> int:
+        """Return how many components rows of total weight n have, and refuse to give more."""
+        require_rows(n)
+        most = min(width, max(rows, math.ceil(n)))
+        self.check(width, most)
+        return most
+
     def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PrincipalAxes:
         """Return the principal axes of the rows that `sums` stands for."""
         n, d = sums.count, sums.width
-        require_rows(n)
-        most = min(d, max(sums.rows, math.ceil(n)))
-        self.check(d, most)
-        covariance, origin, offset, scale = self._covariance(sums)
+        most = self.most_components(n, sums.rows, d)
+        covariance, centre = self._covariance(sums)
+        total = float(np.trace(covariance))
+        return self.axes(self.spectrum(covariance, n, most, d), total, n, most, centre, precision)
+
+    def spectrum(self, matrix: Matrix, n: float, most: int, width: int) -> Spectrum:
+        """Return the wanted eigenpairs of the covariance, or of a matrix with its eigenvalues.
+
+        The matrix is overwritten.
+        """
         # Solving at unit size keeps the squares in the norm, and in LAPACK, within range.
-        size = float(covariance.diagonal().max()) or 1.0
-        covariance /= size
-        total, norm = float(np.trace(covariance)), float(np.linalg.norm(covariance))
-        k = self._count(covariance, n, most)
-        values, vectors = leading_eigenpairs(covariance, k)
-        values = above_rounding(values, d)
-        components = with_fixed_signs(completed(vectors[values > 0], k))
-        rest = above_rounding(np.array([total, total - values.sum()]), d)[1]
+        size = float(matrix.diagonal().max()) or 1.0
+        matrix /= size
+        norm, k = float(np.linalg.norm(matrix)), self._count(matrix, n, most, width)
+        values, vectors = leading_eigenpairs(matrix, min(k, len(matrix)))
+        values = above_rounding(values, width)
+        information = min(float(np.linalg.norm(values)) / norm, 1.0) if norm else 0.0
+        return Spectrum(padded(values * size, k), vectors[values > 0], information)
+
+    def axes(
+        self, found: Spectrum, total: float, n: float, most: int, centre: Centre, precision: str
+    ) -> PrincipalAxes:
+        """Return the solution with these eigenpairs, out of `most` whose values sum to `total`."""
+        values, k = found.values, len(found.values)
+        rest = above_rounding(np.array([total, total - values.sum()]), len(centre[0]))[1]
         self.comment_on(values, precision)
         return PrincipalAxes(
             n,
-            origin,
-            offset,
-            scale,
-            components,
-            variances=values * size,
-            total_variance=total * size,
-            noise_variance=float(rest * size / (most - k)) if k < most else 0.0,
-            information_ratio=min(float(np.linalg.norm(values)) / norm, 1.0) if norm else 0.0,
+            *centre,
+            components=with_fixed_signs(completed(found.vectors, k)),
+            variances=values,
+            total_variance=total,
+            noise_variance=float(rest / (most - k)) if k < most else 0.0,
+            information_ratio=found.information,
             whiten=self.whiten,
         )
 
@@ -179,7 +216,7 @@ class PcaMethod:
                 'resolve. Keep fewer, or use precision="double".'
             )
 
-    def _covariance(self, sums: Sums) -> tuple[Matrix, Vector, Vector, Vector | None]:
+    def _covariance(self, sums: Sums) -> tuple[Matrix, Centre]:
         """Return the matrix to decompose, and the centre and scale that it is taken with."""
         n, (origin, offset) = sums.count, sums.centre()
         covariance = sums.total()
@@ -196,13 +233,13 @@ class PcaMethod:
         if scale is not None:
             covariance /= scale
             covariance /= scale[:, None]
-        return covariance, origin, offset, scale
+        return covariance, (origin, offset, scale)
 
-    def _count(self, covariance: Matrix, n: float, most: int) -> int:
+    def _count(self, matrix: Matrix, n: float, most: int, width: int) -> int:
         if self.n_components is None or isinstance(self.n_components, Integral):
             return int(self.n_components or most)
-        spectrum = scipy.linalg.eigvalsh(covariance, check_finite=False)[::-1]
-        return self.count_from(above_rounding(spectrum, len(spectrum))[:most], n)
+        spectrum = scipy.linalg.eigvalsh(matrix, check_finite=False)[::-1]
+        return self.count_from(padded(above_rounding(spectrum, width), most), n)
 
     def count_from(self, spectrum: Vector, n: float) -> int:
         """Return the count that a share of the variance, or "mle", picks from a whole spectrum."""
@@ -213,6 +250,11 @@ class PcaMethod:
             return rank if rank < len(spectrum) else minka_rank(spectrum, n)
         shares = np.cumsum(spectrum) / spectrum.sum()
         return min(int(np.searchsorted(shares, float(self.n_components or 0), "right")) + 1, rank)
+
+
+def padded(values: Vector, length: int) -> Vector:
+    """Return the first `length` values, with zeros for any that are lacking."""
+    return np.append(values[:length], np.zeros(max(length - len(values), 0)))
 
 
 @np.errstate(divide="ignore")

@@ -1,0 +1,86 @@
+"""PCA from a `Spread` and leading directions that were found without a d×d matrix."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from eigenstream.arrays import Array, Matrix, Vector
+from eigenstream.errors import InputError
+from eigenstream.moments.centring import Centring
+from eigenstream.moments.sketch import Sketch, gram_of, mixed
+from eigenstream.moments.spread import Spread
+from eigenstream.moments.sums import OVERFLOW
+from eigenstream.solvers.eigen import is_constant, require_rows
+from eigenstream.solvers.pca import PcaMethod, PrincipalAxes, Spectrum
+
+
+class Frame:
+    """How a method centres and scales rows of some spread into Z. It decomposes ZᵀZ/(n−1)."""
+
+    def __init__(self, method: PcaMethod, spread: Spread) -> None:
+        require_rows(spread.count)
+        self.method, self.spread = method, spread
+        self.mean, variances = spread.origin + spread.offset, spread.squares / (spread.count - 1)
+        self.varies: Array = ~is_constant(variances, self.mean)
+        self._variances = variances * self.varies
+        self.scale = np.where(self.varies, np.sqrt(variances), 1) if method.standardize else None
+
+    @cached_property
+    def centring(self) -> Centring:
+        factors = None if self.scale is None else 1 / self.scale
+        if not self.method.center:
+            return Centring(np.zeros_like(self.mean), np.zeros_like(self.mean), factors)
+        if not self.varies.all():
+            factors = self.varies * (1.0 if factors is None else factors)
+        return self.spread.centring().times(factors)
+
+    @cached_property
+    @np.errstate(over="ignore")
+    def diagonal(self) -> Vector:
+        """The diagonal of ZᵀZ/(n−1)."""
+        n, diagonal = self.spread.count, self._variances
+        if not self.method.center:
+            diagonal = diagonal + self.mean**2 * (n / (n - 1))
+        if self.scale is not None:
+            diagonal = diagonal / self.scale**2
+        if not np.isfinite(diagonal.sum() * n):
+            raise InputError(OVERFLOW)
+        return diagonal
+
+    @cached_property
+    def most(self) -> int:
+        return self.method.most_components(self.spread.count, self.spread.rows, len(self.mean))
+
+    def checked(self) -> "Frame":
+        """Return the frame, having refused too many components and values that overflow."""
+        _ = self.most, self.diagonal
+        return self
+
+    def axes(self, spectrum: Spectrum, precision: str = "double") -> PrincipalAxes:
+        """Return the solution that has these eigenpairs."""
+        origin, offset = self.spread.origin, self.spread.offset
+        if not self.method.center:
+            origin = offset = np.zeros_like(origin)
+        total, centre = float(self.diagonal.sum()), (origin, offset, self.scale)
+        return self.method.axes(spectrum, total, self.spread.count, self.most, centre, precision)
+
+
+def orthonormal(loadings: Matrix) -> Matrix:
+    """Return the nearly orthogonal columns of `loadings`, which is lost, as orthonormal rows."""
+    if not loadings.shape[1]:
+        return loadings.T
+    return scipy.linalg.qr(loadings, overwrite_a=True, mode="economic", check_finite=False)[0].T
+
+
+def solve_sketch(method: PcaMethod, sketch: Sketch) -> tuple[PrincipalAxes, float]:
+    """Return the principal axes of a sketch, and how far its variances may be below the true."""
+    frame, n, width = Frame(method, sketch.spread).checked(), sketch.spread.count, len(sketch.lost)
+    parts = sketch.parts if method.center else (*sketch.parts, np.sqrt(n) * frame.mean[None])
+    parts, factors = parts or (np.zeros((1, width)),), frame.centring.factors
+    found = method.spectrum(gram_of(parts, factors) / (n - 1), n, frame.most, width)
+    directions = mixed(found.vectors, parts, width)
+    if factors is not None:
+        directions *= factors
+    bound = np.max(sketch.lost * (1 if factors is None else factors**2)) / (n - 1)
+    return frame.axes(Spectrum(found.values, orthonormal(directions.T))), float(bound)
