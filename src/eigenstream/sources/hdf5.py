@@ -4,17 +4,20 @@ One lock covers all of h5py, so threads never decode in parallel through it. Con
 therefore read without it, and gzip chunks are only fetched through it, and inflated outside.
 """
 
+import math
+import os
 import posixpath
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from eigenstream.arrays import Rows
+from eigenstream.arrays import Array, Rows
 from eigenstream.errors import InputError
 from eigenstream.sources import codecs
 from eigenstream.sources.base import (
@@ -28,11 +31,13 @@ from eigenstream.sources.base import (
     whole_bands,
 )
 from eigenstream.sources.chunks import ChunkGrid, Slot
+from eigenstream.sources.gaps import Gaps
 from eigenstream.sources.location import Location
 from eigenstream.sources.raw import RawSource
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_FEW_CHUNKS = 1024
 
 
 @contextmanager
@@ -43,8 +48,7 @@ def hdf5_file(location: Location) -> Iterator[Any]:
     with ExitStack() as stack:
         try:
             target = location.path if location.is_local else stack.enter_context(location.open())
-            # Bands are read whole and once, so a chunk cache would only cost memory.
-            file = stack.enter_context(h5py.File(target, "r", rdcc_nbytes=0))
+            file = stack.enter_context(_opened(target))
         except OSError as error:
             locked = isinstance(error, BlockingIOError)
             remedy = (
@@ -52,6 +56,18 @@ def hdf5_file(location: Location) -> Iterator[Any]:
             )
             raise InputError(f"{location.name} cannot be opened ({error}). {remedy}.") from error
         yield file
+
+
+def _opened(target: Any) -> Any:
+    # Bands are read whole and once, so a chunk cache would only cost memory.
+    opener = partial(h5py.File, target, "r", rdcc_nbytes=0)
+    try:
+        return opener()
+    except OSError as error:
+        # The user has it open with locking=False, and one process cannot have it both ways.
+        if "locking flag" not in str(error):
+            raise
+    return opener(locking=False)
 
 
 class Hdf5Source(Source):
@@ -71,6 +87,12 @@ class Hdf5Source(Source):
         on_disk = handle is None or (handle.file.driver == "sec2" and location.exists())
         # A file that is open for writing is locked against other processes.
         self.local = not on_disk or (handle is not None and handle.file.mode != "r")
+        self.paths += _linked_files(dataset, self.name, location)
+        # Counting a few chunks now spares each of many small files a second opening.
+        few = not dataset.chunks or (
+            location.is_local and math.prod(_counts(dataset)) <= _FEW_CHUNKS
+        )
+        self._whole = few and _is_whole(dataset)
         if not _stored_as_numpy(dataset):
             return
         if dataset.chunks and self._filters in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
@@ -96,14 +118,14 @@ class Hdf5Source(Source):
             yield from self._raw.read(start, stop, block_rows)
             return
         with self._file() as file:
-            dataset = file[self.inner]
+            dataset = self._dataset(file)
             if self._grid is not None:
                 load = partial(self._load, dataset, self._grid)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
                 return
             for low, high in spans(start, stop, whole_bands(block_rows, self.band_rows)):
                 with reading(self.name, low, high):
-                    block = dataset[low:high]
+                    block = self._decoded(dataset, low, high)
                 yield block.reshape(high - low, self.width)
 
     def read_bytes(self, block_rows: int) -> int:
@@ -121,6 +143,47 @@ class Hdf5Source(Source):
                 return Hdf5Source.of(file[inner])
             return _member(file, self.location, inner, Request(labels=True))
 
+    def remarks(self) -> list[str]:
+        if self._whole:
+            return []
+        with self._file() as file, reading(self.name, 0, self.n_rows):
+            dataset, bands = self._dataset(file), list[int]()
+            if _is_whole(dataset):
+                return []
+            rows = self.band_rows if dataset.chunks else self.n_rows
+            if dataset.chunks:
+                dataset.id.chunk_iter(lambda chunk: bands.append(chunk.chunk_offset[0] // rows))
+            gaps = Gaps.of(_counts(dataset), ((band, 1) for band in bands))
+            return gaps.remarks(
+                self.name, lambda it: min(it * rows, self.n_rows), dataset.fillvalue
+            )
+
+    def _dataset(self, file: Any) -> Any:
+        """Return the dataset, which must still have the rows that were counted."""
+        dataset = file.get(self.inner)
+        shape = getattr(dataset, "shape", None) or (-1,)
+        same = (
+            shape[0] >= self.n_rows and shape[1:] == self.row_shape and dataset.dtype == self.dtype
+        )
+        if not same or (self._grid is not None and dataset.chunks != self._grid.chunk):
+            raise InputError(f"{self.name} has changed or gone since it was opened. Open it again.")
+        return dataset
+
+    def _decoded(self, dataset: Any, start: int, stop: int) -> Array:
+        try:
+            return dataset[start:stop]
+        except OSError:
+            plist = dataset.id.get_create_plist()
+            for code, *_, label in map(plist.get_filter, range(plist.get_nfilters())):
+                if not h5py.h5z.filter_avail(code):
+                    name = label.decode(errors="replace").split(";")[0] or "unnamed"
+                    raise InputError(
+                        f"{self.name}: rows {start:,} to {stop - 1:,} need the HDF5 filter {code} "
+                        f"({name}), which is not installed. Run pip install hdf5plugin wherever "
+                        "the file is read, or set HDF5_PLUGIN_PATH."
+                    ) from None
+            raise
+
     @contextmanager
     def _file(self) -> Iterator[Any]:
         if self._handle:
@@ -134,16 +197,63 @@ class Hdf5Source(Source):
             corner = tuple(i * size for i, size in zip(index, grid.chunk, strict=True))
             try:
                 skipped, stored = dataset.id.read_direct_chunk(corner)
+            except (PermissionError, ConnectionError):
+                raise
             except (OSError, RuntimeError):
-                if dataset.id.get_chunk_info_by_coord(corner).byte_offset is not None:
-                    raise
-                slot[...] = dataset.fillvalue
+                # h5py tells an unwritten chunk, which it fills, from one that cannot be read.
+                values = dataset[tuple(map(slice, corner, np.add(corner, grid.chunk)))]
+                slot[tuple(map(slice, values.shape))] = values
                 continue
             used = [code for i, code in enumerate(self._filters) if not skipped >> i & 1]
             out = slot.reshape(-1).view(np.uint8)
             (codecs.zlib if _DEFLATE in used else codecs.plain)(stored, out)
             if _SHUFFLE in used:
                 codecs.unshuffle(out.copy(), out, self.dtype.itemsize)
+
+
+def _counts(dataset: Any) -> tuple[int, ...]:
+    """Return the number of chunks along each axis. A contiguous dataset is one chunk."""
+    return (
+        ChunkGrid(dataset.shape, dataset.chunks, dataset.dtype).counts if dataset.chunks else (1,)
+    )
+
+
+def _is_whole(dataset: Any) -> bool:
+    """Return whether something was written to every chunk."""
+    if dataset.chunks:
+        return bool(dataset.id.get_num_chunks() >= math.prod(_counts(dataset)))
+    return bool(dataset.id.get_storage_size() or dataset.is_virtual or not dataset.size)
+
+
+def _linked_files(dataset: Any, name: str, location: Location) -> tuple[str, ...]:
+    """Return the files behind a virtual dataset. HDF5 would read a missing one as the fill value."""
+    found = []
+    for part in dataset.virtual_sources() if dataset.is_virtual else ():
+        if "%" in part.file_name + part.dset_name:
+            continue
+        place = location if part.file_name == "." else _linked_file(part.file_name, location)
+        if place is not None:
+            with nullcontext(dataset.file) if place is location else hdf5_file(place) as file:
+                if part.dset_name in file:
+                    found.append(place.url)
+                    continue
+        bounds = part.vspace.get_select_bounds()
+        raise InputError(
+            f"{name}: rows {bounds[0][0]:,} to {bounds[1][0]:,} are kept in "
+            f"{part.file_name}/{part.dset_name.lstrip('/')}, which cannot be found. "
+            f"Put both files in one local folder."
+        )
+    return tuple(found)
+
+
+def _linked_file(name: str, location: Location) -> Location | None:
+    """Return the file that HDF5 takes a name in a virtual dataset to mean, if there is one."""
+    home, path = Path(location.path).parent, Path(name)
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(home))
+    folders = (*filter(None, prefixes.split(os.pathsep)), home, ".", Path(location.url).parent)
+    places = [Path(folder, path.name if path.is_absolute() else path) for folder in folders]
+    places[:0] = [path] * path.is_absolute()
+    return next((Location.of(it) for it in places if location.is_local and it.exists()), None)
 
 
 def _stored_as_numpy(dataset: Any) -> bool:
@@ -167,17 +277,32 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the dataset `inner` of a file, or its only matrix."""
     refuse_options(location.name, request)
     with hdf5_file(location) as file:
-        return _member(file, location, inner, request)
+        try:
+            return _member(file, location, inner, request)
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{location.name} is damaged ({error}). Copy or write it again."
+            ) from error
 
 
 def _member(file: Any, location: Location, inner: str, request: Request) -> Source:
     node = file.get(inner or "/")
+    if node is None and isinstance(link := _link(file, inner), h5py.ExternalLink):
+        raise InputError(
+            f"{(location / inner).name} is a link to {link.filename}{link.path}, which cannot be "
+            "found. Put that file beside this one."
+        )
     if not isinstance(node, h5py.Dataset | h5py.Group):
         raise no_such(location.name, inner, list(_shapes(file)))
     if isinstance(node, h5py.Group):
         node = node[only_array((location / inner).name, _shapes(node), request)]
     linked = node.file.filename != file.filename
     return Hdf5Source(node, Location.of(node.file.filename) if linked else location)
+
+
+def _link(file: Any, inner: str) -> Any:
+    with suppress(KeyError, RuntimeError):
+        return file.get(inner, getlink=True)
 
 
 def _shapes(group: Any) -> dict[str, tuple[int, ...]]:

@@ -3,14 +3,27 @@
 import os
 import posixpath
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from glob import has_magic
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from eigenstream.errors import InputError, listing, require
+from eigenstream.sources.remote import OVERLAP, RemoteFile, asked, redacted
+
+T = TypeVar("T")
+
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_CHECK = "Check the URL, the connection and the credentials (storage_options)."
+
+
+class Denied(InputError):
+    """A store will not say whether something is there."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +32,7 @@ class Location:
 
     name: str
     """As the user gave it, less any credential, for messages."""
-    path: str
+    path: str = field(repr=False)
     """As the file system takes it, and absolute, so that a worker finds the same file."""
     fs: Any = field(repr=False)
 
@@ -32,23 +45,30 @@ class Location:
             # Links stay unresolved: the name that the user gave may be what tells the format.
             absolute = os.path.normpath(Path(text).expanduser().absolute())
             return cls(text.rstrip("/") or text, Path(absolute).as_posix(), fs)
+        # A cached listing would hide what another process has written since.
+        name, options = redacted(text).rstrip("/"), {**(options or {}), "use_listings_cache": False}
         if text.startswith("s3://"):
             require("s3fs", "s3")
-        name = re.sub(r"(?<=://)[^/]*@", "", text).rstrip("/")
+            pool = {"max_pool_connections": 2 * OVERLAP}
+            options["config_kwargs"] = pool | (options.get("config_kwargs") or {})
         try:
-            fs, inner = fsspec.core.url_to_fs(text, **(options or {}))
-        except (ImportError, ValueError) as error:
-            raise InputError(f"{name} cannot be reached: {error}") from None
-        return cls(name, inner.rstrip("/"), fs)
+            fs, inner = fsspec.core.url_to_fs(text, **options)
+        except Exception as error:
+            reason = redacted(str(error), options).rstrip(".")
+        else:
+            return cls(name, inner.rstrip("/"), fs)
+        raise InputError(f"{name} cannot be reached: {reason}. {_CHECK}")
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.fs.protocol
+        return isinstance(self.fs, LocalFileSystem)
 
     @property
     def url(self) -> str:
-        """The one spelling of this place, to compare it with others."""
-        return os.path.realpath(self.path) if self.is_local else self.fs.unstrip_protocol(self.path)
+        """The one spelling of this place, to compare it with others. It holds no credential."""
+        if self.is_local:
+            return os.path.realpath(self.path)
+        return redacted(self.fs.unstrip_protocol(self.path))
 
     @property
     def basename(self) -> str:
@@ -62,7 +82,7 @@ class Location:
     def parent(self) -> "Location":
         path = posixpath.dirname(self.path)
         named = posixpath.basename(self.name) == self.basename
-        name = (posixpath.dirname(self.name) or ".") if named else path
+        name = (posixpath.dirname(self.name) or ".") if named else redacted(path)
         return replace(self, name=name, path=path)
 
     def __truediv__(self, child: str) -> "Location":
@@ -72,38 +92,69 @@ class Location:
         return replace(self, name=name, path=posixpath.join(self.path, child))
 
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return os.path.exists(self.path) if self.is_local else self._kind() is not None  # noqa: PTH110
 
     def is_folder(self) -> bool:
-        return bool(self.fs.isdir(self.path))
+        return os.path.isdir(self.path) if self.is_local else self._kind() == "directory"  # noqa: PTH112
+
+    def is_store(self) -> bool:
+        """Return whether this is a Zarr array or group, which takes no right to list it."""
+        for marker in ZARR_MARKERS:
+            path = f"{self.path}/{marker}"
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                return bool(os.stat(path) if self.is_local else self._info(path))  # noqa: PTH116
+        return False
+
+    def ask(self, request: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """Return what a method of the file system gives, trying again if a store fails."""
+        if self.is_local:
+            return request(*arguments, **keywords)
+        try:
+            return asked(self.fs, request, *arguments, **keywords)
+        except ConnectionError as error:
+            raise InputError(f"{self.name} cannot be reached: {error}. {_CHECK}") from None
 
     def children(self) -> list[str]:
         """Return the names in this folder, in natural order."""
-        paths = self.fs.ls(self.path, detail=False)
+        paths = self.ask(self.fs.ls, self.path, detail=False)
         return sorted((posixpath.basename(path.rstrip("/")) for path in paths), key=natural_order)
 
-    def open(self) -> IO[bytes]:
+    def open(self, ahead: bool = True) -> IO[bytes]:
         """Return the file, open for reading bytes with little or no read-ahead."""
         if self.is_local:
             return open(self.path, "rb", buffering=0)  # noqa: PTH123
-        return self.fs.open(self.path, "rb", block_size=2**20)
+        file = self.ask(self.fs.open, self.path, "rb", block_size=2**20 if ahead else 2**12)
+        return RemoteFile(self.fs, file)  # type: ignore[return-value]
 
     def split(self) -> tuple["Location", str]:
         """Return the longest start of the path that exists, and the rest of it."""
-        place, rest = self, list[str]()
-        while not place.exists() and place.parent.path not in (place.path, ""):
+        place, rest, denied = self, list[str](), None
+        while True:
+            try:
+                if place.exists():
+                    break
+            except Denied as error:
+                denied = denied or error
+            if place._is_top():
+                break
             place, rest = place.parent, [place.basename, *rest]
+        # Where listing is forbidden, a name inside a file is denied rather than not found.
+        if denied and (place._is_top() or (place.is_folder() and not place.is_store())):
+            raise denied
         return place, "/".join(rest)
 
     def matches(self) -> list["Location"]:
         """Return what a glob stands for, in natural order. Any other path stands for itself."""
+        if not has_magic(self.path):
+            return [self]
         folder, rest = self.split()
         if not has_magic(rest) or not folder.is_folder():
             return [self]
         # A name after the pattern stays out of the search, so that a file without it is an error.
         pattern, inner = re.split(r"/(?!.*[*?\[])", rest + "/", maxsplit=1)
         escaped = re.sub(r"([*?\[])", r"[\1]", folder.path)
-        found = [posixpath.relpath(p, folder.path) for p in self.fs.glob(f"{escaped}/{pattern}")]
+        paths = self.ask(self.fs.glob, f"{escaped}/{pattern}")
+        found = [posixpath.relpath(path, folder.path) for path in paths]
         found = [p for p in found if pattern.startswith(".") or not re.search(r"(^|/)\.", p)]
         if not found:
             raise InputError(f"Nothing matches {self.name}. {folder.contents()}")
@@ -116,6 +167,37 @@ class Location:
         names = [name for name in self.children() if not name.startswith(".")]
         folder = "The current folder" if self.name == "." else self.name
         return f"{folder} holds {listing(names) or 'nothing'}."
+
+    def _is_top(self) -> bool:
+        return self.parent.path in (self.path, "") or self.parent.path.endswith(":")
+
+    def _info(self, path: str) -> dict[str, Any]:
+        return self.ask(_info_of, self.fs, path)
+
+    def _kind(self) -> str | None:
+        """Return "file" or "directory" for a remote place, or None if nothing is there."""
+        # A web server shows a folder as a page, or not at all.
+        web = self.path.startswith(("http://", "https://"))
+        try:
+            info = self._info(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return "directory" if web and self.is_store() else None
+        except PermissionError as error:
+            if self.is_store():
+                return "directory"
+            raise Denied(f"{self.name} cannot be reached: {error}. {_CHECK}") from None
+        return "directory" if web and info.get("mimetype") == "text/html" else info["type"]
+
+
+def _info_of(fs: Any, path: str) -> dict[str, Any]:
+    try:
+        return fs.info(path)
+    except FileNotFoundError as error:
+        # fsspec's HTTP client reports every failure in this way, with the real one as its cause.
+        web = path.startswith(("http://", "https://"))
+        if web and error.__cause__ and getattr(error.__cause__, "status", 0) not in (404, 410):
+            raise error.__cause__ from None
+        raise
 
 
 def natural_order(name: str) -> list[Any]:

@@ -1,20 +1,30 @@
 """NumPy's .npy files."""
 
+from tokenize import TokenError
+
 import numpy as np
 
 from eigenstream.errors import InputError
 from eigenstream.sources.base import Request, Source, refuse_options
+from eigenstream.sources.formats import open_location
 from eigenstream.sources.location import Location
 from eigenstream.sources.raw import RawSource
+from eigenstream.sources.remote import redacted
 
 
 class NpySource(RawSource):
     def beside(self, name: str) -> Source:
-        folder = self.location.parent
-        for file in (folder / name, folder / f"{name}.npy"):
-            if file.suffix == ".npy" and file.exists():
-                return open_file(file, "", Request(labels=True))
-        raise InputError(f"There is no {name!r} beside {self.name}. {folder.contents()}")
+        return open_sibling(self.location, name)
+
+
+def open_sibling(location: Location, name: str) -> Source:
+    """Return the .npy file or Zarr array of this name in the folder of a file that holds one array."""
+    folder = location.parent
+    names = () if "://" in name else (name, f"{name}.npy", f"{name}.zarr")
+    for file in (folder / it for it in names):
+        if file.suffix in (".npy", ".zarr") and file.exists():
+            return open_location(file, Request(labels=True))
+    raise InputError(f"There is no {redacted(name)!r} beside {location.name}. {folder.contents()}")
 
 
 def claims(location: Location, head: bytes | None) -> bool:
@@ -32,8 +42,12 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
             formats = np.lib.format
             header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
             shape, fortran, dtype = header(file)
-        except ValueError as error:
-            raise InputError(f"{location.name} has a damaged header ({error}).") from error
+            if min(shape, default=0) < 0:
+                raise ValueError(f"the shape is {shape}")
+        except (ValueError, SyntaxError, TypeError, TokenError) as error:
+            raise InputError(
+                f"{location.name} has a damaged header ({error}). Copy or write the file again."
+            ) from error
         offset, size = file.tell(), file.seek(0, 2)
     if dtype.hasobject or not shape:
         raise InputError(

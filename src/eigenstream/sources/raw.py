@@ -32,7 +32,8 @@ class RawSource(Source):
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         step = self._step(block_rows)
         buffer = np.empty(min(step, stop - start) * self.width, self.dtype)
-        with reading(self.name, start, stop), self.location.open() as file:
+        # To read ahead of one column would fetch bytes that the next seek throws away.
+        with reading(self.name, start, stop), self.location.open(ahead=not self.fortran) as file:
             for low, high in spans(start, stop, step):
                 with reading(self.name, low, high):
                     block = self._rows(file, low, buffer[: (high - low) * self.width])
@@ -44,10 +45,13 @@ class RawSource(Source):
 
     def _step(self, block_rows: int) -> int:
         """Return the rows to read at once: more than a block where each request costs much."""
+        row_bytes = max(self.row_bytes, 1)
         if self.fortran:
-            rows = min(_COLUMN_BYTES // self.dtype.itemsize, _BAND_BYTES // self.row_bytes)
-            return max(block_rows, min(rows, 8 * block_rows))
-        return max(block_rows, 0 if self.location.is_local else _REQUEST_BYTES // self.row_bytes)
+            rows = _BAND_BYTES // row_bytes
+            if self.location.is_local:
+                rows = min(rows, _COLUMN_BYTES // self.dtype.itemsize, 8 * block_rows)
+            return max(block_rows, rows)
+        return max(block_rows, 0 if self.location.is_local else _REQUEST_BYTES // row_bytes)
 
     def _rows(self, file: IO[bytes], first: int, buffer: Array) -> Array:
         if not self.fortran:
