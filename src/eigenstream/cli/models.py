@@ -1,5 +1,7 @@
 """The commands that change, join and describe saved models."""
 
+from collections import Counter
+from contextlib import nullcontext
 from functools import reduce
 from typing import Annotated, Any
 
@@ -32,14 +34,19 @@ def update(
 ) -> None:
     """Add more rows to a saved model, in place."""
     from eigenstream.cli import printing, steps
+    from eigenstream.sources.location import Location
+    from eigenstream.storage.locks import locked
+    from eigenstream.storage.model_file import require_model_file
 
-    with steps.running(run):
-        learner = _able(es.load(model), "partial_fit", model)
+    target = Location.of(model)
+    require_model_file(target)
+    with steps.running(run), locked(target):
+        learner = _able(es.load(model), "partial_fit", target.name)
         if forget is not None:
             learner.forget(forget)
         if labels is None and hasattr(learner, "predict"):
             raise es.InputError(
-                f"{model} holds a classifier, which needs labels. Add --labels NAME."
+                f"{target.name} holds a classifier, which needs labels. Add --labels NAME."
             )
         learner.partial_fit(steps.open_data(data, reading), labels, sample_weight=weights)
         learner.save(model, overwrite=True)
@@ -56,18 +63,27 @@ def merge(
     """Join models into the one that all of their rows would give."""
     from eigenstream.cli import printing, steps
     from eigenstream.sources.location import Location
+    from eigenstream.storage.atomic import check_target
+    from eigenstream.storage.locks import locked
 
-    def joined(model: Any, path: str) -> Any:
-        other = _able(es.load(path), "merge", path)
+    def joined(model: Any, place: Location) -> Any:
+        # A glob's matches have no credential in their names, and a URL as typed may need its own.
+        other = _able(es.load(typed.get(place.name, place.name)), "merge", place.name)
         try:
             return other if model is None else model.merge(other)
         except es.InputError as error:
-            raise es.InputError(f"{path}: {error}") from error
+            raise es.InputError(f"{place.name}: {error}") from error
 
     run = Running(quiet=quiet, json=json)
-    with steps.running(run):
-        paths = [place.name for path in models for place in Location.of(path).matches()]
-        merged = reduce(joined, paths, None)
+    target, typed = Location.of(output), {Location.of(path).name: path for path in models}
+    places = [place for path in models for place in Location.of(path).matches()]
+    check_target(target, overwrite)
+    counts = Counter(place.url for place in places)
+    in_place = locked(target) if target.url in counts else nullcontext()
+    with steps.running(run), in_place:
+        if twice := [place.name for place in places if counts[place.url] > 1]:
+            warn(f"{twice[0]} is named more than once, so its rows count more than once.")
+        merged = reduce(joined, places, None)
         assert merged is not None
         merged.save(output, overwrite=overwrite)
         printing.show_model(merged, run)

@@ -45,8 +45,9 @@ class Gaps:
             return []
         start, stop = map(first_row, self.runs[0])
         fill = fill.item() if hasattr(fill, "item") else fill
+        verb = "is" if self.absent == 1 else "are"
         return [
-            f"{name}: {self.absent:,} of {self.total:,} chunks {'is' if self.absent == 1 else 'are'} "
-            f"absent, first in rows {start:,} to {stop - 1:,}, and will read as the fill value "
-            f"{fill!r}. If that is not what was written there, copy or write the data again."
+            f"{name}: {self.absent:,} of {self.total:,} chunks {verb} absent, first in rows "
+            f"{start:,} to {stop - 1:,}, and will read as the fill value {fill!r}. "
+            "If that is not what was written there, copy or write the data again."
         ]

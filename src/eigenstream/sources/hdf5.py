@@ -226,7 +226,7 @@ def _is_whole(dataset: Any) -> bool:
 
 
 def _linked_files(dataset: Any, name: str, location: Location) -> tuple[str, ...]:
-    """Return the files behind a virtual dataset. HDF5 would read a missing one as the fill value."""
+    """Return the files behind a virtual dataset. HDF5 would fill in for a missing one."""
     found = []
     for part in dataset.virtual_sources() if dataset.is_virtual else ():
         if "%" in part.file_name + part.dset_name:

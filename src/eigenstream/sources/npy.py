@@ -1,6 +1,7 @@
 """NumPy's .npy files."""
 
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 
@@ -18,13 +19,27 @@ class NpySource(RawSource):
 
 
 def open_sibling(location: Location, name: str) -> Source:
-    """Return the .npy file or Zarr array of this name in the folder of a file that holds one array."""
+    """Return the .npy file or Zarr array of this name in the folder that holds `location`."""
     folder = location.parent
     names = () if "://" in name else (name, f"{name}.npy", f"{name}.zarr")
     for file in (folder / it for it in names):
         if file.suffix in (".npy", ".zarr") and file.exists():
             return open_location(file, Request(labels=True))
     raise InputError(f"There is no {redacted(name)!r} beside {location.name}. {folder.contents()}")
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return the shape, whether the order is Fortran's, and the type, or raise a ValueError."""
+    formats = np.lib.format
+    short = formats.read_magic(file) == (1, 0)
+    header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
+    try:
+        shape, fortran, dtype = header(file)
+    except (SyntaxError, TypeError, TokenError) as error:
+        raise ValueError(error) from error
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the shape is {shape}")
+    return shape, fortran, dtype
 
 
 def claims(location: Location, head: bytes | None) -> bool:
@@ -38,13 +53,8 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
         raise InputError(f"{location.name} holds one array, with no name. Leave off /{inner}.")
     with location.open() as file:
         try:
-            short = np.lib.format.read_magic(file) == (1, 0)
-            formats = np.lib.format
-            header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
-            shape, fortran, dtype = header(file)
-            if min(shape, default=0) < 0:
-                raise ValueError(f"the shape is {shape}")
-        except (ValueError, SyntaxError, TypeError, TokenError) as error:
+            shape, fortran, dtype = read_header(file)
+        except ValueError as error:
             raise InputError(
                 f"{location.name} has a damaged header ({error}). Copy or write the file again."
             ) from error

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 T = TypeVar("T")
 
@@ -13,28 +14,33 @@ OVERLAP = 64
 PAUSES = (0.1, 0.4, 1.5)
 """The seconds before each new attempt."""
 
-_ABSENT = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+_FINAL = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _SECRET = re.compile("key|secret|token|passw|auth|credential|connection_string", re.IGNORECASE)
 
 
-def asked(fs: Any, request: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+def asked(
+    fs: Any, request: Callable[..., T], *arguments: Any, again: bool = True, **keywords: Any
+) -> T:
     """Return the answer to a request made through `fs`, which is None if not an fsspec one.
 
     Each client has exceptions of its own, which quote URLs in full. A failure leaves here as a
-    PermissionError or a ConnectionError, with no credential in it or chained to it.
+    built-in OSError, with no credential in it or chained to it.
     """
     # The S3 and GCS clients already try again, for several seconds.
-    pauses = iter(() if hasattr(fs, "retries") else PAUSES)
+    pauses = iter(PAUSES if again and not hasattr(fs, "retries") else ())
     while True:
         try:
             return request(*arguments, **keywords)
-        except (*_ABSENT, MemoryError, NotImplementedError):
+        except (MemoryError, NotImplementedError):
             raise
         except Exception as error:
+            kind = next((it for it in _FINAL if isinstance(error, it)), None)
             denied = isinstance(error, PermissionError) or getattr(error, "status", 0) in (401, 403)
             reason = redacted(
                 str(error) or type(error).__name__, getattr(fs, "storage_options", {})
             )
+        if kind is not None:
+            raise kind(reason)
         if denied:
             raise PermissionError(f"access is denied: {reason}")
         if (pause := next(pauses, None)) is None:
@@ -48,6 +54,14 @@ def redacted(text: str, options: Mapping[str, Any] | None = None) -> str:
         text = text.replace(secret, "***")
     text = re.sub(r"(?<=://)[^/\s]*@", "", text)
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
+
+
+def same_store(url: str, other: str) -> bool:
+    """Return whether one URL's storage options suit another: its host must match, except on S3."""
+    ours, theirs = urlsplit(redacted(url)), urlsplit(other)
+    if ours.scheme == theirs.scheme == "s3":
+        return True
+    return bool(ours.scheme) and ours[:2] == theirs[:2]
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

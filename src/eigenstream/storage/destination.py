@@ -1,18 +1,30 @@
 """Where a result goes, and which writer takes it there."""
 
+import math
 import pkgutil
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from eigenstream.errors import InputError, listing
 from eigenstream.sources.location import Location
-from eigenstream.storage.atomic import check_target, staged
+from eigenstream.storage.array_writers import stream_npy
+from eigenstream.storage.atomic import (
+    array_metadata,
+    check_target,
+    exists_already,
+    staged,
+    uploading,
+    writing,
+)
+from eigenstream.storage.locks import locked
 from eigenstream.storage.result import Result
 
 # Each is called with the result, a local path to write at, and the name inside the file, if any.
+# Zarr's writer stages its own folder.
 _WRITERS = {
-    ".zarr": "array_writers:write_zarr",
+    ".zarr": "zarr_writer:write_zarr",
     ".h5": "array_writers:write_hdf5",
     ".hdf5": "array_writers:write_hdf5",
     ".npy": "array_writers:write_npy",
@@ -47,7 +59,7 @@ class Destination:
 
     def require_columns(self) -> None:
         """Refuse a format that holds one array, and so has no place for ids."""
-        if _WRITERS[self.container.suffix].startswith("array_writers"):
+        if _WRITERS[self.container.suffix].startswith(("array_writers", "zarr_writer")):
             raise InputError(
                 f"{self.container.name} holds only the result, with no place for kept columns. "
                 "Write .parquet, .csv or .nc."
@@ -55,47 +67,67 @@ class Destination:
 
     def check(self, overwrite: bool, inputs: Iterable[str] = ()) -> None:
         """Refuse, before any work, to write where something would be lost."""
-        if not self._adds_to_file:
-            check_target(self._target, overwrite, inputs)
-            return
-        from eigenstream.sources.hdf5 import hdf5_file
+        if self.container.suffix == ".zarr":
+            check_target(self.container / self.inner, overwrite, inputs, store=True)
+            self._require_groups()
+        elif self._adds_to_file:
+            check_target(self.container, True, inputs)
+            self._require_room_inside(overwrite)
+        else:
+            check_target(self.container, overwrite, inputs)
 
-        check_target(self.container, True, inputs)
-        with hdf5_file(self.container) as file:
-            there = file.get(self.inner)
-            if there is not None and not (overwrite and hasattr(there, "shape")):
-                raise InputError(
-                    f"{(self.container / self.inner).name} already exists. Pass overwrite=True "
-                    "(--overwrite) to replace a dataset, or write to another name."
-                )
+    def write(self, result: Result, overwrite: bool = True) -> None:
+        """Store the result, or leave everything as it was.
 
-    def write(self, result: Result) -> None:
-        """Store the result, or leave everything as it was."""
-        writer = pkgutil.resolve_name(f"eigenstream.storage.{_WRITERS[self.container.suffix]}")
-        with staged(self._target) as draft:
-            if self._adds_to_file:
-                # HDF5 cannot be changed in place without risk to what it already holds.
-                with self.container.open() as old, draft.open("wb") as new:
-                    shutil.copyfileobj(old, new)
-            writer(result, draft, self.inner)
-        if self.container.suffix == ".zarr" and self.inner:
-            self._make_groups()
-
-    @property
-    def _target(self) -> Location:
-        return self.container / self.inner if self.container.suffix == ".zarr" else self.container
+        Without `overwrite`, what has appeared at the path since `check` is kept.
+        """
+        target = self.container
+        writer = pkgutil.resolve_name(f"eigenstream.storage.{_WRITERS[target.suffix]}")
+        if target.suffix == ".zarr":
+            writer(result, target, self.inner, overwrite)
+        elif target.suffix == ".npy" and not target.is_local and result.n_rows is not None:
+            size = result.n_rows * math.prod(result.row_shape) * max(result.dtype.itemsize, 8)
+            with uploading(target, size, overwrite) as file:
+                stream_npy(result, file)
+        elif self.inner:
+            with locked(target), staged(target) as draft:
+                if self._adds_to_file:
+                    self._require_room_inside(overwrite)
+                    # HDF5 cannot be changed in place without risk to what it already holds.
+                    with target.open() as old, draft.open("wb") as new:
+                        shutil.copyfileobj(old, new, 2**23)
+                writer(result, draft, self.inner)
+        else:
+            with staged(target, overwrite) as draft:
+                writer(result, draft, self.inner)
 
     @property
     def _adds_to_file(self) -> bool:
-        return bool(self.inner) and self.container.suffix != ".zarr" and self.container.exists()
+        return bool(self.inner) and self.container.exists()
 
-    def _make_groups(self) -> None:
-        import zarr
+    def _require_groups(self) -> None:
+        from eigenstream.storage.zarr_writer import groups_above
 
-        from eigenstream.sources.zarr import is_store, store_at
+        for group in groups_above(self.container, self.inner):
+            with writing(group):
+                if "shape" in array_metadata(group):
+                    raise _not_a_group(group)
 
-        group = self._target
-        while group.path != self.container.path:
-            group = group.parent
-            if not is_store(group):
-                zarr.create_group(store_at(group, read_only=False))
+    def _require_room_inside(self, overwrite: bool) -> None:
+        from eigenstream.sources.hdf5 import hdf5_file
+
+        with hdf5_file(self.container) as file:
+            for above in PurePosixPath(self.inner).parents:
+                if hasattr(file.get(str(above)), "shape"):
+                    raise _not_a_group(self.container / str(above))
+            there, place = file.get(self.inner), self.container / self.inner
+            if there is not None and not hasattr(there, "shape"):
+                raise InputError(
+                    f"{place.name} is a group, so it is not replaced. Use another name."
+                )
+            if there is not None and not overwrite:
+                raise exists_already(place)
+
+
+def _not_a_group(place: Location) -> InputError:
+    return InputError(f"{place.name} is an array, and cannot hold another. Write to another path.")
