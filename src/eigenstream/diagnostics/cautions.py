@@ -94,7 +94,7 @@ def about_classes(
             "unseen_classes",
             f"The training data lacks the class of {counted(held[-1], 'test row')}. Those count "
             "as wrong, and are not in the confusion table.",
-            f"Check that both spell the labels alike. The classes are {listing(classes.tolist(), 5)}.",
+            f"Check that both spell the labels alike, as in {listing(classes.tolist(), 5)}.",
         )
 
 

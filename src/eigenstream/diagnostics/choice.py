@@ -34,21 +34,19 @@ def choose(spectrum: Spectrum) -> Choice:
     k = _gap(spectrum, 0 if flat else edge)
     if k is None and flat:
         return _flat(spectrum)
-    trade_off, k = k is None, k or min(for_share(spectrum, 95), edge)
+    trade_off = k is None and for_share(spectrum, SHARES[0]) < for_share(spectrum, SHARES[-1])
+    k = k or min(for_share(spectrum, 95), edge)
     kept = f"{percent(spectrum.variance_kept()[k - 1])} of the variance"
+    some, s = counted(k, "component"), "s" * (k == 1)
     if k > _MOST_KEPT * d:
-        reason = f"It takes {k:,} components to keep {kept}, and there are only {d:,} columns."
+        reason = f"It takes {some} to keep {kept}, and there are only {d:,} columns."
     elif k == spectrum.rank:
         reason = f"The {d:,} columns span only {counted(k, 'direction')}, so nothing is lost."
     elif k == edge:
-        reason = (
-            f"{counted(k, 'component')} {'stands' if k == 1 else 'stand'} out, with {kept}, "
-            f"and the rest of the {d:,} columns' variance looks like noise."
-        )
+        reason = f"{some} keep{s} {kept} of the {d:,} columns, and the rest looks like noise."
     else:
-        reason = f"The {d:,} columns reduce to {counted(k, 'component')} with {kept}" + (
-            "." if trade_off else ", and the spectrum drops sharply after that."
-        )
+        drop = "" if trade_off else ", and the spectrum drops sharply after that"
+        reason = f"{some} keep{s} {kept} of the {d:,} columns{drop}."
     return Choice(k, k <= _MOST_KEPT * d, trade_off, reason)
 
 

@@ -58,7 +58,8 @@ def classification(sums: Sums, intake: Intake, job: MarksJob, marks: Marks) -> C
     rung = int(np.argmax(accuracies >= accuracies.max() - slack))
     k, accuracy = rungs[rung], float(accuracies[rung])
     # The best of many tries is lucky, so it must clear chance by a wide margin.
-    if best - majority <= max(3.5 * np.sqrt(majority * (1 - majority) / n), _SLACK):
+    chance = marks.rows.sum(axis=0)[:-1].max() / n
+    if best - chance <= max(3.5 * np.sqrt(chance * (1 - chance) / n), _SLACK):
         method, accuracy = None, majority
         reason = (
             "Neither PCA nor LDA predicts the classes clearly better than always naming the "

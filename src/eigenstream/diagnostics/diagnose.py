@@ -9,8 +9,6 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-import numpy as np
-
 from eigenstream.diagnostics import cautions, inputs
 from eigenstream.diagnostics.choice import SHARES, choose, for_share, noise_edge
 from eigenstream.diagnostics.classification import classification
@@ -26,7 +24,7 @@ from eigenstream.features.intake import Intake
 from eigenstream.features.prepare import Prepare
 from eigenstream.moments.sample import Sample
 from eigenstream.moments.sums import Sums
-from eigenstream.sources.stream import Stream
+from eigenstream.sources.data import Data
 
 _TOO_WIDE = "Or diagnose fewer columns, with Prepare(select=...)."
 
@@ -60,7 +58,7 @@ def diagnose(
     """
     data = inputs.training_data(X, y)
     intake, settings = Intake.of(data.rows, prepare, missing), {"standardize": standardize}
-    test = None if test is None else inputs.held_out_data(test, y, data.labels is not None, intake)
+    test = None if test is None else inputs.held_out_data(test, y, data, intake)
     scan = Scan(data, intake, settings=settings)
     sums, folds, sample = _first_pass(scan, FOLDS if test is None else 1)
     intake, rows = scan.intake, data.rows
@@ -88,7 +86,7 @@ def diagnose(
         trial = Trial.on_folds(whole, folds, standardize, [k, *rules.values()])
         del folds, sample
         if trial.job is not None:
-            if isinstance(data, Stream):
+            if not isinstance(data, Data):
                 scan = Scan(inputs.training_data(X, y), intake, True, settings)
             trial = trial.marked(scan)
     else:
@@ -100,9 +98,8 @@ def diagnose(
         found += cautions.about_classes(by_class, trial.marks, intake.names())
     n, d = sums.rows, sums.width
     rules["noise_edge"] = noise_edge(spectrum)
-    rules["held_out_likelihood"] = int(np.nan_to_num(held.likelihoods, nan=-np.inf).argmax())
-    read = data.sources if not isinstance(data, Stream) else []
-    read += test.sources if test is not None and not isinstance(test, Stream) else []
+    rules["held_out_likelihood"] = held.most_likely(d)
+    read = [source for it in (data, test) if isinstance(it, Data) for source in it.sources]
     return Diagnosis(
         worth_reducing=choice.worthwhile,
         reason=choice.reason,

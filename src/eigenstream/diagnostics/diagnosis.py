@@ -77,9 +77,9 @@ class Diagnosis:
         lines = [f"{self._headline}. {self.reason}", *self._advice]
         if self.worth_reducing:
             lines.append(
-                f"At k = {k:,}, storage falls by {percent(self.storage_saved)}, held-out rows keep "
-                f"{percent(self.held_out_variance_kept[k - 1])} of their variance, and sampled "
-                f"rows keep {percent(self.neighbours_kept)} of their nearest neighbours."
+                f"At k = {k:,} there are {percent(self.storage_saved)} fewer numbers to store, "
+                f"held-out rows keep {percent(self.held_out_variance_kept[k - 1])} of their "
+                f"variance, and sampled rows {percent(self.neighbours_kept)} of their neighbours."
             )
         rules = self.rules
         lines.append(

@@ -1,5 +1,6 @@
 """The arguments of `diagnose`, checked before any row is read."""
 
+from pathlib import Path
 from typing import Any
 
 from eigenstream.arrays import Array
@@ -22,9 +23,9 @@ def training_data(X: Any, y: Any) -> Data | Stream:
     return as_data(X, y)
 
 
-def held_out_data(test: Any, y: Any, labelled: bool, intake: Intake) -> Data | Stream:
+def held_out_data(test: Any, y: Any, training: Data | Stream, intake: Intake) -> Data | Stream:
     """Return the user's test data. Unless it has labels of its own, `y` is their name in it."""
-    paired = isinstance(test, tuple)
+    paired, labelled = isinstance(test, tuple), training.labels is not None
     if paired and not (labelled and len(test) == 2):
         raise InputError(
             "test= is a tuple, which stands for (X_test, y_test) and needs y. Give the test rows "
@@ -32,12 +33,13 @@ def held_out_data(test: Any, y: Any, labelled: bool, intake: Intake) -> Data | S
         )
     rows, labels = test if paired else (test, None)
     if labelled and labels is None and isinstance(y, str) and not is_stream(rows):
-        # Only a name beside the test rows will do: as a path, it leads to the training labels.
         rows = as_source(rows, name="test")
         try:
             rows, labels = rows.without([y]), rows.beside(y)
         except InputError as error:
             raise _no_labels(f" ({error})") from None
+        if _are_same(labels, training.labels) and not _are_same(rows, training.rows):
+            raise _no_labels(f" ({y!r} leads to those of the training rows)")
     elif not is_stream(rows) and not isinstance(labels, str):
         rows = as_source(rows, name="test")
     data = as_data(rows, labels, names=intake.feature_names, labelled=labelled)
@@ -57,6 +59,13 @@ def latitudes(rows: Source) -> Array | None:
         return rows.column_values("latitude").reshape(rows.row_shape)
     except InputError:
         return None
+
+
+def _are_same(ours: Source, theirs: Source | None) -> bool:
+    """Return whether two sources are stored in one place."""
+    if theirs is None or not ours.paths or ours.paths != theirs.paths:
+        return False
+    return Path(ours.name).resolve() == Path(theirs.name).resolve()
 
 
 def _no_labels(cause: str) -> InputError:

@@ -9,7 +9,7 @@ from eigenstream.arrays import Array, Indices, Matrix, Vector
 from eigenstream.diagnostics import plots
 from eigenstream.diagnostics.classification import Classification, ranking
 from eigenstream.diagnostics.folds import FOLDS
-from eigenstream.diagnostics.plots import BLUE, CLASS_STYLES, ORANGE, Line
+from eigenstream.diagnostics.plots import CLASS_STYLES, ORANGE, Line
 from eigenstream.diagnostics.views import NEIGHBOURS, Exhibits, View
 from eigenstream.diagnostics.words import counted, percent
 from eigenstream.errors import in_bytes, require
@@ -74,7 +74,7 @@ def _curves(it: "Diagnosis") -> dict[str, str]:
     kept.insert(0, Line(it.information_ratio, plots.GREY))
     # Far past its peak the likelihood plunges, which would flatten the part that matters.
     likelihood = it.log_likelihood - np.nanmax(it.log_likelihood, initial=-np.inf)
-    floor = min(1.3 * likelihood[0], -0.5)
+    floor = 1.3 * np.nanmin(likelihood[: 2 * it.rules["held_out_likelihood"] + 10], initial=0)
     likelihood = np.where(likelihood >= floor, likelihood, np.nan)
     steep = variances[0] > 30 * variances[-1]
     return {

@@ -5,6 +5,7 @@ No name of the user's is drawn here. The page sets those as text, so they keep e
 
 import base64
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -41,14 +42,11 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-3, 4),
     "grid.color": "#edf0f3",
     "xtick.color": GREY,
     "ytick.color": GREY,
     "xtick.labelcolor": "#52606d",
     "ytick.labelcolor": "#52606d",
-    "lines.linewidth": 1.8,
     "lines.markersize": 4,
 }
 _MOST_DOTS = 40
@@ -73,7 +71,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
         with require("matplotlib.style", "report").context(["default", _STYLE]):
             figure = require("matplotlib.figure", "report").Figure((4.4, height))
             # Fixed margins: to fit them would draw each figure twice.
-            box = (0.165, 0.5 / height, 0.81, 1 - 0.72 / height)
+            box = (0.165, 0.5 / height, 0.79, 1 - 0.72 / height)
             draw(figure.add_axes(box), *arguments, **options)
             file = io.BytesIO()
             blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
@@ -98,7 +96,8 @@ def against_k(
     for line in lines:
         ks = np.arange(1, len(line.values) + 1) if line.ks is None else line.ks
         dot = ("s" if line.dashed else "o") if len(ks) <= _MOST_DOTS else ""
-        axes.plot(ks, line.values, dot + ("--" if line.dashed else "-"), color=line.colour)
+        style, width = ("--", 1.5) if line.dashed else ("-", 2.3)
+        axes.plot(ks, line.values, dot + style, color=line.colour, linewidth=width)
         most = max(most, int(ks.max(initial=1)))
     for level, style in levels:
         axes.axhline(level, color=INK, linestyle=style, linewidth=1, zorder=1.8)
@@ -117,12 +116,11 @@ def against_k(
     if log:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(ticker.LogLocator(numticks=7))
-        axes.yaxis.set_major_formatter("{x:g}")
     elif shares:
         axes.set_ylim(-0.02, 1.03)
-        axes.yaxis.set_major_formatter("{x:.0%}")
     else:
         axes.yaxis.set_major_locator(ticker.MaxNLocator(5))
+    axes.yaxis.set_major_formatter("{x:.0%}" if shares else _tick)
     axes.minorticks_off()
     axes.set(xlabel="Components, k", ylabel=label)
 
@@ -130,7 +128,7 @@ def against_k(
 @_plot
 def cloud(axes: Any, scores: Matrix, groups: Indices, labels: Sequence[str]) -> None:
     """Draw rows on two axes, or their histograms on one. Group -1 is grey, and lies below."""
-    size = float(np.clip(14_000 / len(scores), 7, 26))
+    size = float(np.clip(14_000 / len(scores), 11, 26))
     for group in np.unique(groups):
         colour, shape = (GREY, "o") if group < 0 else CLASS_STYLES[group]
         own = scores[groups == group]
@@ -145,6 +143,8 @@ def cloud(axes: Any, scores: Matrix, groups: Indices, labels: Sequence[str]) -> 
             style = {"marker": shape, "color": colour, "linewidths": 0, "rasterized": True}
             axes.scatter(*own.T, s=36 if rare else size, alpha=1 if rare else 0.7, **style)
     axes.locator_params(nbins=5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_tick)
     axes.set(xlabel=labels[0], ylabel=labels[1] if scores.shape[1] > 1 else "Sampled rows")
 
 
@@ -172,6 +172,10 @@ def outline(shape: str) -> str:
     corners: Array = marker.get_path().transformed(marker.get_transform()).vertices
     corners = corners[:-1] / np.abs(corners[:-1]).max()
     return " ".join(f"{x:.2f},{-y:.2f}" for x, y in corners)
+
+
+def _tick(value: float, _: object) -> str:
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.4g}").replace("-", "−")
 
 
 def _address(kind: str, file: io.BytesIO) -> str:

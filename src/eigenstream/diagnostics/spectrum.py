@@ -96,12 +96,16 @@ class HeldOut:
             axes = fitted.components[part] / fitted.scale
             along[part] = np.einsum("ij,ij->i", axes @ scatter, axes)
             along[part] += held.count * (axes @ shift) ** 2
-        errors = np.maximum(total - _running(along), 0)
+        errors = above_rounding(total - _running(along), fitted.width)
         likelihoods = _likelihoods(fitted, held.rows, along, errors)
         more = max(most - fitted.rank, 0)
         errors = np.pad(errors, (0, more), mode="edge")
         likelihoods = np.pad(likelihoods, (0, more), constant_values=np.nan)
         return cls(held.rows, errors[: most + 1], likelihoods[: most + 1])
+
+    def most_likely(self, width: int) -> int:
+        """Return the k of the highest likelihood. To keep every axis is the model of one fewer."""
+        return int(np.nan_to_num(self.likelihoods[:width], nan=-np.inf).argmax())
 
     def __add__(self, other: "HeldOut") -> "HeldOut":
         likelihoods = self.likelihoods + other.likelihoods

@@ -7,7 +7,7 @@ from eigenstream.errors import listing
 
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as '1 column' or '1,200 columns'."""
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(share: float) -> str:
