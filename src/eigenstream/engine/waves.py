@@ -18,7 +18,17 @@ from eigenstream.engine.runners import Graph, Runner, Started, Step
 def in_waves(array: Any, runner: Runner, threads: int, size: int) -> Iterator[Any]:
     """Yield the blocks of an array that is chunked by rows alone, `size` computed at a time."""
     keys = list(flatten(array.__dask_keys__()))
-    graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
+    yield from values_in_waves(graph_of(array), keys, runner, threads, size)
+
+
+def graph_of(array: Any) -> dict[Hashable, Any]:
+    return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+
+
+def values_in_waves(
+    graph: Graph, keys: list[Hashable], runner: Runner, threads: int, size: int
+) -> Iterator[Any]:
+    """Yield the values of `keys` in order, `size` computed at a time."""
     steps = (
         (Step(graph, keys[at : at + size]), keys[at + size : at + 2 * size])
         for at in range(0, len(keys), size)

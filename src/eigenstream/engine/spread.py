@@ -1,0 +1,67 @@
+"""Letting the workers of a cluster store a result themselves, each in whole chunks."""
+
+import os
+import socket
+import uuid
+from collections.abc import Hashable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from eigenstream.engine.progress import Monitor
+from eigenstream.engine.waves import graph_of, values_in_waves
+from eigenstream.errors import InputError
+from eigenstream.sources.base import Source
+from eigenstream.sources.dask import DaskSource
+
+
+def store_on_workers(
+    source: DaskSource,
+    cluster: Any,
+    chunk_rows: int,
+    folder: str | None,
+    put: Any,
+    monitor: Monitor,
+) -> bool:
+    """Have the workers call `put(first_row, blocks)` for runs of whole chunks of a lazy result.
+
+    If they are to write in a local `folder` that some of them cannot see, do nothing and say so.
+    """
+    if folder is not None:
+        answers = cluster.client.run(os.path.isdir, folder, on_error="ignore")
+        if not all(answers.values()):
+            return False
+    # Each task takes the chunks that start in one block, so no two write to the same chunk.
+    cuts = np.unique(np.minimum(-(-source.edges // chunk_rows) * chunk_rows, source.n_rows))
+    token = uuid.uuid4().hex
+    shared = f"put-{token}"
+    tasks: dict[Hashable, Any] = {}
+    for start, stop in pairwise(cuts.tolist()):
+        key, window = (f"store-{token}", start), source.window(start, stop)
+        tasks[key] = Task(key, _store_run, TaskRef(shared), folder, window, start, stop)
+    graph = graph_of(source.array) | tasks | {shared: DataNode(shared, put)}
+    size = 4 * cluster.threads * cluster.processes
+    for rows in values_in_waves(graph, list(tasks), cluster, cluster.threads, size):
+        monitor.advance(rows)
+    return True
+
+
+def _store_run(put: Any, folder: str | None, window: Source, start: int, stop: int) -> int:
+    if folder is not None and not os.path.isdir(folder):  # noqa: PTH112
+        raise InputError(
+            f"The worker on {socket.gethostname()} cannot see {folder}, where the others write "
+            "the result. Mount it on every worker, or write to an object store."
+        )
+    blocks = [it.reshape(-1, *window.row_shape) for it in window.read(start, stop, stop)]
+    for block in blocks:
+        if not (
+            np.can_cast(block.dtype, window.dtype) or block.dtype.kind == window.dtype.kind == "U"
+        ):
+            raise InputError(
+                f"Row {start:,} of the result starts a block of {block.dtype}, and not "
+                f"{window.dtype}. Correct the dtype= that it was built with."
+            )
+    put(start, iter(blocks))
+    return stop - start
