@@ -70,7 +70,7 @@ def write(
     described = replace(described, names=names or described.names)
     described = _with_model(_with_ids(described, source, kept), model)
     with monitored("Writing", described.n_rows) as monitor:
-        destination.write(replace(described, blocks=_checked(described, monitor)))
+        destination.write(replace(described, blocks=_checked(described, monitor)), overwrite)
 
 
 def _with_ids(result: Result, like: Source | None, keep: list[str]) -> Result:
@@ -159,6 +159,11 @@ def _checked(result: Result, monitor: Monitor) -> Iterator[Array]:
                 f"Row {rows:,} of the result starts a block of {block.dtype} with rows of shape "
                 f"{block.shape[1:]}, and not {result.dtype} and {result.row_shape}. "
                 "Give blocks of one type and width."
+            )
+        if np.ma.is_masked(block) and not result.masked:
+            raise InputError(
+                f"Row {rows:,} of the result starts a block with masked values, and the first "
+                "block was not a masked array. Make every block one, or fill the gaps."
             )
         yield block
         rows += len(block)

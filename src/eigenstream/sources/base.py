@@ -58,6 +58,8 @@ class Source(ABC):
     """For a format that can only be read whole: the sentence that says how to convert it."""
     paths: tuple[str, ...] = ()
     """The files and folders that it reads, which no result may overwrite."""
+    storage_options: dict[str, Any] | None = None
+    """What it was opened with, for labels that are named by a URL of the same store."""
 
     @property
     def width(self) -> int:
@@ -173,9 +175,12 @@ def reading(name: str, start: int, stop: int) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
+        remedy = "Copy or write that part of the data again"
+        if isinstance(error, ConnectionError | PermissionError):
+            remedy = "Check the connection and the permissions, and run it again"
         raise InputError(
             f"{name}: rows {start:,} to {stop - 1:,} cannot be read "
-            f"({str(error) or type(error).__name__}). Copy or write that part of the data again."
+            f"({str(error) or type(error).__name__}). {remedy}."
         ) from error
 
 

@@ -12,6 +12,7 @@ from eigenstream.sources.base import Request, Source, is_a
 from eigenstream.sources.chain import require_same_length
 from eigenstream.sources.location import Location
 from eigenstream.sources.memory import MemorySource, as_numbers
+from eigenstream.sources.remote import same_store
 from eigenstream.sources.resolve import as_source, in_memory, is_path
 
 _LABELS = Request(labels=True)
@@ -131,7 +132,8 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
     elif isinstance(values, list | tuple) and not _are_paths(values, rows):
         source = in_memory(values, _LABELS, name)
     else:
-        source = as_source(values, _LABELS, name)
+        first = values[0] if isinstance(values, list | tuple) else values
+        source = as_source(values, _LABELS, name, _options_for(first, rows))
     if source.width != 1:
         raise InputError(
             f"{source.name} has rows of shape {source.row_shape}, and should be a 1d array. "
@@ -146,15 +148,23 @@ def _named(rows: Source, name: str) -> Source:
     except InputError:
         if not _is_there(name):
             raise
-    return as_source(name, _LABELS)
+    return as_source(name, _LABELS, storage_options=_options_for(name, rows))
+
+
+def _options_for(path: Any, rows: Source) -> dict[str, Any] | None:
+    """Return the storage options of the rows, if a URL is for the same store."""
+    same = isinstance(path, str) and rows.paths and same_store(path, rows.paths[0])
+    return rows.storage_options if same else None
 
 
 def _is_there(path: str) -> bool:
     """Return whether some text is a glob, or leads to or into a file or store."""
+    if "://" in path:
+        return True
     place = Location.of(path)
     found, rest = place.split()
     in_file = not found.is_folder() or found.suffix == ".zarr"
-    return not rest or in_file or "://" in path or place.matches() != [place]
+    return not rest or in_file or place.matches() != [place]
 
 
 def _are_paths(values: Sequence[Any], rows: Source) -> bool:

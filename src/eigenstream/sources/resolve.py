@@ -56,7 +56,9 @@ def as_source(
             parts += [open_location(place, request) for place in places]
         else:
             parts.append(_of_object(item, request, name))
-    return parts[0] if len(parts) == 1 else ChainSource(parts)
+    source = parts[0] if len(parts) == 1 else ChainSource(parts)
+    source.storage_options = storage_options or parts[0].storage_options
+    return source
 
 
 def is_path(data: Any) -> bool:
