@@ -1,7 +1,9 @@
 """Telling whether a source holds what it held before, at far less cost than reading it."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -37,16 +39,11 @@ def _stamp(source: Source) -> str:
     """
     if isinstance(source, ChainSource):
         return digest([identity(part, "") for part in source.parts])
-    fs = getattr(getattr(source, "location", None), "fs", None)
-    listed = [path for path in source.paths if fs is not None or "://" not in path]
-    files = [
-        _unordered(_remote_files(fs, path) if "://" in path else _local_files(path))
-        for path in listed
-    ]
-    if source.in_memory and not listed:
+    files = [_unordered(_files_at(source, path)) for path in source.paths]
+    if source.in_memory and not files:
         return digest(_checksum(source, source.n_rows))
-    unsure = source.in_memory or source.lazy_arrays() or not listed
-    rows = min(source.n_rows, 64) if source.in_memory else min(source.boundary(1), 64)
+    unsure = source.in_memory or source.lazy_arrays() or not (files and all(files))
+    rows = min(source.n_rows if source.in_memory else source.boundary(1), 64)
     first = _checksum(source, rows) if unsure and source.counted else None
     return digest([list(source.paths), files, first])
 
@@ -56,20 +53,25 @@ def _unordered(files: Iterable[tuple[Any, ...]]) -> int:
     return sum(int.from_bytes(blake2b(repr(file).encode()).digest()) for file in files)
 
 
+def _files_at(source: Source, path: str) -> Iterator[tuple[Any, ...]]:
+    """Yield the name, size and version of each file at a path, or nothing if they cannot be had."""
+    with suppress(OSError):
+        if "://" not in path:
+            yield from _local_files(path)
+        elif (place := getattr(source, "location", None)) is not None:
+            for name, facts in place.ask(place.fs.find, place.path, detail=True).items():
+                version = next((facts[key] for key in _VERSION_KEYS if key in facts), None)
+                yield name, facts.get("size"), str(version)
+
+
 def _local_files(path: str) -> Iterator[tuple[Any, ...]]:
-    if not os.path.isdir(path):  # noqa: PTH112
-        status = os.stat(path)  # noqa: PTH116
+    status = os.stat(path)  # noqa: PTH116
+    if not stat.S_ISDIR(status.st_mode):
         yield path, status.st_size, status.st_mtime_ns
         return
     with os.scandir(path) as entries:
         for entry in entries:
             yield from _local_files(entry.path)
-
-
-def _remote_files(fs: Any, url: str) -> Iterator[tuple[Any, ...]]:
-    fs.invalidate_cache()
-    for name, facts in fs.find(url, detail=True).items():
-        yield name, facts["size"], next((str(facts[k]) for k in _VERSION_KEYS if k in facts), None)
 
 
 def _checksum(source: Source, stop: int) -> int:

@@ -6,6 +6,7 @@ pass's file, a digest of the data and the job: a pass can only ever find its own
 
 import os
 import re
+import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self
@@ -21,7 +22,7 @@ from eigenstream.storage.model_file import load_record, save_record
 
 _MANIFEST = "eigenstream-fit.npz"
 _PASS = re.compile(r"eigenstream-pass-[0-9a-f]{32}\.npz")
-_DRAFT = re.compile(rf"\.({re.escape(_MANIFEST)}|{_PASS.pattern})\..*partial")
+_DRAFT = re.compile(r"\.eigenstream-(fit|pass-).*\.partial")
 
 
 class Checkpoint:
@@ -109,15 +110,16 @@ class Checkpoint:
         return self.folder / f"eigenstream-pass-{key}.npz"
 
     def _files(self, pattern: re.Pattern[str]) -> list[str]:
-        self.folder.fs.invalidate_cache()
         names = self.folder.children() if self.folder.is_folder() else []
         return [name for name in names if pattern.fullmatch(name)]
 
     def _remove(self, with_folder: bool) -> None:
         # A file that stays behind must not cost the user a finished fit.
-        with suppress(OSError):
-            for name in (*self._files(_PASS), *self._files(_DRAFT), _MANIFEST):
-                self.folder.fs.rm((self.folder / name).path, recursive=name.startswith("."))
+        with suppress(OSError, InputError):
+            for name in (*self._files(_PASS), _MANIFEST):
+                self.folder.ask(self.folder.fs.rm_file, (self.folder / name).path)
+            for name in self._files(_DRAFT):
+                shutil.rmtree((self.folder / name).path)
             if with_folder and self.folder.is_local:
                 self.folder.fs.rmdir(self.folder.path)
 
