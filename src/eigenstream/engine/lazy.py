@@ -11,8 +11,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from eigenstream.arrays import Array, Rows
-from eigenstream.engine.blas import blas_threads
 from eigenstream.engine.blocks import Cleaner
+from eigenstream.engine.guard import Guard
 from eigenstream.engine.plan import Afterwards, Plan, plan_pass, runs
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.runners import Runner, Threads, runner_for
@@ -64,6 +64,7 @@ class Mapping:
     """The memory that one task needs, besides its result."""
     paths: tuple[str, ...]
     local: bool
+    guard: Guard
 
     def apply(self, source: Source, start: int, stop: int, out: Array | None = None) -> Array:
         """Return the result for a range of rows, in `out` if it is given."""
@@ -90,7 +91,8 @@ def map_rows(source: Source, function: RowFunction) -> Any:
     sized = replace(cost, summary=0 if source.in_memory else _CHUNK_BYTES)
     plan = plan_pass(Data(source), sized, runner, Afterwards())
     task_bytes = source.read_bytes(plan.block_rows) + plan.block_rows * cost.per_row
-    mapping = Mapping(function, plan.block_rows, task_bytes, source.paths, source.local)
+    guard = Guard(plan.threads)
+    mapping = Mapping(function, plan.block_rows, task_bytes, source.paths, source.local, guard)
     if source.in_memory:
         return source.wrap(_at_once(source, mapping, plan), function.names)
     ranges = list(_chunks(source, mapping, plan, runner))
@@ -147,5 +149,5 @@ def _lazily(source: Source, mapping: Mapping, ranges: list[tuple[int, int]]) -> 
 
 
 def _apply_run(mapping: Mapping, window: Source, start: int, stop: int, *_after: Array) -> Array:
-    with blas_threads(1):
+    with mapping.guard.turn([window]):
         return mapping.apply(window, start, stop)

@@ -3,20 +3,21 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from dask.highlevelgraph import MaterializedLayer
 
 from eigenstream.arrays import Array
 from eigenstream.engine.lazy import Mapping
 from eigenstream.engine.progress import Monitor, monitored
 from eigenstream.engine.runners import runner_for
+from eigenstream.engine.spread import store_on_workers
 from eigenstream.engine.waves import in_waves
 from eigenstream.errors import InputError
 from eigenstream.sources.base import Source, is_a, spans
-from eigenstream.sources.dask import DaskSource
+from eigenstream.sources.dask import DaskSource, constants_of
 from eigenstream.sources.location import Location
 from eigenstream.sources.resolve import as_source
 from eigenstream.storage.destination import Destination
@@ -70,6 +71,9 @@ def write(
     described = replace(described, names=names or described.names)
     described = _with_model(_with_ids(described, source, kept), model)
     with monitored("Writing", described.n_rows) as monitor:
+        if described.by_workers is not None:
+            by_workers = partial(described.by_workers, monitor=monitor)
+            described = replace(described, by_workers=by_workers)
         destination.write(replace(described, blocks=_checked(described, monitor)), overwrite)
 
 
@@ -144,7 +148,10 @@ def _lazy(array: Any) -> Result:
     masked = isinstance(array._meta, np.ma.MaskedArray)
     own = [it.function.names for it in mappings if array.name.startswith("apply-")]
     rows = source.n_rows if source.counted else None
-    return Result(blocks, rows, source.row_shape, array.dtype, masked, own[-1] if own else None)
+    result = Result(blocks, rows, source.row_shape, array.dtype, masked, own[-1] if own else None)
+    if runner.remote and rows and source.width and not source.sparse:
+        return replace(result, by_workers=partial(store_on_workers, source, runner))
+    return result
 
 
 def _checked(result: Result, monitor: Monitor) -> Iterator[Array]:
@@ -175,20 +182,13 @@ def _checked(result: Result, monitor: Monitor) -> Iterator[Array]:
         )
 
 
-def _constants(array: Any) -> list[Any]:
-    """Return the objects that the graph of a Dask array starts from."""
-    layers = array.__dask_graph__().layers.values()
-    nodes = (next(iter(it.values())) for it in layers if isinstance(it, MaterializedLayer) and it)
-    return [getattr(node, "value", node) for node in nodes]
-
-
 def _mappings(array: Any) -> list[Mapping]:
-    return [it for it in _constants(array) if isinstance(it, Mapping)]
+    return [it for it in constants_of(array) if isinstance(it, Mapping)]
 
 
 def _inputs(result: Any) -> Sequence[str]:
     """Return the files that a result has yet to read."""
-    found = _constants(result) if is_a(result, "dask.array", "Array") else [result]
+    found = constants_of(result) if is_a(result, "dask.array", "Array") else [result]
     paths: list[str] = []
     for it in found:
         if is_a(it, "zarr", "Array") or is_a(it, "h5py", "Dataset") or isinstance(it, np.memmap):

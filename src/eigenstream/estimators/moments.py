@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.arrays import Array, Matrix, Vector
+from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, Scan
 from eigenstream.errors import InputError, listing, one_of
 from eigenstream.estimators.inputs import as_data
@@ -101,6 +102,7 @@ class Moments:
         return self._sums
 
 
+@resumable
 def accumulate(
     X: Any,
     y: Any = None,
@@ -126,7 +128,8 @@ def accumulate(
     if per_class and data.labels is None:
         raise InputError("per_class=True needs labels. Give y.")
     job = sums_job(data.labels is not None, bool(per_class), precision)
-    scan = Scan(data, Intake.of(data.rows, prepare, missing))
+    settings = {"estimator": "accumulate", "per_class": bool(per_class), "precision": precision}
+    scan = Scan(data, Intake.of(data.rows, prepare, missing), settings=settings)
     return Moments(scan.fold(job), scan.intake, precision)
 
 

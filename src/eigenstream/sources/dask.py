@@ -1,9 +1,11 @@
 """Dask arrays, whose blocks reach a task as its dependencies."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 from scipy.sparse import issparse
 
@@ -35,6 +37,19 @@ class DaskSource(Source):
         self.n_rows, self.band_rows = int(self.edges[-1]), max(*lengths, 1)
         # Dask holds a block's inputs, such as its column chunks, while it makes the block.
         self.held_row_bytes = 2 * self.row_bytes if self.counted else 0
+
+    @cached_property
+    def paths(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The Zarr arrays under it, which a worker that cannot see them would read as zeros."""
+        return tuple(path for source in self._stored() for path in source.paths)
+
+    def remarks(self) -> list[str]:
+        return [remark for source in self._stored() for remark in source.remarks()][:1]
+
+    def _stored(self) -> list[Source]:
+        from eigenstream.sources.zarr import ZarrSource
+
+        return [ZarrSource.of(it) for it in constants_of(self.array) if is_a(it, "zarr", "Array")]
 
     def with_counts(self) -> "DaskSource":
         return (
@@ -74,7 +89,7 @@ class _Window(Source):
     def __init__(self, whole: Source, edges: list[int], parts: Sequence[Source] = ()) -> None:
         self.name, self.row_shape, self.dtype = whole.name, whole.row_shape, whole.dtype
         self.n_rows, self.counted, self.sparse = whole.n_rows, whole.counted, whole.sparse
-        self._edges, self._parts = edges, parts
+        self.paths, self._edges, self._parts = whole.paths, edges, parts
 
     def holding(self, blocks: list[Any]) -> "_Window":
         """Return the window with its computed blocks, which Dask does not check for shape."""
@@ -103,6 +118,13 @@ class _Window(Source):
         if self.counted or row < _STRIDE:
             return super().locate(row)
         return f"{self.name}: block {row // _STRIDE:,}, row {row % _STRIDE:,}"
+
+
+def constants_of(array: Any) -> list[Any]:
+    """Return the objects that the graph of a Dask array starts from."""
+    layers = array.__dask_graph__().layers.values()
+    nodes = (next(iter(it.values())) for it in layers if isinstance(it, MaterializedLayer) and it)
+    return [getattr(node, "value", node) for node in nodes]
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:

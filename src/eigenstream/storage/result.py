@@ -36,6 +36,8 @@ class Result:
     """The axes of the model's components, if they have names."""
     feature_names: tuple[str, ...] | None = None
     """The names of the model's input columns."""
+    by_workers: Callable[..., bool] | None = None
+    """On a cluster, another way to the rows than `blocks`: see `engine.spread.store_on_workers`."""
 
     def unmasked(self) -> tuple[np.dtype, Iterator[Array]]:
         """Return a type and blocks with masked values as NaN, or as empty text."""
