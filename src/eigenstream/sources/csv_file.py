@@ -14,14 +14,13 @@ from eigenstream.sources.csv_cells import Cells, Parser
 from eigenstream.sources.csv_dialect import (
     MISSING,
     SAMPLE_CELLS,
-    Layout,
     Row,
     decimal_mark,
     kind_of,
     kinds_of,
-    layout_of,
     row_of,
 )
+from eigenstream.sources.csv_header import Layout, layout_of
 from eigenstream.sources.csv_lines import UNPACKERS, Band, bands_of, unpacked
 from eigenstream.sources.forwards import Forwards, Piece
 from eigenstream.sources.location import Location
@@ -58,6 +57,11 @@ class CsvSource(TableSource):
         ):
             names.pop()
         decimal = decimal_mark(location.name, layout.delimiter, sample, numbers)
+        if decimal == layout.delimiter:
+            self._remarks.append(
+                f'{location.name}: cells such as "1,5" were read as numbers with a decimal comma. '
+                "If they are lists, leave their columns out with columns= (--columns)."
+            )
         self._parser = Parser([*names, *[""] * (layout.width - len(names))], decimal)
         texts = self._texts_among([j for j in range(len(names)) if kinds[j] == "empty"])
         self.schema = Schema(

@@ -1,4 +1,4 @@
-"""Writing results as Parquet, CSV and TSV: the ids first, then a column for each of the result's."""
+"""Writing results as Parquet, CSV and TSV: the ids first, then the columns of the result."""
 
 import math
 from collections.abc import Iterator
