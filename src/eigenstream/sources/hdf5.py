@@ -32,7 +32,7 @@ from eigenstream.sources.base import (
 )
 from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.gaps import Gaps
-from eigenstream.sources.location import Location
+from eigenstream.sources.location import Location, changed
 from eigenstream.sources.raw import RawSource
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -80,8 +80,8 @@ class Hdf5Source(Source):
             raise InputError(f"{self.name} holds a single value, not rows.")
         self.n_rows, self.row_shape, self.dtype = dataset.shape[0], dataset.shape[1:], dataset.dtype
         self.band_rows = dataset.chunks[0] if dataset.chunks else 1
-        plist = dataset.id.get_create_plist()
-        self._filters = [plist.get_filter(i)[0] for i in range(plist.get_nfilters())]
+        self._storage, self._stamp = _storage(dataset), location.stamp()
+        self._filters = self._storage[1]
         self._raw: RawSource | None = None
         self._grid: ChunkGrid | None = None
         on_disk = handle is None or (handle.file.driver == "sec2" and location.exists())
@@ -144,10 +144,14 @@ class Hdf5Source(Source):
             return _member(file, self.location, inner, Request(labels=True))
 
     def remarks(self) -> list[str]:
-        if self._whole:
+        if self._whole and self.location.stamp() == self._stamp:
             return []
         with self._file() as file, reading(self.name, 0, self.n_rows):
             dataset, bands = self._dataset(file), list[int]()
+            if len(dataset) != self.n_rows:
+                raise changed(self.name)
+            if self._raw is not None:
+                self._raw.offset = dataset.id.get_offset()
             if _is_whole(dataset):
                 return []
             rows = self.band_rows if dataset.chunks else self.n_rows
@@ -165,8 +169,8 @@ class Hdf5Source(Source):
         same = (
             shape[0] >= self.n_rows and shape[1:] == self.row_shape and dataset.dtype == self.dtype
         )
-        if not same or (self._grid is not None and dataset.chunks != self._grid.chunk):
-            raise InputError(f"{self.name} has changed or gone since it was opened. Open it again.")
+        if not same or _storage(dataset) != self._storage:
+            raise changed(self.name)
         return dataset
 
     def _decoded(self, dataset: Any, start: int, stop: int) -> Array:
@@ -209,6 +213,12 @@ class Hdf5Source(Source):
             (codecs.zlib if _DEFLATE in used else codecs.plain)(stored, out)
             if _SHUFFLE in used:
                 codecs.unshuffle(out.copy(), out, self.dtype.itemsize)
+
+
+def _storage(dataset: Any) -> tuple[tuple[int, ...] | None, list[int]]:
+    """Return the shape of a dataset's chunks, and the codes of its filters."""
+    plist = dataset.id.get_create_plist()
+    return dataset.chunks, [plist.get_filter(i)[0] for i in range(plist.get_nfilters())]
 
 
 def _counts(dataset: Any) -> tuple[int, ...]:

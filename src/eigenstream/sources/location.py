@@ -114,6 +114,15 @@ class Location:
         except ConnectionError as error:
             raise InputError(f"{self.name} cannot be reached: {error}. {_CHECK}") from None
 
+    def stamp(self) -> object:
+        """Return a value that changes when this file is written, or None if it is not there."""
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if not self.is_local:
+                return self._info(self.path)
+            status = Path(self.path).stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
     def children(self) -> list[str]:
         """Return the names in this folder, in natural order."""
         paths = self.ask(self.fs.ls, self.path, detail=False)
@@ -198,6 +207,13 @@ def _info_of(fs: Any, path: str) -> dict[str, Any]:
         if web and error.__cause__ and getattr(error.__cause__, "status", 0) not in (404, 410):
             raise error.__cause__ from None
         raise
+
+
+def changed(name: str) -> InputError:
+    """Return the error for a source that no longer describes what is stored."""
+    return InputError(
+        f"{name} has gone, or changed its shape or type, since it was opened. Open it again."
+    )
 
 
 def natural_order(name: str) -> list[Any]:

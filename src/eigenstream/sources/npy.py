@@ -1,21 +1,34 @@
 """NumPy's .npy files."""
 
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from eigenstream.errors import InputError
 from eigenstream.sources.base import Request, Source, refuse_options
 from eigenstream.sources.formats import open_location
-from eigenstream.sources.location import Location
+from eigenstream.sources.location import Location, changed
 from eigenstream.sources.raw import RawSource
 from eigenstream.sources.remote import redacted
 
 
 class NpySource(RawSource):
+    stamp: object = None
+
+    def remarks(self) -> list[str]:
+        if (stamp := self.location.stamp()) != self.stamp:
+            fresh = stamp and open_file(self.location, "", Request())
+            if not fresh or _form(fresh) != _form(self):
+                raise changed(self.name)
+        return []
+
     def beside(self, name: str) -> Source:
         return open_sibling(self.location, name)
+
+
+def _form(source: Any) -> tuple[object, ...]:
+    return source.n_rows, source.row_shape, source.dtype, source.fortran, source.offset
 
 
 def open_sibling(location: Location, name: str) -> Source:
@@ -65,6 +78,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
             "Save an array of numbers, or of text with .astype(str)."
         )
     source = NpySource(location, offset, shape, dtype, fortran)
+    source.stamp = location.stamp()
     if size < offset + source.n_rows * source.row_bytes:
         whole = 0 if source.fortran else (size - offset) // source.row_bytes
         raise InputError(

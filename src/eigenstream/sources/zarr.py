@@ -27,7 +27,7 @@ from eigenstream.sources.base import (
     spans,
     whole_bands,
 )
-from eigenstream.sources.location import ZARR_MARKERS, Location
+from eigenstream.sources.location import ZARR_MARKERS, Location, changed
 from eigenstream.sources.npy import open_sibling
 from eigenstream.sources.remote import OVERLAP, asked, redacted
 from eigenstream.sources.zarr_chunks import PlainDecoder, codec_names, layout_of
@@ -115,8 +115,7 @@ class ZarrSource(Source):
         fresh = _node(self.array.store, self.name, self.array.path)
         same = isinstance(fresh, zarr.Array) and fresh.shape == self.array.shape
         if not same or fresh.dtype != self.array.dtype:
-            state = "gone" if fresh is None else "changed its shape or type"
-            raise InputError(f"{self.name} has {state} since it was opened. Open it again.")
+            raise changed(self.name)
         self._use(fresh)
 
     def _rows_at_once(self, block_rows: int) -> int:
@@ -169,28 +168,33 @@ def is_store(location: Location) -> bool:
 
 
 def store_at(location: Location, read_only: bool = True) -> Any:
-    """Return the Zarr store at a location."""
+    """Return the Zarr store at a location, which is a folder or a .zip file."""
+    if _is_zip(location):
+        location = _inside(location)
     if location.is_local:
         return LocalStore(location.path, read_only=read_only)
     return FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=read_only)
 
 
-def _zipped_root(location: Location) -> str | None:
-    """Return the folder of a zip file that is a store, which may be its top, or None."""
-    with suppress(zipfile.BadZipFile), location.open() as file, zipfile.ZipFile(file) as archive:
-        parts = map(posixpath.split, archive.namelist())
-        return min(
-            (folder for folder, name in parts if name in ZARR_MARKERS), key=len, default=None
-        )
-    return None
+def _is_zip(location: Location) -> bool:
+    return location.suffix == ".zip" and not location.is_folder()
+
+
+def _inside(location: Location) -> Location:
+    """Return the folder of a zip file that is a store: its top, or the folder that was zipped."""
+    with suppress(zipfile.BadZipFile, ValueError):
+        archive = fsspec.filesystem("zip", fo=fsspec.core.OpenFile(location.fs, location.path))
+        parts = map(posixpath.split, archive.zip.namelist())
+        root = min((folder for folder, name in parts if name in ZARR_MARKERS), key=len)
+        return Location(location.name, root, archive)
+    raise InputError(
+        f"{location.name} is cut short, or is a zip file with no Zarr store in it. "
+        "Copy it again, or unpack it."
+    )
 
 
 def claims(location: Location, head: bytes | None) -> bool:
-    if head is None:
-        return is_store(location)
-    return head.startswith(b"PK") and (
-        location.suffix == ".zip" or _zipped_root(location) is not None
-    )
+    return is_store(location) if head is None else location.suffix == ".zip"
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -203,16 +207,9 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the array `inner` of a store, or its only matrix."""
     refuse_options(location.name, request)
-    if location.is_folder():
-        return _member(store_at(location), location.name, inner, request)
-    if (root := _zipped_root(location)) is None:
-        raise InputError(
-            f"{location.name} is cut short, or is a zip file with no Zarr store in it. "
-            "Copy it again, or unpack it."
-        )
-    archive = fsspec.filesystem("zip", fo=fsspec.core.OpenFile(location.fs, location.path))
-    store = store_at(Location(location.name, root, archive))
-    inner = f"{inner}/".removeprefix(f"{root}/").rstrip("/")
+    store = store_at(location)
+    if _is_zip(location):
+        inner = f"{inner}/".removeprefix(f"{store.path}/").rstrip("/")
     return _member(store, location.name, inner, request)
 
 
