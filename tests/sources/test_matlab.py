@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import h5py
@@ -7,6 +8,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import eigenstream as es
+from eigenstream.sources import matlab_old
 from tests.support.commands import facts, refusal
 from tests.support.contract import SourceContract, rows_of
 from tests.support.matlab import save_7_3
@@ -130,6 +132,27 @@ def test_a_wrong_name_lists_the_variables(save):
     save("data.mat", {"A": X, "B": X})
     assert "holds 'A', 'B'. Add a name, as in data.mat/A" in refusal("pca", "data.mat")
     assert "nothing named 'X'. It holds 'A', 'B'" in refusal("pca", "data.mat/X")
+
+
+def test_an_old_file_lists_what_scipy_lists():
+    for path in SCIPY_FILES.glob("test[!h]*_[67].*.mat"):
+        with path.open("rb") as file:
+            ours = [(name, shape) for name, _, shape, _ in matlab_old._listed(file)]
+        assert ours == [it[:2] for it in scipy.io.whosmat(path, chars_as_strings=False)]
+
+
+def test_an_object_in_an_old_file_is_refused_and_the_matrix_beside_it_is_read():
+    X, _ = blobs(30)
+    save_old("data.mat", {"X": X})
+    parts = [struct.pack("<4I", 6, 8, 17, 0)]
+    for text in (b"y", b"MCOS", b"string"):
+        parts.append(struct.pack("<2I", 1, len(text)) + text.ljust(8, b"\0"))
+    stored = Path("data.mat").read_bytes()
+    Path("data.mat").write_bytes(
+        stored[:128] + struct.pack("<2I", 14, 64) + b"".join(parts) + stored[128:]
+    )
+    np.testing.assert_array_equal(rows_of(es.open("data.mat")), X)
+    assert "cellstr" in refusal("lda", "data.mat", "--labels", "y")
 
 
 def test_an_old_struct_is_refused_with_the_way_to_unpack_it():

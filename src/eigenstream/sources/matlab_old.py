@@ -1,9 +1,10 @@
-"""MATLAB files before version 7.3, which SciPy reads, and the rules that all versions share."""
+"""MATLAB files before version 7.3, which are read whole, and the rules that all versions share."""
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from scipy.io import loadmat, whosmat
@@ -16,13 +17,15 @@ from eigenstream.sources.base import Request, Source, no_such, only_array, readi
 from eigenstream.sources.location import Location
 from eigenstream.sources.sparse import SparseSource
 
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 NUMBERS = {"double": "f8", "single": "f4", "logical": "u1"} | {it: it for it in _INTEGERS}
 """The NumPy type of each class of number."""
 
 TO_ROWS = "Or save its rows in several files, and give them all, as in part*.mat/X."
 _TO_HDF5 = "Or convert it in MATLAB, with save(file, name, '-v7.3')."
-_COMPRESSED = 15
+_COMPRESSED, _OPAQUE, _COMPLEX = 15, 17, 0x800
+_CLASSES = {1: "cell", 2: "struct", 4: "char", 5: "sparse", 6: "double", 7: "single"}
+_CLASSES |= dict(enumerate(_INTEGERS, 8))
 # SciPy inflates 128 kB at a time, which can grow a thousandfold, and holds up to three such pieces.
 _INFLATED_BYTES = 3 * 1032 * 2**17
 
@@ -64,6 +67,8 @@ def require_usable(
 class OldVariable(Source):
     """A variable that takes `stored` bytes once inflated."""
 
+    sequential = True
+
     def __init__(
         self, location: Location, key: str, kind: str, shape: tuple[int, ...], stored: int
     ) -> None:
@@ -89,7 +94,7 @@ class OldVariable(Source):
 
     def read_bytes(self, block_rows: int) -> int:
         copies = {"sparse": 5, "cell": 10, "char": 10}.get(self._kind, 1)
-        inflating = min(2 * self._stored, _INFLATED_BYTES)
+        inflating = min(3 * self._stored, _INFLATED_BYTES)
         block = 0 if self.sparse else 2 * min(block_rows, self.n_rows) * self.row_bytes
         return copies * self._stored + inflating + block
 
@@ -113,38 +118,56 @@ def variable(location: Location, key: str, request: Request) -> Source:
     """Return the variable `key`, or the only one that can serve."""
     try:
         with location.open() as file:
-            sizes = list(_sizes(file))
-            file.seek(0)
-            listed = whosmat(file, chars_as_strings=False)
-    except (MatReadError, ValueError, TypeError, IndexError, struct.error, zlib.error) as error:
+            listed = {name: facts for name, *facts in _listed(file) if name}
+    except (MatReadError, ValueError, TypeError, LookupError, struct.error, zlib.error) as error:
         raise InputError(
             f"{location.name} is damaged or cut short ({error}). Copy or save it again."
         ) from error
-    variables = {name: (kind, shape) for name, shape, kind in listed if not name.startswith("__")}
-    key = key or only_array(location.name, as_held(variables), request)
-    key = key.replace(".", "/").split("/")[0] if key not in variables else key
-    if key not in variables:
-        raise no_such(location.name, key, list(variables))
-    kind, shape = variables[key]
+    held = as_held({name: (kind, shape) for name, (kind, shape, _) in listed.items()})
+    # A field of a struct is refused as the struct is.
+    key = re.split("[./]", key or only_array(location.name, held, request))[0]
+    if key not in listed:
+        raise no_such(location.name, key, list(listed))
+    kind, shape, stored = listed[key]
     shape = require_usable((location / key).name, kind, shape, request)
-    stored = sizes[min([name for name, *_ in listed].index(key), len(sizes) - 1)]
     return OldVariable(location, key, kind, shape, stored)
 
 
-def _sizes(file: IO[bytes]) -> Iterator[int]:
-    """Yield the inflated size of each variable, or for version 4 only that of the file."""
+def _listed(file: IO[bytes]) -> Iterator[tuple[Any, ...]]:
+    """Yield the name, class, shape and inflated size of each variable.
+
+    SciPy's list, which serves for version 4, has no sizes and hides that a logical array is sparse.
+    """
     version, end = matfile_version(file)[0], file.seek(0, 2)
     if version == 0:
-        yield end
+        for name, shape, kind in whosmat(file, chars_as_strings=False):
+            yield name, kind, shape, end
         return
     at = file.seek(126) + 2
-    tag = struct.Struct("<II" if file.read(2) == b"IM" else ">II")
+    order = "<" if file.read(2) == b"IM" else ">"
     while at < end:
         file.seek(at)
-        kind, size = tag.unpack(file.read(8))
+        head = file.read(1024)
+        code, size = struct.unpack_from(f"{order}II", head)
         at += 8 + size
         if at > end:
             raise ValueError("its last variable is not all there")
-        if kind == _COMPRESSED:
-            _, size = tag.unpack(zlib.decompressobj().decompress(file.read(1024), 8))
-        yield size
+        if code == _COMPRESSED:
+            head = zlib.decompressobj().decompress(head[8:], 1024)
+        yield _described(head, order)
+
+
+def _described(head: bytes, order: str) -> tuple[str, str, tuple[int, ...], int]:
+    """Return what the start of a variable says: a size, flags, the dimensions, then the name."""
+    size, flags = struct.unpack_from(f"{order}4xI8xI", head)
+    kind, at, parts = _CLASSES.get(flags & 0xFF, "object"), 24, []
+    for _ in range(2):
+        code, length = struct.unpack_from(f"{order}II", head, at)
+        # Up to four bytes share eight with their type and length.
+        start, length = (at + 4, code >> 16) if code >> 16 else (at + 8, length)
+        parts.append(head[start : start + length])
+        at = start + length + -(start + length) % 8
+    if flags & 0xFF == _OPAQUE:
+        return parts[0].decode(), kind, (1, 1), size
+    shape = tuple(np.frombuffer(parts[0], f"{order}i4").tolist())
+    return parts[1].decode(), "complex" if flags & _COMPLEX else kind, shape, size

@@ -28,7 +28,8 @@ from eigenstream.sources.raw import RawSource
 from eigenstream.sources.sparse import CsrSource, SparseSource, scipy_type
 from eigenstream.sources.stored_sparse import StoredCsc, StoredCsr
 
-_PIECE_BYTES = 2**18
+_PIECE_BYTES = 2**16
+_INFLATING_BYTES = 3 * 2**19
 _TO_CSR = "Or convert it, with scipy.sparse.save_npz(path, matrix.tocsr())."
 
 
@@ -77,7 +78,7 @@ class NpzSource(Source):
             self._raw = RawSource(*place, member.shape, member.dtype, member.fortran)
             self._raw.name = self.name
             return
-        self.band_rows = max(self.n_rows, 1)
+        self.band_rows, self.sequential = max(self.n_rows, 1), True
         if member.fortran:
             self.conversion = "Or save it again, with np.save or with np.savez uncompressed."
 
@@ -105,7 +106,7 @@ class NpzSource(Source):
         if self._raw is not None:
             return self._raw.read_bytes(block_rows)
         held = self.member.size if self.member.fortran else 0
-        return held + 5 * (min(block_rows, self.n_rows) * self.row_bytes + _PIECE_BYTES)
+        return held + 5 * min(block_rows, self.n_rows) * self.row_bytes + _INFLATING_BYTES
 
     def beside(self, name: str) -> Source:
         return _dense(self.member.location, _members(self.member.location), name)
@@ -114,7 +115,7 @@ class NpzSource(Source):
 class _Loaded(CsrSource):
     """A matrix in a layout that only SciPy reads, whole: COO, BSR or DIA."""
 
-    conversion = _TO_CSR
+    sequential, conversion = True, _TO_CSR
 
     def __init__(self, members: dict[str, Member], shape: tuple[int, int]) -> None:
         values = members["data"]

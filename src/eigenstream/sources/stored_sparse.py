@@ -59,6 +59,7 @@ class StoredCsr(_Stored):
     def __init__(self, name: str, shape: tuple[int, int], *parts: Source) -> None:
         super().__init__(name, shape, *parts)
         self._require_parts(self.n_rows)
+        self.sequential = self.values.sequential
         chunk = max(self.values.band_rows, self.indices.band_rows)
         self.band_rows = max(min(chunk * self.n_rows // max(self.entries, 1), self.n_rows), 1)
 
@@ -89,6 +90,7 @@ class StoredCsr(_Stored):
 class StoredCsc(_Stored):
     """A matrix whose pointers say where each column starts."""
 
+    sequential = True
     padded = False
     """The format may keep room for more values after the last column's."""
 
