@@ -50,7 +50,7 @@ def ours(path: Path) -> Any:
 def theirs(solver: str, path: Path) -> Any:
     import scanpy
 
-    adata = scanpy.read_h5ad(path)
+    adata = anndata.read_h5ad(path)
     scanpy.pp.normalize_total(adata, target_sum=1e4)
     scanpy.pp.log1p(adata)
     scanpy.pp.pca(adata, n_comps=COMPONENTS, svd_solver=solver)

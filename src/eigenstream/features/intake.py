@@ -83,7 +83,12 @@ class Intake:
     @property
     def width(self) -> int:
         """The width of the rows that come out."""
-        return len(self.used) if self.feature_map is None else self.feature_map.width
+        if self.feature_map is not None:
+            return self.feature_map.width
+        if self.selected is None:
+            # Without listing the columns: a damaged model file may claim billions.
+            return self.width_in - (0 if self.blank is None else len(self.blank))
+        return len(self.used)
 
     @cached_property
     def needed(self) -> Indices:

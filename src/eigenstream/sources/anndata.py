@@ -128,7 +128,7 @@ class _Frames:
 
 def claims(location: Location, head: bytes | None) -> bool:
     if not hdf5.claims(location, head) and not (
-        zarr.claims(location, head) and (location / "obs").exists()
+        zarr.claims(location, head) and (location / "obs").is_store()
     ):
         return False
     with opened(location, head is None) as store:

@@ -70,7 +70,7 @@ class _Dense(_Beside, Source):
             yield from self._plain.read(start, stop, block_rows)
             return
         with hdf5_file(self.location) as file:
-            dataset = file[self.inner]
+            dataset = self._stored._dataset(file)
             if self._grid is not None:
                 load = partial(self._load, dataset)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)

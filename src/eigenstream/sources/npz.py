@@ -24,6 +24,7 @@ from eigenstream.sources.base import (
     spans,
 )
 from eigenstream.sources.location import Location
+from eigenstream.sources.npy import read_header
 from eigenstream.sources.raw import RawSource
 from eigenstream.sources.sparse import CsrSource, SparseSource, scipy_type
 from eigenstream.sources.stored_sparse import StoredCsc, StoredCsr
@@ -176,13 +177,11 @@ def _sparse(location: Location, members: dict[str, Member]) -> Source:
 
 
 def _members(location: Location) -> dict[str, Member]:
-    members, formats = {}, np.lib.format
+    members = {}
     with _intact(location), location.open() as file, zipfile.ZipFile(file) as archive:
         for entry in (it for it in archive.infolist() if it.filename.endswith(".npy")):
             with archive.open(entry) as stream:
-                short = formats.read_magic(stream) == (1, 0)
-                header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
-                (shape, fortran, dtype), skipped = header(stream), stream.tell()
+                (shape, fortran, dtype), skipped = read_header(stream), stream.tell()
             offset = None
             if entry.compress_type == zipfile.ZIP_STORED:
                 # The lengths of the name and the extra field end the member's own 30-byte header.
