@@ -167,4 +167,5 @@ class NystromMap:
 
     @cached_property
     def _spanning(self) -> Landmarks:
+        assert self.pivots is not None
         return Landmarks.of(self.kernel.inputs(self.landmarks.rows)).subset(self.pivots)
