@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from numcodecs import Shuffle
 from scipy.sparse.linalg import LinearOperator, svds
 from sklearn.pipeline import make_pipeline
 
@@ -22,9 +23,9 @@ both = pytest.mark.parametrize("solver", ["gram", "krylov"])
 forms = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 
 
-def stored(X, chunks="auto", path="X.zarr"):
-    zarr.create_array(path, data=X, chunks=chunks)
-    return path
+def stored(X, chunks="auto", **how):
+    zarr.create_array("X.zarr", data=X, chunks=chunks, **how)
+    return "X.zarr"
 
 
 @both
@@ -108,6 +109,9 @@ BY_COLUMNS = {
     "memmap": lambda X: np.load(in_npy(X), mmap_mode="r"),
     "zarr": lambda X: stored(X, (16, 700)),
     "zarr of grids": lambda X: stored(X.reshape(50, 90, 100), (16, 7, 30)),
+    "sharded zarr": lambda X: stored(X, (10, 300), shards=(20, 900)),
+    "zarr with filters": lambda X: stored(X, (16, 700), zarr_format=2, filters=[Shuffle()]),
+    "lzf hdf5": lambda X: in_hdf5(X, chunks=(16, 700), compression="lzf"),
     "hdf5": lambda X: in_hdf5(X, chunks=(16, 700), compression="gzip"),
     "contiguous hdf5": in_hdf5,
     "npy": lambda X: in_npy(X.astype(">f4")),

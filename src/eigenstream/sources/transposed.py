@@ -1,13 +1,20 @@
-"""The columns of an array as the rows of a source, so that the one fold can read by columns."""
+"""The columns of an array as the rows of a source, so that the one fold can read by columns.
+
+A *stripe* is all the rows for a range of the second axis. Stripes start and end between chunks, so
+each chunk is decoded once.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from eigenstream.arrays import Array, Rows
 from eigenstream.sources.base import Source, reading, spans, whole_bands
 from eigenstream.sources.chain import ChainSource
+from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.dask import DaskSource
 from eigenstream.sources.hdf5 import Hdf5Source
 from eigenstream.sources.memory import MemorySource
@@ -25,17 +32,17 @@ def transposed(source: Source) -> Source | None:
         return None
     if type(source) is DaskSource:
         columns = np.moveaxis(source.as_given, 0, -1).reshape(-1, source.n_rows)
-        return DaskSource(columns, source.name) if source.counted else None
+        return DaskSource(columns, source.name)
     if type(source) is MemorySource and (source.array.ndim == 2 or source.array.flags.c_contiguous):
         return MemorySource(source.array.reshape(source.n_rows, -1).T, source.name)
-    parts = source.parts if type(source) is ChainSource else [source]
+    parts = [it for it in (source.parts if type(source) is ChainSource else [source]) if it.n_rows]
     steps = [_step(part) for part in parts]
     alike = all(part.row_shape == source.row_shape for part in parts)
     return Transposed(source, parts, math.lcm(*steps)) if alike and all(steps) else None
 
 
 class Transposed(Source):
-    """Stored arrays, one above the other, that are read `step` places of the second axis apart."""
+    """Stored arrays, one above the other, whose stripes are a multiple of `step` wide."""
 
     def __init__(self, whole: Source, parts: list[Source], step: int) -> None:
         self._parts, self._inner = parts, math.prod(whole.row_shape[1:])
@@ -46,44 +53,80 @@ class Transposed(Source):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for low, high in spans(start, stop, whole_bands(block_rows, self.band_rows)):
-            places = slice(low // self._inner, -(-high // self._inner))
-            pieces = [_columns(part, places) for part in self._parts]
-            columns = pieces.pop() if len(pieces) == 1 else np.concatenate(pieces)
-            del pieces
-            yield columns.reshape(self.width, -1)[:, low % self._inner :][:, : high - low].T
+            first = low - low % self.band_rows
+            places = slice(first // self._inner, -(-high // self._inner))
+            stripes = [_stripe(part, places) for part in self._parts]
+            stripe = stripes.pop() if len(stripes) == 1 else np.concatenate(stripes)
+            del stripes
+            yield stripe[:, low - first : high - first].T
 
     def read_bytes(self, block_rows: int) -> int:
-        # The band, the one before, and its chunks as stored and as decoded.
-        return 4 * min(whole_bands(block_rows, self.band_rows), self.n_rows) * self.row_bytes
+        columns = whole_bands(block_rows, self.band_rows)
+        grid = _grid(self._parts[0]) if len(self._parts) == 1 else None
+        in_place = grid is not None and grid.chunk[1:] == (columns,) and "://" not in self.name
+        # The stripe and the one before, and unless it is decoded in place, its chunks twice over.
+        return (2 if in_place else 4) * min(columns, 2 * self.n_rows) * self.row_bytes + (
+            0 if grid is None else 3 * grid.chunk_bytes
+        )
 
 
 def _step(source: Source) -> int:
     """Return how many places of the second axis are stored together, or 0 if all are."""
     if type(source) is ZarrSource:
-        return source.array.chunks[1] if source._edges is None else 0
+        return source.array.chunks[1] if source._chunks.edges is None else 0
     if type(source) is Hdf5Source:
+        if source._raw is not None:
+            return _step(source._raw)
         with source._file() as file:
-            chunks = file[source.inner].chunks
-        return chunks[1] if chunks else _file_step(source) * source.location.is_local
-    if type(source) is NpySource and source.location.is_local:
-        return int(len(source.row_shape) == 1) if source.fortran else _file_step(source)
+            return (source._dataset(file).chunks or (0, 0))[1]
+    if type(source) in (RawSource, NpySource) and isinstance(source, RawSource):
+        if source.fortran:
+            return int(len(source.row_shape) == 1)
+        places = _READ_BYTES * source.row_shape[0] // source.row_bytes
+        return max(places, 1) if source.location.is_local else 0
     return 0
 
 
-def _file_step(source: Source) -> int:
-    return max(_READ_BYTES * source.row_shape[0] // source.row_bytes, 1)
+def _grid(source: Source) -> ChunkGrid | None:
+    """Return the grid of a source whose chunks can be decoded straight into a stripe."""
+    if isinstance(source, ZarrSource) and source.layout and not source.layout.grid.fortran:
+        return source.layout.grid
+    return source._grid if isinstance(source, Hdf5Source) else None
 
 
-def _columns(source: Source, places: slice) -> Array:
-    """Return all the rows, for a range of the second axis."""
-    with reading(source.name, 0, source.n_rows):
+def _stripe(source: Source, places: slice) -> Array:
+    """Return a stripe as a matrix."""
+    grid, n = _grid(source), source.n_rows
+    with reading(source.name, 0, n):
         if isinstance(source, ZarrSource):
-            return source.array[:, places]
+            if grid is None or source.layout is None:
+                return source.array[:, places].reshape(n, -1)
+            load = partial(source.layout.load, source._chunks.fetcher())
+            return _from_chunks(source.name, grid, load, places)
         if isinstance(source, Hdf5Source):
+            if source._raw is not None:
+                return _from_file(source._raw, places)
             with source._file() as file:
-                return file[source.inner][:, places]
+                dataset = source._dataset(file)
+                if grid is None:
+                    return dataset[:n, places].reshape(n, -1)
+                return _from_chunks(source.name, grid, partial(source._load, dataset, grid), places)
         assert isinstance(source, RawSource)
         return _from_file(source, places)
+
+
+def _from_chunks(
+    name: str, grid: ChunkGrid, load: Callable[[list[Slot]], None], places: slice
+) -> Array:
+    (n, _, *rest), size, count = grid.shape, grid.chunk[1], places.stop - places.start
+    before = places.start // size
+
+    def shifted(slots: list[Slot]) -> None:
+        load([((i, before + j, *more), slot) for (i, j, *more), slot in slots])
+
+    narrow = replace(grid, shape=(n, -(-count // size) * size, *rest))
+    [rows] = narrow.read(name, shifted, 0, n, -(-n // grid.chunk[0]) * grid.chunk[0])
+    return rows[:, : count * math.prod(rest)]
 
 
 def _from_file(source: RawSource, places: slice) -> Array:
