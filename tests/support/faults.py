@@ -26,8 +26,8 @@ def stored(X, y=None, path="data.zarr"):
 class Watched(Source):
     """A stored array that logs each chunk that it reads, in whatever process.
 
-    `fault` is called before the chunk that starts at row `at`, the first `times` that it is met
-    after `spared` times.
+    `fault` is called before the chunk that starts at row `at`, or else before every chunk, the
+    first `times` that it is met after `spared` times.
     """
 
     def __init__(self, path, fault=None, at=None, times=1, spared=0, seconds=0.0):
@@ -41,8 +41,9 @@ class Watched(Source):
     def read(self, start, stop, block_rows):
         for low, high in spans(start, stop, self.band_rows):
             with self._log.open("a") as log:
-                log.write(f"{low} {os.getpid()} {time.monotonic()}\n")
-            if low == self._at and self.starts().count(low) - 1 in self._struck:
+                log.write(f"{low} {os.getpid()}\n")
+            struck = self._at in (low, None) and self.starts().count(low) - 1 in self._struck
+            if self._fault and struck:
                 self._fault()
             time.sleep(self._seconds)
             yield from self._inner.read(low, high, block_rows)
@@ -55,13 +56,10 @@ class Watched(Source):
 
     def starts(self):
         """Return the first row of each chunk that was read, in the order of reading."""
-        return [int(row) for row, _, _ in self._reads()]
+        return [int(row) for row, _ in self._reads()]
 
     def readers(self):
-        return {int(pid) for _, pid, _ in self._reads()}
-
-    def times(self):
-        return sorted(float(when) for _, _, when in self._reads())
+        return {int(pid) for _, pid in self._reads()}
 
     def _reads(self):
         return [line.split() for line in self._log.read_text().splitlines()]
