@@ -12,7 +12,7 @@ import pytest
 import eigenstream as es
 from eigenstream.diagnostics.page import _plane
 from tests.support.commands import command, facts, refusal
-from tests.support.reference import blobs, normal
+from tests.support.reference import blobs, normal, outside_file
 
 NAMES = ["<script>alert(1)</script>", "$\\frac{ 5$", "{{ 7 * 7 }}", '"><img src=x>', "名前 &amp;"]
 FLAGS = [
@@ -86,6 +86,10 @@ def test_a_thousand_classes_stay_legible(browser):
 def test_wide_noise_without_labels_stays_legible(browser):
     text = opened(browser, es.diagnose(normal(40, 1500)), pictures=5)
     assert "Not worth reducing" in text and len(text) < 4000
+
+
+def test_a_wind_field_has_its_loadings_drawn(browser):
+    opened(browser, es.diagnose(outside_file("wind_packed.nc") / "u"), pictures=5 + 6)
 
 
 def test_maps_are_drawn_north_up():

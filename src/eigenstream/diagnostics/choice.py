@@ -42,7 +42,7 @@ def choose(spectrum: Spectrum) -> Choice:
         reason = f"It takes {some} to keep {kept}, and there are only {d:,} columns."
     elif k == spectrum.rank:
         reason = f"The {d:,} columns span only {counted(k, 'direction')}, so nothing is lost."
-    elif k == edge:
+    elif k == edge < spectrum.rank - 1:
         reason = f"{some} keep{s} {kept} of the {d:,} columns, and the rest looks like noise."
     else:
         drop = "" if trade_off else ", and the spectrum drops sharply after that"

@@ -72,11 +72,13 @@ def classification(sums: Sums, intake: Intake, job: MarksJob, marks: Marks) -> C
             f"{percent(lda.max())}."
         )
     else:
-        rival = pca[np.less_equal(job.pca_rungs, k)]
+        rival = pca[np.less_equal(job.pca_rungs, k)].max(initial=0)
+        beside = f", against {percent(rival)} for PCA with as few" if rival else ""
         reason = (
-            f"To tell the classes apart, use LDA with {counted(k, 'component')}: that is right "
-            f"for {percent(accuracy)} of held-out rows"
-        ) + (f", against {percent(rival.max())} for PCA with as few." if len(rival) else ".")
+            f"To tell the classes apart, reduce with LDA to {counted(k, 'component')}: those get "
+            f"{percent(accuracy)} of held-out rows right"
+            f"{beside if rival < accuracy - slack else ', and PCA does about as well'}."
+        )
     names = intake.feature_names
     unique = names is not None and len(set(names)) == len(names)
     keys = intake.names() if unique else intake.used.tolist()

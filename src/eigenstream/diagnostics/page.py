@@ -42,7 +42,11 @@ def render(diagnosis: "Diagnosis") -> str:
         autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        percent=percent, counted=counted, bytes=in_bytes, comma="{:,}".format, figure=_figure
+        percent=percent,
+        counted=counted,
+        bytes=lambda size: in_bytes(size).replace(" ", "\N{NO-BREAK SPACE}"),
+        comma="{:,}".format,
+        figure=_figure,
     )
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     shown, by_class = diagnosis._exhibits, diagnosis.classification

@@ -31,7 +31,7 @@ CLASS_STYLES = (
     ("#882255", ">"),
 )
 _STYLE = {
-    "font.size": 10,
+    "font.size": 10.5,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",
     "svg.hashsalt": "eigenstream",
@@ -112,14 +112,17 @@ def against_k(
         ticks = [k for power in range(7) for step in steps if (k := step * 10**power) <= most]
         axes.set_xticks(ticks, [f"{k:,}" for k in ticks])
     else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(8, steps=(1, 2, 5, 10), integer=True, min_n_ticks=1)
+        )
     if log:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(ticker.LogLocator(numticks=7))
     elif shares:
         axes.set_ylim(-0.02, 1.03)
     else:
-        axes.yaxis.set_major_locator(ticker.MaxNLocator(5))
+        axes.axhline(0, color=GREY, linewidth=0.8, zorder=1.6)
+        axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=(1, 2, 5, 10)))
     axes.yaxis.set_major_formatter("{x:.0%}" if shares else _tick)
     axes.minorticks_off()
     axes.set(xlabel="Components, k", ylabel=label)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
 
 from eigenstream.arrays import Array, Matrix
 from eigenstream.diagnostics.spectrum import Spectrum
@@ -71,10 +70,8 @@ def neighbours_kept(sample: Sample, spectrum: Spectrum, k: int) -> float:
     ]
     count, kept = min(NEIGHBOURS, (len(rows) - 1) // 2), 0
     for part in panels(len(rows)):
-        full, reduced = (
-            euclidean_distances(it[part], it, Y_norm_squared=norms, squared=True)
-            for it, norms in spaces
-        )
+        # Squared distances, each less the square of its own row, which changes no ranking.
+        full, reduced = (squares - 2 * (it[part] @ it.T) for it, squares in spaces)
         for distances in (full, reduced):
             np.fill_diagonal(distances[:, part], np.inf)
         nearest = np.argpartition(reduced, count - 1)[:, :count]
