@@ -30,29 +30,32 @@ def make_counts(n: int, filled: float) -> Any:
     return scipy.sparse.vstack(pieces, format="csr")
 
 
-def exact_variances(counts: Any) -> Any:
+def exact_variances(counts: Any, logged: bool) -> Any:
     """Return the leading variances, from dense pieces in float64. No mean is large here."""
     gram, sums, n = np.zeros((GENES, GENES)), np.zeros(GENES), counts.shape[0]
     for start in range(0, n, PIECE):
         rows = counts[start : start + PIECE].astype(np.float64).toarray()
-        rows = np.log1p(1e4 * rows / np.maximum(rows.sum(axis=1, keepdims=True), 1))
+        if logged:
+            rows = np.log1p(1e4 * rows / np.maximum(rows.sum(axis=1, keepdims=True), 1))
         gram += rows.T @ rows
         sums += rows.sum(axis=0)
     return scipy.linalg.eigvalsh(gram - np.outer(sums, sums) / n)[::-1][:COMPONENTS] / (n - 1)
 
 
-def ours(path: Path) -> Any:
-    pca = es.PCA(COMPONENTS, prepare=es.Prepare(normalize=1e4, log1p=True)).fit(path)
+def ours(path: Path, logged: bool) -> Any:
+    prepare = es.Prepare(normalize=1e4, log1p=True) if logged else None
+    pca = es.PCA(COMPONENTS, prepare=prepare).fit(path)
     es.write(pca.transform(path), path.with_suffix(".npy"), overwrite=True)
     return pca.explained_variance_
 
 
-def theirs(solver: str, path: Path) -> Any:
+def theirs(solver: str, path: Path, logged: bool) -> Any:
     import scanpy
 
     adata = anndata.read_h5ad(path)
-    scanpy.pp.normalize_total(adata, target_sum=1e4)
-    scanpy.pp.log1p(adata)
+    if logged:
+        scanpy.pp.normalize_total(adata, target_sum=1e4)
+        scanpy.pp.log1p(adata)
     scanpy.pp.pca(adata, n_comps=COMPONENTS, svd_solver=solver)
     return adata.uns["pca"]["variance"]
 
@@ -64,34 +67,34 @@ CONTENDERS = {
 }
 
 
-def run(bench: Bench) -> None:
-    n, lines = bench.rows(200_000), []
+def compare(bench: Bench, n: int, filled: float, logged: bool) -> None:
+    """Run each tool once, in a process of its own that a small file has warmed up."""
     path, small = bench.folder / "cells.h5ad", bench.folder / "small.h5ad"
+    counts = make_counts(n, filled)
+    anndata.AnnData(counts).write_h5ad(path)
     anndata.AnnData(make_counts(300, 0.1)[:, :100]).write_h5ad(small)
-    for filled in (0.01, 0.1):
-        counts = make_counts(n, filled)
-        anndata.AnnData(counts).write_h5ad(path)
-        exact = exact_variances(counts)
-        del counts
-        # Each runs once, in a process of its own that a small file has warmed up.
-        taken = {
-            name: in_fresh_process(partial(it, path), partial(it, small), bench.patience)
-            for name, it in CONTENDERS.items()
-        }
-        for name, it in taken.items():
-            figures = ["stopped", "", "", ""]
-            if it is not None:
-                error = np.abs(it.result - exact).max() / exact[0]
-                ratio = it.seconds / taken["eigenstream"].seconds
-                figures = [
-                    f"{it.seconds:.2f} s",
-                    f"{ratio:.1f}×",
-                    megabytes(it.added),
-                    f"{error:.0e}",
-                ]
-            lines.append([f"{filled:.0%}", name, *figures])
+    exact, lines = exact_variances(counts, logged), []
+    for name, tool in CONTENDERS.items():
+        work, warm_up = partial(tool, path, logged), partial(tool, small, logged)
+        taken = in_fresh_process(work, warm_up, 0 if tool is ours else bench.patience)
+        if taken is None:
+            lines.append([name, f"over {bench.patience:g} s", "", "", ""])
+            continue
+        if tool is ours:
+            base = taken.seconds
+        error = np.abs(taken.result - exact).max() / exact[0]
+        times = [f"{taken.seconds:.2f} s", f"{taken.seconds / base:.1f}×"]
+        lines.append([name, *times, megabytes(taken.added), f"{error:.0e}"])
+    steps = "normalised and logged" if logged else "as they are"
     table(
-        f"{n:,} × {GENES:,} CSR counts in an .h5ad: read, normalise, log1p, {COMPONENTS} scores",
-        ["filled", "tool", "time", "against ours", "memory added", "error ÷ λ₁"],
+        f"{n:,} × {GENES:,} counts, {filled:.0%} filled, {steps}, to {COMPONENTS} scores",
+        ["tool", "time", "against ours", "memory added", "error ÷ λ₁"],
         lines,
     )
+
+
+def run(bench: Bench) -> None:
+    compare(bench, bench.rows(200_000), 0.01, logged=False)
+    compare(bench, bench.rows(200_000), 0.1, logged=False)
+    # Whole numbers are multiplied exactly in float32, and logarithms are not.
+    compare(bench, bench.rows(50_000), 0.1, logged=True)
