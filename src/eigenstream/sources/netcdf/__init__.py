@@ -5,6 +5,7 @@ Zarr store, and hands the plain arrays on to their own sources.
 """
 
 import posixpath
+from contextlib import suppress
 from typing import Any
 
 import h5py
@@ -47,13 +48,13 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     if head.startswith(classic.MAGIC):
         return _in_classic(location, inner, request)
     if hdf5.claims(location, head):
-        return _of_hdf5(_plain(hdf5, location, inner, request), request)
+        return _in_hdf5(location, inner, request)
     return _of_zarr(_plain(zarr_format, location, inner, request), request)
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
-    if isinstance(data, h5py.Dataset) and data and _is_field(data, request):
-        return _field(Hdf5Variable(data), request)
+    if isinstance(data, h5py.Dataset):
+        return _of_hdf5(data, hdf5.Hdf5Source.of(data), request)
     if isinstance(data, zarr.Array):
         return _of_zarr(zarr_format.ZarrSource.of(data), request)
     if is_a(data, "xarray", "DataArray"):
@@ -117,15 +118,24 @@ def _plain(library: Any, location: Location, inner: str, request: Request) -> An
     return library.open_file(location, posixpath.join(inner, name), Request(request.labels))
 
 
-def _of_hdf5(rows: hdf5.Hdf5Source, request: Request) -> Source:
+def _in_hdf5(location: Location, inner: str, request: Request) -> Source:
+    # A dataset that is named takes one opening of the file, which counts in a glob of thousands.
+    with suppress(KeyError, RuntimeError), hdf5.hdf5_file(location) as file:
+        node = file.get(inner or "/")
+        if isinstance(node, h5py.Dataset) and node.id.fileno == file.id.fileno:
+            return _of_hdf5(node, hdf5.Hdf5Source(node, location), request)
+    rows = _plain(hdf5, location, inner, request)
     with hdf5.hdf5_file(rows.location) as file:
-        dataset = file[rows.inner]
-        if is_bare_axis(dataset):
-            raise InputError(f"{rows.name} is an axis that has no values. Name a variable.")
-        if _is_field(dataset, request):
-            return _field(Hdf5Variable(dataset, rows.location), request)
-    refuse_options(rows.name, request)
-    return rows
+        return _of_hdf5(file[rows.inner], rows, request)
+
+
+def _of_hdf5(dataset: Any, rows: hdf5.Hdf5Source, request: Request) -> Source:
+    if not _is_field(dataset, request):
+        refuse_options(rows.name, request)
+        return rows
+    if is_bare_axis(dataset):
+        raise InputError(f"{rows.name} is an axis that has no values. Name a variable.")
+    return _field(Hdf5Variable(dataset, rows), request)
 
 
 def _of_zarr(rows: zarr_format.ZarrSource, request: Request) -> Source:

@@ -61,24 +61,26 @@ def members(location: Location, inner: str) -> Iterator[dict[str, Any]]:
 
 
 class Hdf5Variable(Variable):
-    """`location` is None for a dataset that the user has open."""
+    """A dataset of the file that `origin` reads. The dataset's handle serves while it is open."""
 
-    def __init__(self, dataset: Any, location: Location | None = None) -> None:
-        rows = Hdf5Source.of(dataset) if location is None else Hdf5Source(dataset, location)
-        self._dataset, self._given = dataset, location is None
-        self._location, self._inner = rows.location, dataset.name
-        self.name, self.paths, self.local = rows.name, rows.paths, rows.local
+    def __init__(self, dataset: Any, origin: Hdf5Source, is_netcdf: bool | None = None) -> None:
+        self._dataset, self._origin, self._inner = dataset, origin, dataset.name
+        self.name = (origin.location / self._inner.lstrip("/")).name
+        self.paths, self.local = origin.paths, origin.local
         self.dtype, self.chunks, self.attrs = dataset.dtype, dataset.chunks, {}
-        for key in dataset.attrs:
+        attrs = dataset.attrs
+        keys = list(attrs)
+        for key in keys:
             if not key.startswith(_INTERNAL):
                 with suppress(OSError, TypeError):
-                    self.attrs[key] = plain_value(dataset.attrs[key])
-        self.dims, self.shape = _axes(dataset)
-        self.rows = rows if self.shape == dataset.shape else None
-        marks = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
-        self.is_netcdf = any(map(dataset.attrs.__contains__, marks)) or (
-            "_NCProperties" in dataset.file.attrs
-        )
+                    self.attrs[key] = plain_value(attrs[key])
+        self.dims, self.shape = _axes(dataset, attrs["DIMENSION_LIST"] if "DIMENSION_LIST" in keys else ())
+        if self.shape == dataset.shape and self._inner == f"/{origin.inner}":
+            self.rows = origin
+        if is_netcdf is None:
+            marked = any(key.startswith("_Netcdf4") for key in keys)
+            is_netcdf = marked or "_NCProperties" in dataset.file.attrs
+        self.is_netcdf = is_netcdf
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_dataset": None}
@@ -94,9 +96,7 @@ class Hdf5Variable(Variable):
             # A group sees the coordinates of the groups around it.
             while (found := _member(group, name)) is None and group.name != "/":
                 group = group.parent
-            if found is None:
-                return None
-            return Hdf5Variable(found, None if self._given and self._dataset else self._location)
+            return found and Hdf5Variable(found, self._origin, self.is_netcdf)
 
     def sibling_names(self) -> list[str]:
         with self._opened() as dataset:
@@ -107,13 +107,14 @@ class Hdf5Variable(Variable):
         if self._dataset:
             yield self._dataset
         else:
-            with hdf5_file(self._location) as file:
+            with hdf5_file(self._origin.location) as file:
                 yield file[self._inner]
 
 
 def is_bare_axis(dataset: Any) -> bool:
     """Return whether a dataset only stands for an axis that has no coordinate."""
-    return str(plain_value(dataset.attrs.get("NAME"))).startswith(_BARE_AXIS)
+    unwritten = dataset.is_scale and not dataset.id.get_storage_size()
+    return unwritten and str(plain_value(dataset.attrs.get("NAME"))).startswith(_BARE_AXIS)
 
 
 def _member(group: Any, name: str) -> Any:
@@ -123,18 +124,19 @@ def _member(group: Any, name: str) -> Any:
     return found if isinstance(found, h5py.Dataset) and found.shape else None
 
 
-def _axes(dataset: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+def _axes(dataset: Any, links: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """Return the names and lengths of the axes, which may be longer than what is stored."""
-    dims, shape, file = list(numbered(dataset.ndim)), list(dataset.shape), dataset.file
+    dims, shape = list(numbered(dataset.ndim)), list(dataset.shape)
     scales = {0: dataset} if dataset.is_scale else {}
-    for axis, references in enumerate(dataset.attrs.get("DIMENSION_LIST", ())):
+    group = dataset.parent if len(links) else None
+    for axis, references in enumerate(links):
         # Copying a dataset to another file leaves references that lead nowhere.
         with suppress(IndexError, KeyError, ValueError):
-            scales[axis] = file[references[0]]
+            scales[axis] = group[references[0]]  # type: ignore[index]
     for axis, scale in scales.items():
         dims[axis] = posixpath.basename(scale.name or dims[axis])
-        if scale.maxshape[0] is None:
-            shape[axis] = max(shape[axis], _unlimited_length(scale, file))
+        if dataset.maxshape[axis] is None:
+            shape[axis] = max(shape[axis], _unlimited_length(scale, dataset.file))
     return tuple(dims), tuple(shape)
 
 

@@ -5,6 +5,7 @@ range or were never written, and turns integer labels that have a fill value int
 """
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Decoder:
             self._meant = np.dtype(f"{sign}{stored.itemsize}")
         self._fills = self._as_stored(_fills(attrs, stored, variable.is_netcdf))
         self._read_limits(attrs)
-        self.dtype = self._unpacked(np.zeros(1, self._meant)).dtype
+        self.dtype = _unpacked_type(self._meant, *((k, type(v)) for k, v in self._packing.items()))
         if variable.undone is not None:
             self._after_xarray(_native(variable.dtype))
 
@@ -65,7 +66,7 @@ class Decoder:
         values = stored.astype(self._stored, copy=False).view(self._meant)
         for fill in self._fills:
             gaps = _either(gaps, values == fill)
-        unpacked = self._unpacked(values)
+        unpacked = _unpacked(values, self._packing)
         for limit, beyond in zip(self._limits, (np.less, np.greater), strict=True):
             if limit is not None:
                 gaps = _either(gaps, beyond(unpacked if self._limits_unpacked else values, limit))
@@ -76,20 +77,6 @@ class Decoder:
         unpacked = unpacked.copy() if np.may_share_memory(unpacked, stored) else unpacked
         np.copyto(unpacked, np.nan, where=gaps)
         return unpacked
-
-    @property
-    def may_mask(self) -> bool:
-        limited = any(limit is not None for limit in self._limits)
-        return self.dtype.kind in "iu" and (limited or bool(self._fills))
-
-    def _unpacked(self, values: Array) -> Array:
-        if not self._packing:
-            return values
-        xarray = require("xarray", "netcdf")
-        packed = xarray.Variable("item", values.ravel(), self._packing)
-        with np.errstate(over="ignore"):
-            unpacked = xarray.conventions.decode_cf_variable("item", packed, decode_times=False)
-            return unpacked.values.reshape(values.shape)
 
     def _as_stored(self, numbers: list[Any]) -> list[Any]:
         """Return the distinct numbers as the stored values are compared with them."""
@@ -119,13 +106,28 @@ class Decoder:
                 return number
             if self._meant.kind != "f":
                 number = min(max(number, np.iinfo(self._meant).min), np.iinfo(self._meant).max)
-            return self._unpacked(np.array([number], self._meant))[0]
+            return _unpacked(np.array([number], self._meant), self._packing)[0]
 
         self._fills = [unpacked(fill) for fill in self._fills]
         if not self._limits_unpacked:
             turn = -1 if self._packing.get("scale_factor", 1) < 0 else 1
             self._limits = [unpacked(limit) for limit in self._limits[::turn]]
         self._packing, self._stored, self._meant, self.dtype = {}, dtype, dtype, dtype
+
+
+def _unpacked(values: Array, packing: dict[str, Any]) -> Array:
+    if not packing:
+        return values
+    xarray = require("xarray", "netcdf")
+    packed = xarray.Variable("item", values.ravel(), packing)
+    with np.errstate(over="ignore"):
+        unpacked = xarray.conventions.decode_cf_variable("item", packed, decode_times=False)
+        return unpacked.values.reshape(values.shape)
+
+
+@cache
+def _unpacked_type(stored: np.dtype, *packing: tuple[str, type]) -> np.dtype:
+    return _unpacked(np.zeros(1, stored), {key: kind(1) for key, kind in packing}).dtype
 
 
 def _fills(attrs: dict[str, Any], stored: np.dtype, is_netcdf: bool) -> list[Any]:

@@ -48,7 +48,7 @@ class Field(Source):
             raise no_such(self.name, name, self.variable.sibling_names())
         if found.dims == numbered(len(found.dims)) and found.shape[:1] == (self.n_rows,):
             return field_of(found, {found.dims[0]: self.n_rows})
-        if not (found.dims and found.sizes.items() <= self.samples.items()):
+        if not found.lies_along(self.samples):
             raise InputError(
                 f"{found.name} has the axes ({', '.join(found.dims)}), and the rows of {self.name} "
                 f"run along ({', '.join(self.samples)}). Give one value for each row."
@@ -56,11 +56,11 @@ class Field(Source):
         return self._by_row(found)
 
     def row_ids(self) -> dict[str, Source]:
-        return {name: self._by_row(it) for name, it in self.along(self.samples).items()}
+        return {name: self._by_row(it) for name, it in self.row_coordinates.items()}
 
     def column_values(self, name: str) -> Array:
         found = self._latitude() if name == "latitude" else self.variable.beside(name)
-        if found is None or not found.dims or not found.sizes.items() <= self.features.items():
+        if found is None or not found.lies_along(self.features):
             raise InputError(
                 f"{self.name} has no {name} along its columns, whose axes are "
                 f"({', '.join(self.features)}). Give the values themselves as an array, or name "
@@ -79,22 +79,18 @@ class Field(Source):
             return result
         return as_data_array(result, names, self.variable.array, tuple(self.samples))
 
-    def along(self, axes: dict[str, int]) -> dict[str, Variable]:
-        """Return the coordinates that run along some of these axes, and along no other."""
-        return {name: it for name, it in self._coordinates.items() if set(it.dims) <= set(axes)}
+    @cached_property
+    def row_coordinates(self) -> dict[str, Variable]:
+        return self.variable.coordinates(self.samples)
 
     def grid_of(self, axes: dict[str, int]) -> Grid:
         """Return some of the axes, with their coordinates loaded."""
         coordinates = {
             name: (it.dims, _storable(loaded(it)), description(it.attrs))
-            for name, it in self.along(axes).items()
+            for name, it in self.variable.coordinates(axes).items()
         }
         grid = Grid(tuple(axes), coordinates)
         return _GRIDS.setdefault(digest(grid), grid)
-
-    @cached_property
-    def _coordinates(self) -> dict[str, Variable]:
-        return self.variable.coordinates()
 
     def _by_row(self, variable: Variable) -> Source:
         if is_time(variable.attrs):
@@ -104,7 +100,7 @@ class Field(Source):
         return field_of(variable, self.samples)
 
     def _latitude(self) -> Variable | None:
-        near = self.along(self.features)
+        near = self.variable.coordinates(self.features)
         for it in near.values():
             units = str(it.attrs.get("units")).lower()
             if it.attrs.get("standard_name") == "latitude" or units in _LATITUDE_UNITS:

@@ -45,7 +45,7 @@ def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Colu
     first = next(iter(head.samples))
     sizes = head.samples | {first: sum(field.samples[first] for field in fields)}
     columns = {}
-    for name, variable in head.along(head.samples).items():
+    for name, variable in head.row_coordinates.items():
         dims = tuple(dim for dim in sizes if dim in variable.dims)
         pieces = [_piece(it, name, dims) for it in (fields if first in dims else [head])]
         if all(pieces):
@@ -75,7 +75,7 @@ def _places(field: Field, axes: dict[str, int]) -> dict[str, Any]:
 
 
 def _piece(field: Field, name: str, dims: tuple[str, ...]) -> Field | None:
-    variable = field.along(field.samples).get(name)
+    variable = field.row_coordinates.get(name)
     if variable is None or set(variable.dims) != set(dims):
         return None
     return field_of(variable, {dim: field.samples[dim] for dim in dims})

@@ -63,10 +63,8 @@ class XarrayVariable(Variable):
         stacked = [name for name in stacked if name in self._coords.dims]
         return [name for name in self._coords if isinstance(name, str) and name not in stacked]
 
-    def coordinates(self) -> dict[str, Variable]:
-        names = sorted(self.sibling_names(), key=lambda name: name not in self.dims)
-        found = {name: self.beside(name) for name in names}
-        return {name: it for name, it in found.items() if it and it.dims}
+    def _auxiliary(self) -> list[str]:
+        return [name for name in self.sibling_names() if name not in self.dims]
 
 
 def _as_numbers(variable: Any) -> Any:

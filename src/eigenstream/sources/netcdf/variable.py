@@ -47,21 +47,23 @@ class Variable(ABC):
     @abstractmethod
     def sibling_names(self) -> list[str]: ...
 
-    def coordinates(self) -> dict[str, "Variable"]:
-        """Return the variables that say where each value is, those of the axes first."""
-        names = dict.fromkeys([*self.dims, *str(self.attrs.get("coordinates", "")).split()])
-        found = {name: self.beside(name) for name in names}
-        return {name: it for name, it in found.items() if it and it.dims and self.spans(it)}
+    def coordinates(self, axes: dict[str, int]) -> dict[str, "Variable"]:
+        """Return the coordinates that run along some of these axes, and along no other."""
+        found = {name: self.beside(name) for name in dict.fromkeys([*axes, *self._auxiliary()])}
+        return {name: it for name, it in found.items() if it and it.lies_along(axes)}
+
+    def lies_along(self, axes: dict[str, int]) -> bool:
+        return bool(self.dims) and self.sizes.items() <= axes.items()
+
+    def _auxiliary(self) -> list[str]:
+        """Return the names of the coordinates that are not those of axes."""
+        return str(self.attrs.get("coordinates", "")).split()
 
     def beside(self, name: str) -> "Variable | None":
         """Return a sibling, with an array of characters read as text."""
         found = self.sibling(name)
         letters = found and found.dtype == "S1" and found.dims and found.dims[-1] not in self.dims
         return _Words(found) if found and letters else found
-
-    def spans(self, other: "Variable") -> bool:
-        """Return whether each axis of `other` is one of this variable's."""
-        return other.sizes.items() <= self.sizes.items()
 
     @property
     def sizes(self) -> dict[str, int]:
