@@ -20,11 +20,9 @@ def written(path):
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 def test_one_command_gives_the_modes_of_many_files(where, request):
-    flags = (
-        ["--scheduler", request.getfixturevalue("_cluster").scheduler_address] * 1
-        if where == "cluster"
-        else []
-    )
+    flags = []
+    if where == "cluster":
+        flags = ["--scheduler", request.getfixturevalue("_cluster").scheduler_address]
     for year, form in ((2001, "NETCDF4"), (2002, "NETCDF3_64BIT"), (2003, "NETCDF4")):
         packing = PACKED | {"add_offset": year - 1720.0}
         data = sea(start=f"{year}-01-01", land=True, seed=year)

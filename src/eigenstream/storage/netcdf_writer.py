@@ -33,7 +33,7 @@ def write_netcdf(result: Result, path: Path, inner: str) -> None:
         ids = {out.claim(name, it.dims): it for name, it in (columns | kept).items()}
         axes, beside = _column_axes(out, result)
         name, dims = out.claim(result_name(result.names)), (*out.samples, *axes)
-        attrs = {SAMPLES: " ".join(out.samples), **out.naming([*ids, *beside])}
+        attrs = {SAMPLES: ", ".join(out.samples), **out.naming([*ids, *beside])}
         rows = out.stream(name, dims, result.dtype, attrs, result.blocks, len(samples))
         for key, it in ids.items():
             own = tuple(out.samples[samples.index(dim)] for dim in it.dims)

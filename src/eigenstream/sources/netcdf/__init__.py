@@ -89,7 +89,7 @@ def _field(variable: Variable, request: Request) -> Field:
     refuse_options(variable.name, Request(columns=request.columns))
     if not variable.dims:
         raise InputError(f"{variable.name} holds a single value, not rows.")
-    noted = [dim for dim in str(variable.attrs.get(SAMPLES, "")).split() if dim in variable.dims]
+    noted = [dim for dim in str(variable.attrs.get(SAMPLES, "")).split(", ") if dim in variable.dims]
     return field_of(variable, sample_axes(variable, request.samples or noted or (0,)))
 
 

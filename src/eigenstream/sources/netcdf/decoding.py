@@ -50,7 +50,10 @@ class Decoder:
         sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
         if sign and stored.kind != "f":
             self._meant = np.dtype(f"{sign}{stored.itemsize}")
-        self._fills = self._as_stored(_fills(attrs, stored, variable.is_netcdf))
+        fills = _unwritten(stored, variable.is_netcdf and "_FillValue" not in attrs)
+        if variable.undone is None:
+            fills += [number for key in FILLS for number in _numbers(attrs.get(key))]
+        self._fills = self._as_stored(fills)
         self._read_limits(attrs)
         self.dtype = _unpacked_type(self._meant, *((k, type(v)) for k, v in self._packing.items()))
         if variable.undone is not None:
@@ -99,7 +102,7 @@ class Decoder:
         self._limits = [end[0] if end else None for end in ends]
 
     def _after_xarray(self, dtype: np.dtype) -> None:
-        """Look for the same gaps among values that are already unpacked."""
+        """Look for the gaps that xarray left among values that it has unpacked."""
 
         def unpacked(number: Any) -> Any:
             if number is None or not self._packing:
@@ -130,12 +133,11 @@ def _unpacked_type(stored: np.dtype, *packing: tuple[str, type]) -> np.dtype:
     return _unpacked(np.zeros(1, stored), {key: kind(1) for key, kind in packing}).dtype
 
 
-def _fills(attrs: dict[str, Any], stored: np.dtype, is_netcdf: bool) -> list[Any]:
-    fills = [number for key in FILLS for number in _numbers(attrs.get(key))]
+def _unwritten(stored: np.dtype, integers_too: bool) -> list[Any]:
     if stored.kind == "f":
-        return [*fills, _UNWRITTEN_FLOAT]
-    unwritten = _UNWRITTEN.get(stored.str[1:]) if is_netcdf and "_FillValue" not in attrs else None
-    return fills if unwritten is None else [*fills, unwritten]
+        return [_UNWRITTEN_FLOAT]
+    code = stored.str[1:]
+    return [_UNWRITTEN[code]] if integers_too and code in _UNWRITTEN else []
 
 
 def _numbers(value: Any) -> list[Any]:

@@ -25,15 +25,15 @@ class XarrayVariable(Variable):
     def __init__(self, array: Any, name: str, coords: Any = None) -> None:
         self.array, self.name = array, name
         self._coords = array.coords if coords is None else coords
-        self.values = _as_numbers(array.variable)
+        self.values = array.variable if coords is None else _as_numbers(array.variable)
         self.dims, self.shape = tuple(map(str, array.dims)), array.shape
         self.dtype, self.attrs = _numpy_type(self.values), dict(self.values.attrs)
         encoding, path = array.encoding, str(array.encoding.get("source", ""))
         # xarray has no public way to ask whether values are loaded.
         self.in_memory = array.chunks is None and self.values._in_memory
-        self.local = self.in_memory or not ("://" in path or Path(path).is_file())
-        if not self.in_memory and Path(path).is_file():
+        if not self.in_memory and path and Path(path).exists():
             self.paths = (os.path.realpath(path),)
+        self.local = self.in_memory or not (self.paths or "://" in path)
         if coords is None:
             _refuse_truncated(path)
         if not self.in_memory and (chunks := encoding.get("preferred_chunks")):
@@ -68,14 +68,14 @@ class XarrayVariable(Variable):
 
 
 def _as_numbers(variable: Any) -> Any:
-    """Return an xarray variable with any dates as a file would hold them: numbers and units."""
-    coders = require("xarray", "netcdf").coders
-    if variable.ndim == 1 and variable.dtype.kind in "MOm" and variable.size:
-        dates = variable.to_base_variable().compute()
-        dates.encoding = {}
-        if variable.dtype.kind != "m" and not hasattr(variable.dtype, "tz"):
-            return coders.CFDatetimeCoder().encode(dates)
-    return variable
+    """Return a coordinate with any dates or durations as a file holds them: numbers and units."""
+    if not (isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MmO" and variable.size):
+        return variable
+    coders, times = require("xarray", "netcdf").coders, variable.to_base_variable().compute()
+    if variable.dtype.kind != "m":
+        return coders.CFDatetimeCoder().encode(times.drop_encoding())
+    times.encoding = {"units": variable.encoding.get("units", "seconds"), "dtype": np.dtype(float)}
+    return coders.CFTimedeltaCoder().encode(times)
 
 
 def _numpy_type(variable: Any) -> np.dtype:

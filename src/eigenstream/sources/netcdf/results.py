@@ -30,7 +30,7 @@ def as_data_array(
     values = result.reshape(*(like.sizes[dim] for dim in axes), *result.shape[1:])
     dims = (*axes, column)[: values.ndim]
     array = require("xarray", "netcdf").DataArray(values, coords, dims)
-    array.name, array.attrs = result_name(names), {SAMPLES: " ".join(samples)}
+    array.name, array.attrs = result_name(names), {SAMPLES: ", ".join(samples)}
     return array.assign_coords({column: list(names)}) if names and column in dims else array
 
 
