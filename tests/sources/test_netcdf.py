@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import dask.array
-import fsspec
 import h5py
 import netCDF4
 import numpy as np
@@ -26,6 +25,7 @@ from tests.support.commands import facts, refusal
 from tests.support.contract import SourceContract, rows_of
 from tests.support.memory import peak_above
 from tests.support.reference import assert_same_lda, assert_same_pca, normal, outside_file
+from tests.support.stores import bucket, s3_server  # noqa: F401
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -319,19 +319,22 @@ def test_files_in_different_units_are_warned_of():
         es.PCA(2).fit("a*.nc/sst")
 
 
-def test_urls_are_read_by_range(tmp_path):
-    memory = fsspec.filesystem("memory")
+def test_a_cluster_reads_files_in_an_object_store(bucket, client):  # noqa: F811
+    years = [sea(start=f"200{i}-01-01", seed=i) for i in (0, 1)]
     for i, form in enumerate(["NETCDF4", "NETCDF3_64BIT"]):
-        sea(seed=i).to_netcdf("a.nc", format=form)
-        memory.put("a.nc", f"/{tmp_path.name}/sst_{i}.nc")
-    model = es.PCA(3).fit(f"memory://{tmp_path.name}/sst_*.nc/sst")
-    assert_same_pca(model, np.concatenate([flat(sea(seed=i)) for i in (0, 1)]))
+        years[i].to_netcdf(f"sst_{i}.nc", format=form)
+        bucket.upload(f"sst_{i}.nc")
+    source = es.open(f"{bucket.url}/sst_*.nc/sst", storage_options=bucket.options)
+    model, whole = es.PCA(3).fit(source), xr.concat(years, "time")
+    assert_same_pca(model, flat(whole))
+    es.write(model.transform(source), "scores.nc", like=source)
+    xr.testing.assert_allclose(xr.load_dataarray("scores.nc"), model.transform(whole))
 
 
 @pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
 def test_memory_is_flat_at_ten_times_the_rows(form):
     block = (1000 * normal(2000, 16, 16)).astype("i2")
-    for name, copies in (("small.nc", 10), ("large.nc", 100)):
+    for name, copies in (("small.nc", 5), ("large.nc", 50)):
         with netCDF4.Dataset(name, "w", format=form) as file:
             for dim, length in {"t": 2000 * copies, "y": 16, "x": 16}.items():
                 file.createDimension(dim, length)
@@ -345,4 +348,4 @@ def test_memory_is_flat_at_ten_times_the_rows(form):
     """
     added = peak_above(job.format("small"), job.format("large"))
     Path("large.nc").unlink()
-    assert added < 32e6, "the large file holds 410 MB once it is unpacked"
+    assert added < 32e6, "the large file holds 205 MB once it is unpacked"

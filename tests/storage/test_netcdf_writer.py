@@ -105,6 +105,36 @@ def test_kept_variables_go_beside_the_scores():
         np.testing.assert_array_equal(found[name], values)
 
 
+def test_times_with_a_zone_and_durations_stay_times():
+    steps = pd.to_timedelta(6 * np.arange(4), "h")
+    time = pd.date_range("2001-01-01", periods=40, tz="Europe/Oslo")
+    data = sea().rename(lat="step").assign_coords(time=time, step=steps)
+    es.write(es.PCA(2).fit_transform(es.open(data, samples=["time", "step"])), "out.nc")
+    found = xr.load_dataset("out.nc", decode_timedelta=True)
+    np.testing.assert_array_equal(found.time, time.tz_convert(None))
+    np.testing.assert_array_equal(found.step, steps)
+
+
+def test_times_go_into_a_table():
+    data = sea().assign_coords(
+        time=("time", np.arange(40) + 1 / 7, {"units": "days since 1990-1-1"})
+    )
+    data.to_netcdf("a.nc")
+    outcome = command("pca", "a.nc", "-k", 1, "--scores", "out.parquet")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert pd.read_parquet("out.parquet").time[1] == pd.Timestamp("1990-01-02 03:25:42.857142")
+
+
+def test_a_table_keeps_its_ids_with_their_gaps():
+    ids = {"id": ["01", None, "c"], "when": pd.to_datetime(["2001", None, "2003"])}
+    pd.DataFrame(ids | {"x": [1.0, 2, 4], "y": [3.0, 1, 2]}).to_parquet("a.parquet")
+    outcome = command("pca", "a.parquet", "--keep", "id,when", "--scores", "out.nc")
+    assert outcome.status == 0, outcome.err
+    found = written("out.nc")
+    assert found.id.values.tolist() == ["01", "", "c"]
+    np.testing.assert_array_equal(found.when, ids["when"])
+
+
 def test_a_table_gives_rows_and_named_features():
     frame = pd.DataFrame(normal(30, 3), columns=["a", "b", "c"])
     model = es.PCA(2).fit(frame)

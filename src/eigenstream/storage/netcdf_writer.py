@@ -25,7 +25,8 @@ _TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds"}
 
 
 def write_netcdf(result: Result, path: Path, inner: str) -> None:
-    sizes, columns = sample_layout(result.like) or ({"row": result.n_rows}, {})
+    flat: dict[str, Any] = {"row": result.n_rows}
+    sizes, columns = sample_layout(result.like) or (flat, {})
     samples = tuple(sizes)
     kept = {name: Column.of(it, samples) for name, it in result.ids.items() if name not in columns}
     with require("h5netcdf", "netcdf").File(path, "w") as file:

@@ -77,7 +77,7 @@ def by_axis_numbers(array: Any, request: Request, name: str) -> Source:
 def unwrapped(result: Any) -> tuple[Any, Source, tuple[str, ...] | None]:
     """Return a DataArray's values with the rows first, its source, and its columns' names."""
     field = _field(XarrayVariable(result, "The result"), Request())
-    order = [field.variable.dims.index(dim) for dim in (*field.samples, *field.features)]
+    order = field.axis_order
     if not field.in_memory and result.chunks is None:
         result = result.chunk(dict.fromkeys(result.dims, -1) | {result.dims[order[0]]: "auto"})
     values = result.data.transpose(order).reshape(field.n_rows, *field.row_shape)
@@ -89,7 +89,9 @@ def _field(variable: Variable, request: Request) -> Field:
     refuse_options(variable.name, Request(columns=request.columns))
     if not variable.dims:
         raise InputError(f"{variable.name} holds a single value, not rows.")
-    noted = [dim for dim in str(variable.attrs.get(SAMPLES, "")).split(", ") if dim in variable.dims]
+    noted = [
+        dim for dim in str(variable.attrs.get(SAMPLES, "")).split(", ") if dim in variable.dims
+    ]
     return field_of(variable, sample_axes(variable, request.samples or noted or (0,)))
 
 

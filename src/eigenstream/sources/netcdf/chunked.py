@@ -74,7 +74,9 @@ class Hdf5Variable(Variable):
             if not key.startswith(_INTERNAL):
                 with suppress(OSError, TypeError):
                     self.attrs[key] = plain_value(attrs[key])
-        self.dims, self.shape = _axes(dataset, attrs["DIMENSION_LIST"] if "DIMENSION_LIST" in keys else ())
+        self.dims, self.shape = _axes(
+            dataset, attrs["DIMENSION_LIST"] if "DIMENSION_LIST" in keys else ()
+        )
         if self.shape == dataset.shape and self._inner == f"/{origin.inner}":
             self.rows = origin
         if is_netcdf is None:

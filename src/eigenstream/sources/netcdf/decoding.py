@@ -4,6 +4,7 @@ xarray unpacks. The gaps are found here, because xarray passes values that are o
 range or were never written, and turns integer labels that have a fill value into floats.
 """
 
+import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -55,7 +56,8 @@ class Decoder:
             fills += [number for key in FILLS for number in _numbers(attrs.get(key))]
         self._fills = self._as_stored(fills)
         self._read_limits(attrs)
-        self.dtype = _unpacked_type(self._meant, *((k, type(v)) for k, v in self._packing.items()))
+        kinds = tuple((key, factor.dtype) for key, factor in self._packing.items())
+        self.dtype = _unpacked_type(self._meant, kinds)
         if variable.undone is not None:
             self._after_xarray(_native(variable.dtype))
 
@@ -129,8 +131,8 @@ def _unpacked(values: Array, packing: dict[str, Any]) -> Array:
 
 
 @cache
-def _unpacked_type(stored: np.dtype, *packing: tuple[str, type]) -> np.dtype:
-    return _unpacked(np.zeros(1, stored), {key: kind(1) for key, kind in packing}).dtype
+def _unpacked_type(stored: np.dtype, packing: tuple[tuple[str, np.dtype], ...]) -> np.dtype:
+    return _unpacked(np.zeros(1, stored), {key: kind.type(1) for key, kind in packing}).dtype
 
 
 def _unwritten(stored: np.dtype, integers_too: bool) -> list[Any]:
@@ -191,4 +193,7 @@ def as_dates(numbers: Array, attrs: dict[str, Any]) -> Array:
     xarray = require("xarray", "netcdf")
     known = np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else numbers
     coder = xarray.coders.CFDatetimeCoder(time_unit="us")
-    return coder.decode(xarray.Variable("time", known.ravel(), clock(attrs))).values
+    # Its warnings are about settings of xarray's that the user has no hold on here.
+    with warnings.catch_warnings(action="ignore", category=xarray.SerializationWarning):
+        dates = coder.decode(xarray.Variable("time", known.ravel(), clock(attrs))).values
+    return dates if dates.dtype.kind == "O" else dates.astype("M8[us]")

@@ -13,7 +13,7 @@ from eigenstream.arrays import Array, Rows
 from eigenstream.errors import InputError, listing
 from eigenstream.features.grid import Grid, is_time
 from eigenstream.records import digest
-from eigenstream.sources.base import Source, is_a, no_such, reading, spans, whole_bands
+from eigenstream.sources.base import Source, no_such, reading, spans, whole_bands
 from eigenstream.sources.dask import DaskSource
 from eigenstream.sources.netcdf.decoding import Decoder, as_dates, description
 from eigenstream.sources.netcdf.objects import XarrayVariable
@@ -78,6 +78,11 @@ class Field(Source):
         if not isinstance(self.variable, XarrayVariable):
             return result
         return as_data_array(result, names, self.variable.array, tuple(self.samples))
+
+    @property
+    def axis_order(self) -> list[int]:
+        """The numbers of the variable's axes, with those that count rows first."""
+        return [self.variable.dims.index(dim) for dim in (*self.samples, *self.features)]
 
     @cached_property
     def row_coordinates(self) -> dict[str, Variable]:
@@ -197,23 +202,18 @@ class _Dates(StoredField):
 class DaskField(Field, DaskSource):
     """A Dask array, turned and decoded within its own graph."""
 
-    def __init__(self, variable: Variable, samples: dict[str, int], array: Any) -> None:
+    def __init__(self, variable: Variable, samples: dict[str, int]) -> None:
         Field.__init__(self, variable, samples)
-        order = [variable.dims.index(dim) for dim in (*samples, *self.features)]
+        array = variable.lazy.transpose(self.axis_order)
+        array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1), method="tasks")
+        array = array.reshape(self.n_rows, *self.row_shape)
         meta = np.empty((0,) * array.ndim, self.dtype)
-        array = array.map_blocks(self.decode, meta=meta).transpose(order)
-        if len(samples) > 1:
-            array = array.rechunk(dict.fromkeys(range(1, len(samples)), -1), method="tasks")
-            array = array.reshape(self.n_rows, *self.row_shape)
-        DaskSource.__init__(self, array, variable.name)
+        DaskSource.__init__(self, array.map_blocks(self.decode, meta=meta), variable.name)
 
 
 def field_of(variable: Variable, samples: dict[str, int]) -> Field:
-    values = getattr(variable, "values", None)
-    array = values.data if getattr(values, "chunksizes", None) else values
-    if is_a(array, "dask.array", "Array") and set(samples) <= set(variable.dims):
-        return DaskField(variable, samples, array)
-    return StoredField(variable, samples)
+    lazy = variable.lazy is not None and set(samples) <= set(variable.dims)
+    return (DaskField if lazy else StoredField)(variable, samples)
 
 
 def sample_axes(variable: Variable, wanted: Sequence[str | int]) -> dict[str, int]:

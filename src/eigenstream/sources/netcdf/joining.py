@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from eigenstream.sources.base import Source
 from eigenstream.sources.chain import ChainSource
 from eigenstream.sources.netcdf.decoding import clock, description
 from eigenstream.sources.netcdf.field import Field, field_of
+from eigenstream.sources.netcdf.variable import numbered
 
 _BLOCK_ROWS = 2**16
 
@@ -29,7 +31,11 @@ class Column:
 
     @classmethod
     def of(cls, source: Source, dims: tuple[str, ...]) -> "Column":
-        return cls(dims, source.dtype, {}, _blocks(source))
+        # A table declares all that is not a number as objects, and only its blocks show dates.
+        blocks = _blocks(source)
+        first = next(blocks, np.empty(0, source.dtype))
+        dtype = first.dtype if first.dtype.kind in "Mm" else source.dtype
+        return cls(dims, dtype, {}, chain([first], blocks))
 
 
 def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Column]] | None:
@@ -42,6 +48,8 @@ def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Colu
     if len(fields) < len(parts) or not all(_continues(fields[0], it) for it in fields[1:]):
         return None
     head = fields[0]
+    if tuple(head.samples) == numbered(1):
+        return None
     first = next(iter(head.samples))
     sizes = head.samples | {first: sum(field.samples[first] for field in fields)}
     columns = {}
@@ -99,9 +107,7 @@ def _retimed(numbers: Array, piece: Field, head: Field) -> Array:
     try:
         dates = cftime.num2date(np.ma.masked_invalid(numbers), **_clock(piece) or {})
         calendar = cftime.num2date(0, **_clock(head) or {}).calendar
-        if {date.calendar for date in np.ma.compressed(dates)} - {calendar} and not _modern(
-            dates, calendar
-        ):
+        if not all(_is_in(calendar, date) for date in np.ma.compressed(dates)):
             raise ValueError("the calendars differ")
         return np.ma.filled(cftime.date2num(dates, head.units, calendar).astype(float), np.nan)
     except (TypeError, ValueError, OverflowError) as error:
@@ -111,12 +117,10 @@ def _retimed(numbers: Array, piece: Field, head: Field) -> Array:
         ) from error
 
 
-def _modern(dates: Array, calendar: str) -> bool:
-    """Return whether two calendars differ only before 1582, and the dates are all later."""
-    alike = ("standard", "proleptic_gregorian")
-    return all(
-        it.year > 1582 and {it.calendar, calendar} <= {*alike} for it in np.ma.compressed(dates)
-    )
+def _is_in(calendar: str, date: Any) -> bool:
+    """Return whether a date is of a calendar. The two Gregorian ones differ only up to 1582."""
+    gregorian = {date.calendar, calendar} == {"standard", "proleptic_gregorian"}
+    return date.calendar == calendar or (gregorian and date.year > 1582)
 
 
 def _blocks(source: Source) -> Iterator[Array]:

@@ -29,6 +29,7 @@ class XarrayVariable(Variable):
         self.dims, self.shape = tuple(map(str, array.dims)), array.shape
         self.dtype, self.attrs = _numpy_type(self.values), dict(self.values.attrs)
         encoding, path = array.encoding, str(array.encoding.get("source", ""))
+        self.lazy = self.values.data if self.values.chunks else None
         # xarray has no public way to ask whether values are loaded.
         self.in_memory = array.chunks is None and self.values._in_memory
         if not self.in_memory and path and Path(path).exists():
@@ -69,11 +70,14 @@ class XarrayVariable(Variable):
 
 def _as_numbers(variable: Any) -> Any:
     """Return a coordinate with any dates or durations as a file holds them: numbers and units."""
-    if not (isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MmO" and variable.size):
+    if variable.dtype.kind not in "MmO" or not variable.size:
         return variable
-    coders, times = require("xarray", "netcdf").coders, variable.to_base_variable().compute()
+    xarray = require("xarray", "netcdf")
+    zoned = getattr(variable.dtype, "tz", None)
+    values = variable.to_index().tz_convert(None).to_numpy() if zoned else variable.values
+    coders, times = xarray.coders, xarray.Variable(variable.dims, values, variable.attrs)
     if variable.dtype.kind != "m":
-        return coders.CFDatetimeCoder().encode(times.drop_encoding())
+        return coders.CFDatetimeCoder().encode(times)
     times.encoding = {"units": variable.encoding.get("units", "seconds"), "dtype": np.dtype(float)}
     return coders.CFTimedeltaCoder().encode(times)
 
@@ -89,6 +93,7 @@ class PlainVariable(Variable):
         self.values, self.name, self.attrs = array, name, {}
         self.dims, self.shape, self.dtype = numbered(array.ndim), array.shape, array.dtype
         self.in_memory = self.local = isinstance(array, np.ndarray)
+        self.lazy = None if self.in_memory else array
         self.paths = (str(array.filename),) if getattr(array, "filename", None) else ()
 
     def reader(self) -> Any:

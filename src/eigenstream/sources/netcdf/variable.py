@@ -28,6 +28,8 @@ class Variable(ABC):
     chunks: tuple[int, ...] | None = None
     rows: Source | None = None
     """The same values by rows of the first axis, if a source reads them faster than `reader`."""
+    lazy: Any = None
+    """The same values as a Dask array, if that is how they came."""
     is_netcdf: bool = False
     """Integers that were never written hold NetCDF's default fill value."""
     undone: tuple[np.dtype, dict[str, Any]] | None = None
