@@ -1,5 +1,6 @@
 """Fits on Parquet and CSV against pyarrow's bare read plus the products, and their memory."""
 
+import gzip
 from functools import partial
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def store(rows: np.ndarray, path: Path, group: int | None) -> None:
     if group is not None:
         pq.write_table(pa.table(columns), path, row_group_size=group)
         return
-    with pa.output_stream(path) as file:
+    with gzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb") as file:
         pyarrow.csv.write_csv(pa.table(columns), file)
 
 

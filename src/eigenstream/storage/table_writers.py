@@ -47,7 +47,7 @@ def write_csv(result: Result, path: Path, inner: str) -> None:
     batches = (_for_spreadsheets(batch, lone) for batch in _batches(result))
     first = next(batches)
     options = csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-    with csv.CSVWriter(str(path), first.schema, write_options=options) as file:
+    with csv.CSVWriter(path, first.schema, write_options=options) as file:
         for batch in chain([first], batches):
             file.write(batch)
 
