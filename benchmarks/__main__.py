@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the rows by this")
     parser.add_argument("--repeats", type=int, default=5, help="the runs to take the median of")
     parser.add_argument("--patience", type=float, default=0, help="stop a peer after these seconds")
+    parser.add_argument("--plot", type=Path, help="draw the peers suite in this picture")
     parser.add_argument("--folder", type=Path, help="where to keep the data while it is needed")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(names):
@@ -30,7 +31,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name in arguments.suites or [name for name in names if name != ON_REQUEST]:
         with tempfile.TemporaryDirectory(prefix="eigenstream-", dir=arguments.folder) as folder:
-            bench = Bench(Path(folder), arguments.scale, arguments.repeats, arguments.patience)
+            bench = Bench(
+                Path(folder), arguments.scale, arguments.repeats, arguments.patience, arguments.plot
+            )
             import_module(f"benchmarks.suites.{name}").run(bench)
 
 

@@ -33,6 +33,8 @@ class Bench:
     repeats: int = 5
     patience: float = 0
     """The seconds after which a slow peer is stopped, or 0 to let each finish."""
+    plot: Path | None = None
+    """Where to draw the comparison with the peers."""
 
     def rows(self, full: int) -> int:
         return max(int(full * self.scale), 1)

@@ -1,58 +1,65 @@
 """PCA against every peer and against the limit L: time, peak memory and error."""
 
+import math
 from functools import partial
 from importlib.util import find_spec
 
+import numpy as np
+
 from benchmarks.contenders import CONTENDERS
 from benchmarks.data import GIB_VALUES, as_hdf5, as_zarr, error, labelled_rows, true_variances
-from benchmarks.harness import Bench, in_fresh_process, megabytes, table
+from benchmarks.harness import Bench, Footprint, in_fresh_process, megabytes, table
 from benchmarks.limit import limit_of
+from benchmarks.plot import draw
 
 LIMIT = "the limit L"
 
 
 def run(bench: Bench) -> None:
-    rows = []
+    rows, panels = [], {}
     for d in (64, 512, 2048):
         X, _ = labelled_rows(bench.rows(GIB_VALUES // d), d)
-        truth = true_variances(X)
-        tiny = as_zarr(X[: 2 * d], bench.folder / f"tiny{d}.zarr", chunks=(2 * d, d))
+        truth, shape = true_variances(X), X.shape
+        tiny = as_zarr(np.array(X[:256, :32]), bench.folder / f"tiny{d}.zarr", chunks="auto")
         paths = {"Zarr": as_zarr(X, bench.folder / f"{d}.zarr")}
         paths["HDF5"] = as_hdf5(X, bench.folder / f"{d}.h5")
-        shape = X.shape
         del X
         for kind, path in paths.items():
-            rows += [(d, kind, *row) for row in _compare(bench, path, tiny, shape, truth)]
+            once, medians = _measure(bench, path, tiny, shape)
+            seconds = {name: it.seconds if it else math.inf for name, it in once.items()} | medians
+            panels |= {f"d = {d}, from Zarr": seconds} if kind == "Zarr" else {}
+            rows += [(d, kind, *row) for row in _rows(bench, once, medians, truth)]
     headings = ["d", "from", "method", "seconds", "× ours", "peak memory", "error / λ₁"]
     table("PCA, k = 16, of 1 GiB of float32", headings, rows)
+    if bench.plot is not None:
+        draw(panels, bench.plot)
 
 
-def _compare(bench: Bench, path: str, tiny: str, shape: tuple[int, int], truth) -> list[tuple]:
-    """Run each contender once in a fresh process, then those in the running in turns."""
-    first, quick = {}, {LIMIT: limit_of(path, *shape)}
+def _measure(
+    bench: Bench, path: str, tiny: str, shape: tuple[int, int]
+) -> tuple[dict[str, Footprint | None], dict[str, float]]:
+    """Run each contender once in a fresh process, then those that came close in turns."""
+    once, close = {}, {LIMIT: limit_of(path, *shape)}
     for name, module, fit in CONTENDERS:
-        if not find_spec(module):
-            continue
-        first[name] = once = in_fresh_process(
-            partial(fit, path), partial(fit, tiny), bench.patience
-        )
-        if once and once.seconds < max(2.5 * first["eigenstream"].seconds, 4):
-            fit(tiny)
-            quick[name] = partial(fit, path)
-    seconds = {name: timing.seconds for name, timing in bench.in_turns(quick).items()}
-    ours = seconds["eigenstream"]
-    rows = [(LIMIT, f"{seconds[LIMIT]:.2f}", f"{seconds[LIMIT] / ours:.2f}", "", "")]
+        if find_spec(module):
+            once[name] = in_fresh_process(partial(fit, path), partial(fit, tiny), bench.patience)
+            if once[name] and once[name].seconds < max(1.8 * once["eigenstream"].seconds, 5):
+                fit(tiny)
+                close[name] = partial(fit, path)
+    return once, {name: timing.seconds for name, timing in bench.in_turns(close).items()}
+
+
+def _rows(bench: Bench, once: dict, medians: dict[str, float], truth: np.ndarray) -> list[tuple]:
+    ours = medians["eigenstream"]
+    rows = [(LIMIT, f"{medians[LIMIT]:.2f}", f"{medians[LIMIT] / ours:.2f}", "", "")]
     for name, _, _ in CONTENDERS:
-        if name not in first:
-            rows.append((name, "not installed", "", "", ""))
-        elif (once := first[name]) is None:
-            rows.append(
-                (name, f"over {bench.patience:g}", f"over {bench.patience / ours:.0f}", "", "")
-            )
+        if name not in once:
+            cells = ["not installed", "", "", ""]
+        elif once[name] is None:
+            cells = [f"over {bench.patience:g}", f"over {bench.patience // ours:.0f}", "", ""]
         else:
-            time = seconds.get(name, once.seconds)
-            shown = f"{time:.2f}" + ("" if name in seconds else " (once)")
-            rows.append(
-                (name, shown, f"{time / ours:.2f}", megabytes(once.peak), error(once.result, truth))
-            )
+            time = medians.get(name, once[name].seconds)
+            cells = [f"{time:.2f}" + ("" if name in medians else " (once)"), f"{time / ours:.2f}"]
+            cells += [megabytes(once[name].peak), error(once[name].result, truth)]
+        rows.append((name, *cells))
     return rows
