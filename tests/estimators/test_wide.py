@@ -230,10 +230,10 @@ def test_overflow_and_too_little_data_are_refused(solver, form):
         es.PCA(1, solver=solver).fit(form(falling(0)))
 
 
-def test_gram_in_single_precision():
+def test_gram_in_single_precision_refines_its_variances():
     X = (falling() + 1e3).astype(np.float32)
     found = es.PCA(5, solver="gram", precision="single").fit(X).explained_variance_
-    np.testing.assert_allclose(found, by_svd(X)[0][:5], rtol=1e-5)
+    np.testing.assert_allclose(found, by_svd(X)[0][:5], rtol=1e-10)
 
 
 def test_krylov_on_a_large_sparse_matrix_equals_svds():

@@ -24,7 +24,7 @@ from eigenstream.moments.scatter_product import ScatterProductJob
 from eigenstream.moments.sums import OVERFLOW
 from eigenstream.solvers.eigen import require_rows
 from eigenstream.solvers.pca import PcaMethod, PrincipalAxes, Spectrum
-from eigenstream.solvers.wide import Frame, orthonormal
+from eigenstream.solvers.wide import Frame, orthonormal, refined
 from eigenstream.sources.base import Source
 from eigenstream.sources.data import Cursor, Data
 from eigenstream.sources.transposed import transposed
@@ -54,7 +54,9 @@ class Gram:
             self._solve_by_rows() if self._columns is None else self._solve_by(self._columns)
         )
         with blas_threads(Threads().threads):
-            return frame.axes(replace(found, vectors=orthonormal(loadings)), self._precision)
+            if self._precision == "single":
+                return frame.axes(refined(found, loadings, frame.spread.count), "single")
+            return frame.axes(replace(found, vectors=orthonormal(loadings)))
 
     def _count(self) -> int:
         k = self._method.n_components

@@ -15,7 +15,7 @@ from eigenstream.features.faults import BadValue
 from eigenstream.features.intake import Intake
 from eigenstream.moments.kernels import Kernels
 from eigenstream.moments.products import add_gram
-from eigenstream.moments.spread import Spread
+from eigenstream.moments.spread import Spread, centre
 from eigenstream.moments.summary import Block, Cost
 from eigenstream.records import record
 from eigenstream.solvers.pca import PcaMethod
@@ -75,7 +75,7 @@ class ColumnJob:
 
     def cost(self, width: int) -> Cost:
         rows, facts = max(2**20 // width, 256), 64 * self.intake.width_in
-        per_row = (12 if self.intake.missing == "error" else 24) * width + 4096
+        per_row = 24 * width + 4096
         if self.vectors is not None:
             loadings = 8 * self.intake.width * self.vectors.shape[1]
             return Cost(width, per_row, rows, 2**22, facts + loadings + self.vectors.nbytes)
@@ -107,9 +107,15 @@ class ColumnAdder:
         columns, values, fill = self._clean(block.rows.T, block.row_numbers)
         if not len(columns):
             return
-        spread = Spread.of(values, job.weights)
+        weights = self._weights
+        moments = centre(values if job.method.center else values.copy(), weights)
+        spread = Spread(float(weights.sum()), *moments, int(np.count_nonzero(weights)))
         self._facts.append(Facts(columns, spread, fill))
-        centred = Frame(job.method, spread).centring.apply(values, job.weights).T
+        if (factors := Frame(job.method, spread).centring.factors) is not None:
+            values *= factors
+        if job.weights is not None:
+            values *= np.sqrt(weights)[:, None]
+        centred = values.T
         if job.vectors is not None:
             self._loadings.append(centred @ job.vectors)
         elif job.precision == "single":
@@ -126,10 +132,6 @@ class ColumnAdder:
         intake, used = self._job.intake, self._job.places[columns] >= 0
         if not used.all():
             raw, columns = raw[:, used], columns[used]
-        narrow = type(raw) is np.ndarray and raw.dtype.itemsize <= 4
-        plain = narrow and intake.prepare is None and intake.missing != "mean"
-        if plain and (raw.dtype.kind != "f" or np.isfinite(raw).all()):
-            return columns, raw, np.empty(0)
         values, fill = np.ma.filled(raw.astype(np.float64), np.nan), np.empty(0)
         if intake.missing == "mean" or not np.isfinite(np.einsum("ij,ij->", values, values)):
             columns, values, fill = self._mended(raw, columns, values)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eigenstream.arrays import Array, Rows, Vector
+from eigenstream.arrays import Array, Matrix, Rows, Vector
 from eigenstream.errors import InputError
 from eigenstream.moments.centring import Centring, centring_cost, strips
 from eigenstream.moments.summary import Block, Cost
@@ -68,16 +68,20 @@ class Spread:
         return (other.origin - self.origin) + (other.offset - self.offset)
 
 
+def centre(values: Matrix, weights: Vector) -> tuple[Vector, Vector, Vector]:
+    """Take the mean off some rows in place, and return its origin and offset, and Σ w(x−μ)²."""
+    origin = values[weights.argmax()].copy()
+    values -= origin
+    offset = (weights / weights.sum()) @ values
+    values -= offset
+    if (weights == 1).all():
+        return origin, offset, np.einsum("ij,ij->j", values, values)
+    return origin, offset, weights @ np.square(values)
+
+
 def _of_dense(rows: Array, weights: Vector) -> tuple[Vector, Vector, Vector]:
-    origin = rows[weights.argmax()].astype(np.float64)
-    offset, squares = np.empty_like(origin), np.empty_like(origin)
-    shares = weights / weights.sum()
-    for part in strips(*rows.shape):
-        centred = rows[:, part].astype(np.float64)
-        centred -= origin[part]
-        offset[part] = shares @ centred
-        centred -= offset[part]
-        squares[part] = weights @ np.square(centred, out=centred)
+    found = [centre(rows[:, part].astype(np.float64), weights) for part in strips(*rows.shape)]
+    origin, offset, squares = map(np.concatenate, zip(*found, strict=True))
     return origin, offset, squares
 
 

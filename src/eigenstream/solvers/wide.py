@@ -1,5 +1,6 @@
 """PCA from a `Spread` and leading directions that were found without a d×d matrix."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +12,8 @@ from eigenstream.moments.centring import Centring
 from eigenstream.moments.sketch import Sketch, gram_of, mixed
 from eigenstream.moments.spread import Spread
 from eigenstream.moments.sums import OVERFLOW
-from eigenstream.solvers.eigen import is_constant, require_rows
-from eigenstream.solvers.pca import PcaMethod, PrincipalAxes, Spectrum
+from eigenstream.solvers.eigen import above_rounding, is_constant, require_rows
+from eigenstream.solvers.pca import PcaMethod, PrincipalAxes, Spectrum, padded
 
 
 class Frame:
@@ -71,6 +72,15 @@ def orthonormal(loadings: Matrix) -> Matrix:
     if not loadings.shape[1]:
         return loadings.T
     return scipy.linalg.qr(loadings, overwrite_a=True, mode="economic", check_finite=False)[0].T
+
+
+def refined(found: Spectrum, loadings: Matrix, n: float) -> Spectrum:
+    """Return the best eigenpairs in the span of ZᵀU, whose values have the square of U's error."""
+    if not loadings.shape[1]:
+        return replace(found, vectors=loadings.T)
+    axes, sizes, _ = scipy.linalg.svd(loadings, False, overwrite_a=True, check_finite=False)
+    values = above_rounding(sizes**2 / (n - 1), len(loadings))
+    return replace(found, values=padded(values, len(found.values)), vectors=axes.T[values > 0])
 
 
 def solve_sketch(method: PcaMethod, sketch: Sketch) -> tuple[PrincipalAxes, float]:
