@@ -1,6 +1,7 @@
 """What all five landmark models promise alike."""
 
 import re
+from unittest.mock import Mock
 
 import dask.array
 import h5py
@@ -9,9 +10,13 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import eigenstream as es
+from eigenstream.features.nystrom import NystromMap
+from eigenstream.moments.adders import SumsAdder
+from eigenstream.moments.sample import SampleAdder
 from tests.support.reference import normal
 
 KINDS = [es.KernelPCA, es.KernelLDA, es.Isomap, es.LocallyLinearEmbedding, es.LaplacianEigenmaps]
@@ -99,3 +104,22 @@ def test_too_many_landmarks_are_refused_with_a_number_that_fits(make):
         most = int(re.search(r"n_landmarks to (\d+)", str(refusal.value))[1])
         assert len(make(n_landmarks=most).fit(X, Y).landmarks_) == most
         assert len(make(n_landmarks=10**6).fit(X[:99], Y[:99]).landmarks_) == 99
+
+
+def test_distances_that_underflow_are_refused(make):
+    with pytest.raises(es.InputError, match="underflow"):
+        make().fit(X[:40] * 1e-170, Y[:40])
+
+
+def test_a_broken_fit_resumes_on_the_landmarks_that_it_drew(monkeypatch):
+    zarr.create_array("x.zarr", data=X, chunks=(200, 12))
+    expected = es.KernelPCA(2, n_landmarks=50, random_state=np.random.RandomState(0)).fit(X)
+    model = clone(expected).set_params(random_state=np.random.RandomState(0))
+    with es.options(checkpoint="progress"):
+        with monkeypatch.context() as patch, pytest.raises(MemoryError):
+            patch.setattr(NystromMap, "deferred", Mock(side_effect=MemoryError))
+            model.fit("x.zarr")
+        for adder in (SampleAdder, SumsAdder):
+            monkeypatch.setattr(adder, "add", Mock(side_effect=AssertionError("read again")))
+        model.fit("x.zarr")
+    np.testing.assert_allclose(model.transform(X), expected.transform(X), atol=1e-10)

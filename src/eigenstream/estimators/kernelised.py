@@ -51,7 +51,7 @@ class KernelModel(LandmarkModel, IncrementalModel):
     """An incremental model of the features that a kernel gives."""
 
     precision = "double"
-    _matrices = 9
+    _matrices = 12
     _state_type = KernelLearned
     _too_wide = "Or lower n_landmarks: the sums have a column for each."
 

@@ -28,7 +28,7 @@ class LandmarkModel(Model):
     """A model with `n_landmarks` and `random_state`."""
 
     _matrices: ClassVar[int]
-    """How many landmarks × landmarks matrices the fit holds at once."""
+    """How many landmarks × landmarks matrices to allow for, the allocator's slack included."""
 
     def save(
         self,
@@ -66,8 +66,8 @@ class LandmarkModel(Model):
 
     def _require_room(self, count: int, width: int) -> None:
         """Refuse more landmarks, of this width, than the budget can solve on."""
-        # The sample is held four times over while it is drawn, and one more copy is the landmarks.
-        square, row, budget = 8 * self._matrices, 8 * 5 * width, Threads().budget
+        # Drawing, comparing and centring the rows each take copies of them.
+        square, row, budget = 8 * self._matrices, 8 * 8 * width, Threads().budget
         needed = square * count**2 + row * count
         if needed > budget:
             most = int((math.sqrt(row**2 + 4 * square * budget) - row) / (2 * square))

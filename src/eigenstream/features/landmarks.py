@@ -22,6 +22,7 @@ DENSE_WIDTH = 2048
 # A tree finds neighbours faster than a product does up to about this width.
 _NARROW = 10
 _ROUNDS = 8
+_SMALLEST_SQUARE = 1e-304
 _PANEL_VALUES = 2**18
 
 
@@ -73,10 +74,12 @@ class Landmarks:
 
     @np.errstate(over="ignore", invalid="ignore")
     def among(self) -> Matrix:
-        """Return the squared distances among the landmarks."""
+        """Return the squared distances among the landmarks, which must be distinct."""
         values = self.squared_distances(self.rows)
-        if not np.isfinite(values.sum()):
-            raise InputError("The distances between the rows overflow. Scale the data down.")
+        if len(self) > 1 and not _SMALLEST_SQUARE < values.mean() < np.inf:
+            raise InputError(
+                "The squared distances between the rows overflow or underflow. Scale the data."
+            )
         return values
 
     def nearest(self, rows: Rows, k: int) -> tuple[Matrix, Indices]:
