@@ -249,6 +249,18 @@ def test_bounds_and_curved_coordinates_are_not_taken_for_the_field(path):
     assert_same_pca(model, flat(data.v * np.sqrt(np.cos(np.deg2rad(latitudes)))))
 
 
+def test_a_group_sees_the_coordinates_around_it():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        for dim, length in sea().sizes.items():
+            file.createDimension(dim, length)
+        file.createVariable("lat", "f8", ("lat",))[:] = LAT
+        file.createVariable("ocean/sst", "f8", sea().dims)[:] = sea().values
+    np.testing.assert_array_equal(es.open("a.nc").column_values("latitude"), LAT.repeat(5))
+    with h5py.File("a.nc") as file, h5py.File("copy.h5", "w") as copy:
+        file.copy("ocean/sst", copy)
+    np.testing.assert_array_equal(rows_of(es.open("copy.h5")), flat(sea()))
+
+
 def test_a_stored_mask_selects_columns():
     tropics = abs(sea().lat) < 40
     xr.Dataset({"sst": sea(), "tropics": tropics}).to_netcdf("a.nc")

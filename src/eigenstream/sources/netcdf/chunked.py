@@ -8,6 +8,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 import h5py
@@ -94,15 +95,16 @@ class Hdf5Variable(Variable):
 
     def sibling(self, name: str) -> Variable | None:
         with self._opened() as dataset:
-            group = dataset.parent
+            file, path = dataset.file, PurePosixPath(self._inner)
             # A group sees the coordinates of the groups around it.
-            while (found := _member(group, name)) is None and group.name != "/":
-                group = group.parent
+            found = next(
+                filter(None, (_member(file, group / name) for group in path.parents)), None
+            )
             return found and Hdf5Variable(found, self._origin, self.is_netcdf)
 
     def sibling_names(self) -> list[str]:
         with self._opened() as dataset:
-            return [name for name in dataset.parent if _member(dataset.parent, name) is not None]
+            return [name for name in dataset.parent if _member(dataset.parent, PurePosixPath(name))]
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -119,31 +121,32 @@ def is_bare_axis(dataset: Any) -> bool:
     return unwritten and str(plain_value(dataset.attrs.get("NAME"))).startswith(_BARE_AXIS)
 
 
-def _member(group: Any, name: str) -> Any:
-    found = group.get(name)
+def _member(group: Any, path: PurePosixPath) -> Any:
+    found = group.get(str(path))
     if isinstance(found, h5py.Dataset) and is_bare_axis(found):
-        found = group.get(_NOT_COORDINATE + name)
+        found = group.get(str(path.with_name(_NOT_COORDINATE + path.name)))
     return found if isinstance(found, h5py.Dataset) and found.shape else None
 
 
 def _axes(dataset: Any, links: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """Return the names and lengths of the axes, which may be longer than what is stored."""
     dims, shape = list(numbered(dataset.ndim)), list(dataset.shape)
-    scales = {0: dataset} if dataset.is_scale else {}
-    group = dataset.parent if len(links) else None
+    scales = {0: dataset.name} if not len(links) and dataset.is_scale else {}
     for axis, references in enumerate(links):
         # Copying a dataset to another file leaves references that lead nowhere.
-        with suppress(IndexError, KeyError, ValueError):
-            scales[axis] = group[references[0]]  # type: ignore[index]
+        with suppress(IndexError, KeyError, ValueError, RuntimeError):
+            scales[axis] = plain_value(h5py.h5r.get_name(references[0], dataset.id))
     for axis, scale in scales.items():
-        dims[axis] = posixpath.basename(scale.name or dims[axis])
-        if dataset.maxshape[axis] is None:
-            shape[axis] = max(shape[axis], _unlimited_length(scale, dataset.file))
+        if scale:
+            dims[axis] = posixpath.basename(scale)
+            if dataset.chunks and dataset.maxshape[axis] is None:
+                shape[axis] = max(shape[axis], _unlimited_length(dataset.file, scale))
     return tuple(dims), tuple(shape)
 
 
-def _unlimited_length(scale: Any, file: Any) -> int:
+def _unlimited_length(file: Any, name: str) -> int:
     """Return the length of an unlimited axis: that of the longest variable along it."""
+    scale = file[name]
     length = 0 if is_bare_axis(scale) else scale.shape[0]
     for reference, axis, *_ in scale.attrs.get("REFERENCE_LIST", ()):
         with suppress(IndexError, KeyError, ValueError):
