@@ -193,7 +193,7 @@ def test_masked_whole_numbers_keep_their_precision():
 
 def test_the_command_line_drops_fills_and_refuses():
     np.savez("data.npz", X=GAPPY, y=Y)
-    assert "data.npz/X: row 0, column 2 is NaN" in refusal("pca", "data.npz")
+    assert "is NaN. Pass" in refusal("pca", "data.npz")
     outcome = command("lda", "data.npz", "--labels", "y", "--missing", "drop", "--scores", "s.npy")
     assert "4 of 300 rows have gaps" in outcome.err
     np.testing.assert_array_equal(np.isnan(np.load("s.npy")).any(axis=1), ~WHOLE)

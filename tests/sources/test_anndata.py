@@ -14,7 +14,7 @@ import eigenstream as es
 from tests.support.cells import counts, write_before_0_7
 from tests.support.commands import facts, refusal
 from tests.support.contract import SourceContract, rows_of
-from tests.support.reference import assert_same_lda, assert_same_pca, outside_file
+from tests.support.reference import assert_same_lda, assert_same_pca, outside_file, reference_pca
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:anndata", "ignore::UserWarning:zarr")
 KINDS = np.array(["T cell", "B cell", "μ cell"])
@@ -239,6 +239,18 @@ def test_a_damaged_chunk_is_named_by_the_rows_of_the_matrix():
     with h5py.File("cells.h5ad", "a") as file:
         file["X/data"].id.write_direct_chunk((0,), b"not gzip")
     assert "cells.h5ad/X: rows 0 to 299 cannot be read" in refusal("pca", "cells.h5ad")
+
+
+@pytest.mark.parametrize("path", ["scores.csv", "scores.parquet"])
+def test_a_table_of_scores_carries_cell_names_and_kept_columns(path):
+    X, kinds = counts(), pd.Categorical.from_codes(np.arange(300) % 4 - 1, KINDS)
+    annotated(X, kind=kinds).write_h5ad("cells.h5ad")
+    facts("pca", "cells.h5ad", "-k", "2", "--keep", "kind", "--scores", path)
+    table = pd.read_csv(path) if path.endswith("csv") else pd.read_parquet(path)
+    assert table["obs_names"].tolist() == [f"c{i}" for i in range(300)]
+    assert table["kind"].fillna("").tolist() == pd.Series(kinds, dtype=object).fillna("").tolist()
+    expected = reference_pca(X.toarray(), 2).transform(X.toarray())
+    np.testing.assert_allclose(table[["pca0", "pca1"]], expected, atol=1e-5)
 
 
 def test_a_result_cannot_replace_the_cells():

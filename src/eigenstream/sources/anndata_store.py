@@ -203,7 +203,7 @@ class Column(Source):
 def values_of(column: Source) -> Array:
     """Return a whole column, such as one of `var`, with text as a NumPy string type."""
     blocks = [block[:, 0].copy() for block in column.read(0, column.n_rows, 2**16)]
-    values = np.ma.concatenate([np.empty(0, column.dtype), *blocks])
+    values: Any = np.ma.concatenate([np.empty(0, column.dtype), *blocks])
     values = values.astype(str) if values.dtype.hasobject else values
     return values if np.ma.is_masked(values) else values.data
 

@@ -188,7 +188,7 @@ def _variable(file: Any, location: Location, inner: str, request: Request) -> So
 
 def _variables(group: Any) -> dict[str, Any]:
     """Return the variables by name, with each struct replaced by its fields."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, node in group.items():
         if _class_of(node) == "struct" and isinstance(node, h5py.Group):
             found |= {f"{key}/{field}": it for field, it in _variables(node).items()}
