@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from eigenstream.errors import InputError, require
+from eigenstream.errors import InputError, listing, require
 from eigenstream.sources.csv_lines import DELIMITERS, Band
 
 MISSING = frozenset(
@@ -102,6 +102,6 @@ def delimiter_of(head: Band) -> str:
     if found is None:
         raise InputError(
             f"{head.file}: line {head.line_at(head.rows[some[-1], 0]):,} and those before it could "
-            f"be split at any of {present}. Save the file with its text in quotes."
+            f"be split at any of {listing(present)}. Save the file with its text in quotes."
         )
     return found.delimiter or ","

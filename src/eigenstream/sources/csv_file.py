@@ -157,7 +157,7 @@ class CsvSource(TableSource):
         """Return which of the columns that are empty in the sample turn out to hold text."""
         kinds = dict.fromkeys(undecided, "empty")
         for cells, _ in self._parsed(0, self.n_rows, (), undecided) if undecided else ():
-            kinds |= {j: kind_of(cells.texts[j]) for j in kinds if kinds[j] == "empty"}
+            kinds |= {j: kind_of(cells.texts[j].tolist()) for j in kinds if kinds[j] == "empty"}
             if "empty" not in kinds.values():
                 break
         return {j for j in kinds if kinds[j] == "text"}

@@ -84,7 +84,7 @@ class PandasSource(TableSource):
     def _stacked(self, rows: Any, start: int) -> Array:
         column = rows.iloc[:, self.chosen[0]]
         block, lists = np.full((len(rows), self.width), np.nan, self.dtype), column.to_numpy()
-        for i in np.flatnonzero(column.notna()):
+        for i in np.flatnonzero(column.notna()).tolist():
             length = len(lists[i]) if _is_list(lists[i]) else 1
             if length != self.width:
                 raise wrong_length(self.locate(start + i), length, self.width)
@@ -130,7 +130,7 @@ def values_of(series: Any) -> Array:
     if kind.kind in "biuf" and hasattr(kind, "numpy_dtype"):
         filled = series.to_numpy(kind.numpy_dtype, na_value=kind.numpy_dtype.type(0))
         return _masked(filled, np.asarray(series.isna()))
-    return np.where(series.isna(), None, series.to_numpy(object))
+    return np.where(np.asarray(series.isna()), np.array(None), series.to_numpy(object))
 
 
 def _masked(values: Array, gaps: Array) -> Array:

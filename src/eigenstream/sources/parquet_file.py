@@ -21,6 +21,7 @@ from eigenstream.sources.location import Location
 pq = require("pyarrow.parquet", "tables")
 
 _BUFFER_BYTES = 2**16
+_DECODED_BYTES = 2**24
 # A column holds its dictionary and one page, each both packed and unpacked. These writers keep
 # pages to about 1 MB. Others may store a row group's whole column as one page.
 _SMALL_PAGES = re.compile(r"parquet-(cpp|mr|rs)|Polars")
@@ -91,20 +92,21 @@ class ParquetSource(BatchSource):
             return
         groups = range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
         key = (self._file, self.chosen, groups.stop, block_rows)
-        pieces = partial(self._pieces, self.chosen, groups, block_rows)
+        pieces = partial(self._pieces, self.chosen, groups, self._decoded_rows(block_rows))
         with Forwards(key, pieces, more=stop < self._edges[groups.stop]) as forwards:
             while start < stop:
                 with reading(self.name, start, min(start + block_rows, stop)):
                     first, last, batch = forwards.piece_with(start)
-                yield batch.slice(start - first, min(last, stop) - start)
+                for at in range(start, min(last, stop), block_rows):
+                    yield batch.slice(at - first, min(block_rows, stop - at))
                 start = last
 
     def read_bytes(self, block_rows: int) -> int:
         stored = (self._leaves[j] for j in self.chosen if j < len(self._types))
         pages = sum(2 * int(self._page_bytes[leaf]) + 2 * _BUFFER_BYTES for leaf in stored)
         # Lists are decoded with two levels for each number, into buffers that grow by doubling.
-        per_row = 4 * (self.row_bytes + 4 * self.width * self.is_list)
-        return pages + min(block_rows, self.n_rows) * per_row
+        per_row = 4 * (self.row_bytes + 4 * self.width) if self.is_list else 3 * self.row_bytes
+        return pages + min(self._decoded_rows(block_rows), self.n_rows) * per_row
 
     def boundary(self, row: int) -> int:
         return self._edges[bisect_left(self._edges, min(row, self.n_rows))]
@@ -116,6 +118,11 @@ class ParquetSource(BatchSource):
                 lists = (piece.content.column(0) for piece in pieces)
                 self._lengths[column] = first_length(self._types[column], lists)
         return self._lengths[column]
+
+    def _decoded_rows(self, block_rows: int) -> int:
+        """Each turn to another column pushes its dictionary out of the cache, so turn seldom."""
+        most = min(_DECODED_BYTES // max(block_rows * self.row_bytes, 1), 8, len(self.chosen))
+        return block_rows * max(most, 1)
 
     def _pieces(self, columns: tuple[int, ...], groups: range, rows: int) -> Generator[Piece]:
         # By number, since a name with a dot in it could also be a path into a struct.

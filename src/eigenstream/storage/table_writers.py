@@ -17,7 +17,7 @@ pa = require("pyarrow", "tables")
 compute = require("pyarrow.compute", "tables")
 
 _BATCH_BYTES = 2**21
-_GROUP_BYTES = 2**24
+_GROUP_BYTES = 2**23
 _FORMULA = r"^[\s\x{a0}]*[-+=@]|^[\t\r]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
