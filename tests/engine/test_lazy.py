@@ -47,6 +47,7 @@ def test_an_iterator_gives_an_iterator():
     pairs = [(X[rows], y[rows]) for rows in np.split(np.arange(600), [0, 2, 3, 400])]
     model = es.LDA().fit(iter(pairs))
     assert_same_lda(model, X, y)
+    assert_same_lda(es.LDA().fit(pairs), X, y)
     scores = model.transform(iter(pairs))
     assert isinstance(scores, Iterator)
     np.testing.assert_allclose(np.vstack(list(scores)), model.transform(X), atol=1e-12)

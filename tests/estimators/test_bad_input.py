@@ -38,6 +38,8 @@ BAD = {
     "continuous labels": ((X, spoiled(0.5, y, 7)), "row 7 .* continuous"),
     "mixed labels": ((X, ["a", 1] * 300), "row 1 .*one kind"),
     "one-hot labels": ((X, np.eye(3)[y]), "one value for each row"),
+    "labels as an iterator": ((X, iter(y)), "pairs"),
+    "an empty path": (("", y), "is empty"),
     "a wrong path": (("nowhere.zarr", y), "nowhere.zarr does not exist"),
 }
 
@@ -135,3 +137,8 @@ def test_fit_transform_refuses_an_iterator_before_reading_it():
     with pytest.raises(es.InputError, match="only once"):
         es.PCA().fit_transform(batches)
     assert next(batches) is X
+
+
+def test_weights_that_sum_to_one_are_refused_however_they_round():
+    with pytest.raises(es.InputError, match="scale small ones up"):
+        es.PCA().fit(X, sample_weight=np.full(600, (1 + 1e-15) / 600))

@@ -47,3 +47,17 @@ def test_set_output_gives_named_frames():
     assert scores.columns.tolist() == ["lda0", "lda1"]
     assert scores.index.equals(frame.index)
     np.testing.assert_allclose(scores, es.LDA().fit_transform(X, y), atol=1e-12)
+
+
+def test_labels_in_the_same_table_do_not_leak_into_any_step():
+    X, y = blobs()
+    pd.DataFrame(X, columns=list("abcdef")).assign(label=y).to_parquet("table.parquet")
+    for model in (es.LDA(), make_pipeline(es.PCA(6), es.LDA())):
+        model.fit("table.parquet", "table.parquet/label")
+        assert model.feature_names_in_.tolist() == list("abcdef")
+        expected = LinearDiscriminantAnalysis().fit(X, y).score(X, y)
+        assert model.score("table.parquet", "table.parquet/label") == expected
+
+
+def test_a_notebook_can_show_a_model_that_is_not_yet_solvable():
+    assert "shrinkage" in es.LDA().partial_fit([[1.0, 2.0]], [0])._repr_html_()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -74,9 +75,12 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         """Store the model in a file that `load` reads. If that fails, the path stays as it was."""
         target, state = Location.of(path, storage_options), self._fitted.stored()
+        # Tied eigenvalues leave directions to rounding, so a solution is kept and not found again.
+        derived = isinstance(getattr(type(state), "solution", None), cached_property)
+        solution = vars(self._state).get("solution") if derived else None
         check_target(target, overwrite)
         model = {"estimator": type(self)._kind(), "params": self.get_params(False), "state": state}
-        save_record(model, target)
+        save_record(model | {"solution": solution}, target)
 
     @property
     def n_features_in_(self) -> int:
@@ -108,6 +112,13 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = getattr(self, "missing", "error") != "error"
         return tags
+
+    def _get_fitted_attr_html(self, *arguments: Any, **named: Any) -> Any:
+        """Let a notebook show a model some of whose attributes cannot be given, or not yet."""
+        try:
+            return super()._get_fitted_attr_html(*arguments, **named)
+        except InputError:
+            return {}
 
     @classmethod
     def _kind(cls) -> str:

@@ -8,7 +8,8 @@ from sklearn.exceptions import DataConversionWarning
 from eigenstream.errors import InputError
 from eigenstream.features.intake import Intake
 from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data, is_stream
+from eigenstream.sources.data import Data, apart_from, is_stream
+from eigenstream.sources.resolve import as_source, is_path
 from eigenstream.sources.stream import Stream
 
 
@@ -22,6 +23,9 @@ def as_data(
     """Return the data of a fit. Unless it is `labelled`, any labels are ignored."""
     if is_stream(X):
         return Stream(X, y, weights, names, labelled)
+    if not labelled and is_path(y):
+        # In a Pipeline, a column that a later step takes as its labels must not leak into this one.
+        X = apart_from(as_source(X), y)
     data = Data.of(X, y if labelled else None, weights, names)
     if data.labels is not None and data.labels.in_memory and data.labels.row_shape:
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."

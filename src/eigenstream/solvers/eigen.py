@@ -73,7 +73,8 @@ def require_rows(count: float) -> None:
         raise InputError(
             "The model has seen no rows, or only rows whose weight is zero. Give it some rows."
         )
-    if count <= 1:
+    # Weights that were scaled to sum to 1 may round to just above it.
+    if count <= 1 + 1e-6:
         raise InputError(
             f"The model has seen a total weight of {count:g}, and a variance needs more than "
             "1 sample. Give it more rows. Weights count as numbers of rows, so scale small ones up."

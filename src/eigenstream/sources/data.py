@@ -1,5 +1,6 @@
 """Rows together with their labels and weights."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,9 +35,7 @@ class Data:
         """Return checked sources for what the user gave. A table is asked for columns `names`."""
         rows = as_source(X)
         labels, factors = values_beside(rows, y, "y"), _weights_beside(rows, weights)
-        if apart := [given for given in (y, weights) if isinstance(given, str)]:
-            rows = rows.without(apart)
-        data = cls(rows, labels, factors).matched(names)
+        data = cls(apart_from(rows, y, weights), labels, factors).matched(names)
         _require_matrix(data.rows)
         return data._aligned()
 
@@ -127,6 +126,8 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
     """Return the source of one value for each row. A bare name is looked up beside the rows."""
     if values is None:
         return None
+    if isinstance(values, Iterator):
+        raise InputError(f"{name} is an iterator. Give an array, or let X yield (X, y) pairs.")
     if isinstance(values, str):
         source = _named(rows, values)
     elif isinstance(values, list | tuple) and not _are_paths(values, rows):
@@ -140,6 +141,19 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
             "Give one value for each row."
         )
     return source
+
+
+def apart_from(rows: Source, *given: Any) -> Source:
+    """Return the rows less the columns that labels or weights name, bare or by their full path."""
+    names = []
+    for path in map(os.fspath, filter(is_path, given)):
+        folder, _, column = path.rpartition("/")
+        names.append(path)
+        if folder and rows.feature_names and rows.paths:
+            places = Location.of(folder, _options_for(path, rows)).matches()
+            starts = tuple(f"{place.url}/" for place in places)
+            names += [column] * any(f"{own}/".startswith(starts) for own in rows.paths)
+    return rows.without(names) if names else rows
 
 
 def _named(rows: Source, name: str) -> Source:
@@ -211,6 +225,8 @@ def _require_matrix(rows: Source) -> None:
 
 def is_stream(X: Any) -> bool:
     """Return whether X is a stream of batches, and not something that can be read by range."""
+    if isinstance(X, list) and X and isinstance(X[0], tuple) and len(X[0]) == 2:
+        return getattr(X[0][0], "ndim", 0) > 1
     if isinstance(X, Iterator):
         return True
     by_range = ("__getitem__", "__array__", "shape", "keys")

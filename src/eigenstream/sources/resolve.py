@@ -51,6 +51,8 @@ def as_source(
         return _of_object(data, request, name)
     parts: list[Source] = []
     for item in data:
+        if isinstance(item, str) and not item:
+            raise InputError(f"The path of {name} is empty. Give a file, a folder or a glob.")
         if is_path(item):
             places = Location.of(item, storage_options).matches()
             parts += [open_location(place, request) for place in places]
