@@ -19,6 +19,7 @@ from eigenstream.estimators.moments import Moments
 from eigenstream.features.intake import Intake
 from eigenstream.features.landmarks import Landmarks, drawn, given_landmarks
 from eigenstream.features.nystrom import Kernel, NystromMap
+from eigenstream.moments.products import panels
 from eigenstream.moments.sample import SampleJob
 from eigenstream.records import record
 from eigenstream.solvers.mapped import multiplied, pulled_back, signed_by
@@ -44,14 +45,15 @@ class KernelLearned(Learned):
             else:
                 solution = self.method.solve(multiplied(sums, matrix), self.precision, names)
                 solution = pulled_back(solution, sums, matrix)
-            return signed_by(solution, self.map(self.map.landmarks.rows))
+            rows = self.map.landmarks.rows
+            return signed_by(solution, (self.map(rows[part]) for part in panels(rows.shape[0])))
 
 
 class KernelModel(LandmarkModel, IncrementalModel):
     """An incremental model of the features that a kernel gives."""
 
     precision = "double"
-    _matrices = 12
+    _matrices = 14
     _state_type = KernelLearned
     _too_wide = "Or lower n_landmarks: the sums have a column for each."
 

@@ -1,5 +1,6 @@
 """PCA and LDA of a kernel's features, whose basis is arbitrary and may be applied late."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -47,11 +48,12 @@ def pulled_back(solution: Solution, sums: Sums, matrix: Matrix) -> Solution:
     return replace(solution, origin=origin, offset=offset, components=components)
 
 
-def signed_by(solution: Solution, rows: Matrix) -> Solution:
-    """Return the solution under which the largest score of `rows` on each axis is positive.
+def signed_by(solution: Solution, blocks: Iterable[Matrix]) -> Solution:
+    """Return the solution under which the largest score of these rows on each axis is positive.
 
     Unlike a rule on the components, this does not depend on the basis of the features.
     """
-    scores = solution.project(rows).T
-    flipped = (with_fixed_signs(scores.copy()) != scores).any(axis=1)
+    scores = np.concatenate([solution.project(rows) for rows in blocks]).T
+    flipped = np.signbit(scores[:, 0]) != np.signbit(with_fixed_signs(scores)[:, 0])
+    del scores
     return replace(solution, components=solution.components * np.where(flipped, -1, 1)[:, None])
