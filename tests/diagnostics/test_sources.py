@@ -1,5 +1,7 @@
 """Any source that can be read twice gives one answer, in two passes and within the budget."""
 
+import re
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -107,11 +109,26 @@ def test_rows_with_gaps_are_dropped_with_one_warning():
     assert found.n_samples_seen == found.classification.confusion.sum() == 600
 
 
-@pytest.mark.parametrize("n", [5, 6, 9])
-def test_the_smallest_data_has_an_answer(n):
-    found = es.diagnose(normal(n, 3), np.arange(n) == 0)
-    assert found.classification.confusion.sum() == n
-    assert "<h1>" in found._repr_html_().replace("&lt;", "<").replace("&gt;", ">")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        (normal(5, 3), np.arange(5) == 0),
+        (normal(6, 3), [0.0, 1, 2, 3, 4, 4]),
+        (X[:, :1], Y),
+        (Y[:, None], Y),
+        (np.eye(12, 2, dtype=bool), np.arange(12) % 2),
+        (np.eye(12, 1), np.arange(12) % 2),
+        (np.tile([[1, 2], [1, 2], [3, 6], [3, 6]], (5, 1)), np.arange(20) % 2),
+        (X * 1e140, Y),
+    ],
+    ids=["five rows", "lone rows", "one column", "labels", "bool", "one value", "alike", "huge"],
+)
+def test_degenerate_data_has_an_answer_and_a_page(rows, labels):
+    found = es.diagnose(rows, labels)
+    assert found.classification.confusion.sum() == len(rows)
+    text = re.sub(r"base64,[^&]*", "", found._repr_html_())
+    assert found.reason in text and not re.search(r"\b(nan|inf)\b", text)
 
 
 @pytest.mark.parametrize(

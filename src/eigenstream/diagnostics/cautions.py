@@ -41,7 +41,7 @@ def about_columns(sums: Sums, spectrum: Spectrum, names: Sequence[object]) -> It
             "little else.",
             "If the columns are in different units, pass standardize=True (--standardize).",
         )
-    if constant := [names[j] for j in np.flatnonzero(spectrum.deviations == 0)]:
+    if constant := [names[j] for j in np.flatnonzero(spectrum.deviations == 0).tolist()]:
         yield Caution(
             "constant_columns",
             f"{columns_are(constant)} constant.",
@@ -57,12 +57,11 @@ def about_columns(sums: Sums, spectrum: Spectrum, names: Sequence[object]) -> It
             "PCA counts a repeated column twice. Keep one of each with Prepare(select=...) "
             "(--select).",
         )
-    varying = sums.width - len(constant)
-    if sums.rows < _ROWS_PER_COLUMN * varying:
+    if sums.rows < _ROWS_PER_COLUMN * spectrum.varying:
         yield Caution(
             "few_rows",
-            f"{sums.rows:,} rows are few for {counted(varying, 'column')}: the leading variances "
-            "come out too large, and the directions partly follow noise.",
+            f"{sums.rows:,} rows are few for {counted(spectrum.varying, 'column')}: the leading "
+            "variances come out too large, and the directions partly follow noise.",
             "Trust the held-out figures over the variance kept. Add rows or select fewer columns"
             + ("." if sums.classes is None else ', and give LDA shrinkage="auto".'),
         )
@@ -83,7 +82,7 @@ def about_classes(
             "(--priors).",
         )
     yield from _unequal_spreads(classes, held[:-1], marks.squares[:-1])
-    if perfect := [names[j] for j in np.flatnonzero(np.isinf(found.f_scores))]:
+    if perfect := [names[j] for j in np.flatnonzero(np.isinf(found.f_scores)).tolist()]:
         yield Caution(
             "label_leak",
             f"{columns_are(perfect)} constant within each class but not between them.",
@@ -110,7 +109,7 @@ def _loud_columns(variances: Vector) -> list[int]:
 
 def _copies(scatter: Matrix, norms: Vector) -> list[tuple[int, int]]:
     """Return each column whose correlation with an earlier one is ±1, with the first such one."""
-    norms, copies = np.where(norms > 0, norms, np.inf), []
+    norms, copies = np.where(norms > 0, norms, np.inf), list[tuple[int, int]]()
     for part in panels(len(norms)):
         alike = np.abs(scatter[part]) / norms / norms[part, None] > 1 - 1e-12
         columns, firsts = np.arange(part.start, part.stop), alike.argmax(axis=1)

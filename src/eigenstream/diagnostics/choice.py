@@ -64,7 +64,7 @@ def noise_edge(spectrum: Spectrum) -> int:
     variances, before = spectrum.variances / spectrum.variances[0], np.arange(spectrum.rank)
     # Columns or rows that repeat others add no noise of their own.
     short = spectrum.rank - before
-    long = max(spectrum.rows - 1, np.count_nonzero(spectrum.deviations)) - before
+    long = max(spectrum.rows - 1, spectrum.varying) - before
     noise = np.cumsum(variances[::-1])[::-1] / (short * long)
     a, b = np.sqrt(short - 0.5), np.sqrt(long - 0.5)
     edges = noise * (a + b) * (a + b + _TRACY_WIDOM * np.cbrt(1 / a + 1 / b))
@@ -76,7 +76,7 @@ def _gap(spectrum: Spectrum, edge: int) -> int | None:
     variances = spectrum.variances
     if edge and spectrum.rank - edge >= 10 and variances[edge - 1] >= 1.25 * variances[edge]:
         return edge
-    possible = min(spectrum.rows - 1, np.count_nonzero(spectrum.deviations))
+    possible = min(spectrum.rows - 1, spectrum.varying)
     if spectrum.rank <= _MOST_KEPT * possible:
         return spectrum.rank
     # Noise that differs from column to column has no sharp edge, but may lie below a cliff.
@@ -91,7 +91,7 @@ def _is_cliff(variances: Vector, k: int) -> bool:
 
 
 def _flat(spectrum: Spectrum) -> Choice:
-    d, varying = spectrum.width, int(np.count_nonzero(spectrum.deviations))
+    d, varying = spectrum.width, spectrum.varying
     if varying <= _MOST_KEPT * d:
         reason = f"Only {varying:,} of the {d:,} columns vary, so the others can go at no loss."
         return Choice(spectrum.rank, True, False, reason)

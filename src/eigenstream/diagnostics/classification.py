@@ -111,6 +111,6 @@ def f_scores(sums: Sums) -> Vector:
     return (between / (k - 1)) / (within / (sums.count - k))
 
 
-def ranking(scores: Vector) -> Indices:
+def ranking(scores: Array) -> Indices:
     """Return the columns from the highest score down, with those that have none last."""
     return np.argsort(-scores, kind="stable")

@@ -132,9 +132,9 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    if isinstance(value, float | np.ndarray | np.generic):
-        array: Any = np.asarray(value)
-        return (
-            np.where(np.isfinite(array), array, None) if array.dtype.kind == "f" else array
-        ).tolist()  # type: ignore[call-overload]
-    return value
+    if not isinstance(value, float | np.ndarray | np.generic):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind == "f":
+        array = np.where(np.isfinite(array), array, np.array(None))
+    return array.tolist()

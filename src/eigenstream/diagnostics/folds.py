@@ -93,7 +93,8 @@ class FoldsJob:
             one,
             summary=self.folds * one.summary,
             per_row=one.per_row + 8 * width // self.folds + 64,
-            block_rows=self.folds * one.block_rows,
+            # Larger blocks gain little, and take the room that many classes need.
+            block_rows=min(self.folds * one.block_rows, max(2**21 // width, 256 * self.folds)),
             adder=self.folds * one.adder,
         )
 

@@ -55,6 +55,11 @@ class Spectrum:
     def width(self) -> int:
         return len(self.scale)
 
+    @property
+    def varying(self) -> int:
+        """The number of columns that are not constant."""
+        return int(np.count_nonzero(self.deviations))
+
     def axes(self, k: int) -> Matrix:
         """Return the matrix that turns centred rows into their first k scores."""
         return (self.components[:k] / self.scale).T
