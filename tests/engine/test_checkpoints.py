@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import dask.array as da
+import fsspec
 import numpy as np
 import pytest
 import scipy.sparse
@@ -22,6 +23,9 @@ from eigenstream.sources.data import Data
 from tests.support.commands import facts
 from tests.support.faults import CHUNK, PowerCut, Watched, fail, stored, until
 from tests.support.reference import ROOT, assert_same_lda, assert_same_pca, blobs, normal
+from tests.support.stores import KEY, SECRET, bucket, s3_server  # noqa: F401
+
+# ruff: noqa: F811
 
 X, y = blobs(4000, 4)
 CHUNKS = list(range(0, len(X), CHUNK))
@@ -38,13 +42,13 @@ def broken(model, path, *data, at=LATE, spared=0):
         fit(model, Watched(path, fail, at, spared=spared), *data)
 
 
-def broken_after_its_pass(*data):
+def broken_after_its_pass(*data, folder="ckpt"):
     @resumable
     def fit_and_fail():
         es.LDA().fit(*data)
         fail()
 
-    with es.options(checkpoint="ckpt"), pytest.raises(PowerCut):
+    with es.options(checkpoint=folder), pytest.raises(PowerCut):
         fit_and_fail()
 
 
@@ -259,6 +263,54 @@ def test_an_iterator_is_refused_and_small_batches_are_not():
         model = es.PCA().partial_fit(X[:10]).partial_fit(X[10:])
         assert np.isfinite(model.score(iter([X])))
     assert_same_pca(model, X)
+
+
+def test_a_checkpoint_in_a_store_holds_no_credential_and_notices_a_new_chunk(bucket, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", bucket.options)
+    stored(X[:400], y[:400])
+    url = bucket.upload("data.zarr")
+    source = es.open(f"{url}/X", storage_options=bucket.options)
+    folder = f"{bucket.url}/ckpt"
+    broken_after_its_pass(source, y[:400], folder=folder)
+    kept = [bucket.fs.cat_file(f"{folder}/{key}") for key in bucket.keys("ckpt")]
+    assert len(kept) == 2
+    assert not any(word.encode() in file for file in kept for word in (KEY, SECRET))
+    first = bucket.fs.cat_file(chunk := f"{url}/X/c/5/0")
+    bucket.fs.pipe_file(chunk, bucket.fs.cat_file(f"{url}/X/c/6/0"))
+    with es.options(checkpoint=folder):
+        with pytest.raises(es.InputError, match=r"contents of s3://.*/X have changed"):
+            es.LDA().fit(source, y[:400])
+        bucket.fs.pipe_file(chunk, first)
+        bucket.server.reset()
+        assert_same_lda(es.LDA().fit(source, y[:400]), X[:400], y[:400])
+    assert not bucket.server.count("GET .*/X/c/")
+    assert not bucket.keys("ckpt")
+
+
+@pytest.mark.parametrize(
+    ("model", "spared"), [(es.KernelPCA(2, n_landmarks=40, random_state=0), 1), (es.PCA(2, solver="krylov"), 0)]
+)
+def test_other_methods_resume(model, spared):
+    source = Watched(path := stored(X))
+    unbroken, reads = model.fit(source).transform(X), len(source.starts())
+    broken(model, path, spared=spared)
+    resumed = fit(model, source := Watched(path)).transform(X)
+    np.testing.assert_allclose(resumed, unbroken, atol=1e-6)
+    assert len(source.starts()) < reads
+
+
+def test_a_full_disk_is_an_error_and_the_earlier_checkpoint_stays():
+    resource = pytest.importorskip("resource")
+    path, limits = stored(X), resource.getrlimit(resource.RLIMIT_FSIZE)
+    broken(es.PCA(), path, at=1500)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(es.InputError, match=r"ckpt/.* cannot be written"):
+            fit(es.PCA(), path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same_pca(fit(es.PCA(), source := Watched(path)), X)
+    assert min(source.starts()) > 0
 
 
 def test_a_resumed_fit_draws_the_same_seed():
