@@ -16,7 +16,7 @@ from eigenstream.sources.pandas import PandasSource
 from eigenstream.sources.table import TableSource
 
 
-class DaskFrameSource(DaskSource, TableSource):
+class DaskFrameSource(TableSource, DaskSource):
     """A frame whose rows and labels come from the same partitions, each computed once."""
 
     def __init__(self, frame: Any, name: str) -> None:
@@ -30,10 +30,10 @@ class DaskFrameSource(DaskSource, TableSource):
         self._lengths: list[float] = [math.nan] * len(self._partitions)
 
     def read_matrix(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        return self.read(start, stop, block_rows)
+        return DaskSource.read(self, start, stop, block_rows)
 
     def read_values(self, start: int, stop: int, block_rows: int) -> Iterator[Array]:
-        return (block[:, 0] for block in self.read(start, stop, block_rows))
+        return (block[:, 0] for block in DaskSource.read(self, start, stop, block_rows))
 
     def list_length(self, column: int) -> int:
         return self._sample.list_length(column)
