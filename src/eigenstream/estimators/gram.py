@@ -18,7 +18,7 @@ from eigenstream.features.by_column import ColumnJob, ColumnPass
 from eigenstream.features.intake import Intake
 from eigenstream.features.targets import clean_weights
 from eigenstream.moments.bands import Band, BandJob, Roster, RosterJob
-from eigenstream.moments.centring import Centred, Centring
+from eigenstream.moments.centring import Centring
 from eigenstream.moments.products import mirror
 from eigenstream.moments.scatter_product import ScatterProductJob
 from eigenstream.moments.sums import OVERFLOW
@@ -180,7 +180,7 @@ class Gram:
             job = replace(job, held=None)
             band = Band.joined(found.gathered, width)
             del found
-            held, before = Centred(band.rows(width), band.weights, centring), slice(low, high)
+            held, before = band.centred(centring), slice(low, high)
             upper[before, before] = held.inner(held)
             job = replace(job, held=band)
             del band, held

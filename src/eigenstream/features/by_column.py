@@ -6,7 +6,7 @@ centring and standardising, which therefore take no pass of their own.
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from eigenstream.moments.summary import Block, Cost
 from eigenstream.records import record
 from eigenstream.solvers.pca import PcaMethod
 from eigenstream.solvers.wide import Frame
-
-_LARGEST = float(np.sqrt(np.finfo(np.float64).max))
 
 
 @record("column-facts")
@@ -55,7 +53,7 @@ class ColumnPass:
             fill[columns] = np.concatenate([it.fill for it in self.facts])
             intake = replace(intake, fill=fill)
         order, spreads = np.searchsorted(columns, intake.used), [it.spread for it in self.facts]
-        vectors = {
+        vectors: dict[str, Any] = {
             name: np.concatenate([getattr(spread, name) for spread in spreads])[order]
             for name in ("origin", "offset", "squares")
         }
@@ -149,7 +147,7 @@ class ColumnAdder:
         missing, gaps = self._job.intake.missing, np.isnan(values)
         counts = self._weights @ ~gaps
         there = counts > 0
-        bad = (values > _LARGEST) | (values < -_LARGEST)
+        bad = np.isinf(np.square(values))
         if missing == "error":
             bad |= gaps & there
         if bad.any():

@@ -80,6 +80,9 @@ class Band:
         parts = [scipy.sparse.csr_array(part.astype(np.float64, copy=False)) for part in parts]
         return cls.of(scipy.sparse.vstack(parts, format="csr"), weights)
 
+    def centred(self, centring: Centring) -> Centred:
+        return Centred(self.rows(len(centring.origin)), self.weights, centring)
+
     def rows(self, width: int) -> Any:
         if len(self.arrays) == 1:
             return self.arrays[0]
@@ -115,13 +118,13 @@ class BandJob:
         return centring_cost(width, self.entries, 0, per_row, strip, self.beside)
 
     def start(self, width: int, spare: int) -> "BandAdder":
-        return BandAdder(self, width)
+        return BandAdder(self)
 
 
 class BandAdder:
-    def __init__(self, job: BandJob, width: int) -> None:
+    def __init__(self, job: BandJob) -> None:
         self._job, self._found = job, BandPass((), ())
-        self._held = job.held and Centred(job.held.rows(width), job.held.weights, job.centring)
+        self._held = None if job.held is None else job.held.centred(job.centring)
 
     @np.errstate(over="ignore", invalid="ignore")
     def add(self, block: Block) -> None:

@@ -42,7 +42,7 @@ class Centring:
             centred *= np.sqrt(weights)[:, None]
         return centred
 
-    def times(self, factors: Vector | None) -> "Centring":
+    def scaled(self, factors: Vector | None) -> "Centring":
         return replace(self, factors=factors)
 
 

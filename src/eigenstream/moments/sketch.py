@@ -62,7 +62,7 @@ class Sketch:
         if isinstance(block.rows, np.ndarray) or len(block) < self.size:
             rows = own.centring().apply(block.rows, block.weights)
             return replace(grown, parts=(*grown.parts, rows))._within_size()
-        centring = own.centring().times(grown._factors())
+        centring = own.centring().scaled(grown._factors())
         return grown._cut(Centred(block.rows, block.weights, centring))
 
     def scaled(self, factor: float) -> "Sketch":

@@ -34,7 +34,7 @@ class Frame:
             return Centring(np.zeros_like(self.mean), np.zeros_like(self.mean), factors)
         if not self.varies.all():
             factors = self.varies * (1.0 if factors is None else factors)
-        return self.spread.centring().times(factors)
+        return self.spread.centring().scaled(factors)
 
     @cached_property
     @np.errstate(over="ignore")
