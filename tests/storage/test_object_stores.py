@@ -171,6 +171,16 @@ def test_a_large_remote_result_takes_no_local_disk(bucket, path, monkeypatch):
     np.testing.assert_array_equal(rows_of(opened(bucket, path), block_rows=2**16), values)
 
 
+@pytest.mark.parametrize("path", ["r.parquet", "r.tsv"])
+def test_a_remote_table_takes_no_local_disk(bucket, path, monkeypatch):
+    pytest.importorskip("pyarrow")
+    es.write(X, path)
+    monkeypatch.setattr("eigenstream.storage.atomic.tempfile", None)
+    es.write(X, f"{bucket.url}/{path}", storage_options=bucket.options)
+    assert bucket.fs.cat_file(f"{bucket.url}/{path}") == Path(path).read_bytes()
+    np.testing.assert_array_equal(rows_of(opened(bucket, path)), X)
+
+
 @pytest.mark.parametrize(
     ("path", "failing"),
     [

@@ -16,7 +16,7 @@ from zarr.storage import MemoryStore, StorePath
 from eigenstream.arrays import Array
 from eigenstream.sources import codecs
 from eigenstream.sources.chunks import ChunkGrid, Slot
-from eigenstream.sources.zarr_objects import Chunks, Index, setting
+from eigenstream.sources.zarr_grid import Chunks, Index, setting
 
 Fetch = Callable[[list[Index]], Iterator[Array | None]]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,12 +48,12 @@ def _system_errors() -> Iterator[None]:
         raise
 
 
-def write_npy(result: Result, path: Path, inner: str) -> None:
-    with path.open("wb") as file:
-        stream_npy(result, file)
+def write_npy(result: Result, path: Path | IO[bytes], inner: str) -> None:
+    with path.open("wb") if isinstance(path, Path) else nullcontext(path) as file:
+        _stream_npy(result, file)
 
 
-def stream_npy(result: Result, file: IO[bytes]) -> None:
+def _stream_npy(result: Result, file: IO[bytes]) -> None:
     """Write a .npy file from start to end. It seeks only if the rows were not counted."""
     dtype, blocks = result.unmasked()
     header: dict[str, Any] = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False}

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import glob
+import io
 import json
 import os
 import re
@@ -14,7 +15,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import psutil
@@ -163,13 +163,26 @@ def _exchanged(one: Path, other: Path) -> bool:
     return swap is not None and swap(*paths, _RENAME_EXCHANGE) == 0
 
 
+class Upload(io.RawIOBase):
+    """A remote file, written from start to end."""
+
+    def __init__(self, target: Location, file: Any) -> None:
+        self.suffix, self._target, self._file = target.suffix, target, file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        # A write that failed may have counted, so only the client itself can try it again.
+        return self._target.ask(self._file.write, data, again=False)
+
+
 @contextmanager
 def uploading(target: Location, size: int, overwrite: bool = True) -> Iterator[Any]:
     """Yield a remote file of about `size` bytes, which appears only once all of it is written."""
     # An object store holds an upload back until it is committed. Other file systems can rename.
     fs, held = target.fs, target.fs.async_impl
     draft = target if held else target.parent / f".{uuid.uuid4().hex}.partial"
-    # A write that failed may have counted, so only the client itself can try it again.
     once = partial(target.ask, again=False)
     with writing(target):
         make_parents(draft)
@@ -177,7 +190,7 @@ def uploading(target: Location, size: int, overwrite: bool = True) -> Iterator[A
         part = max(size // 9000, _LEAST_PART_BYTES)
         file = target.ask(fs.open, draft.path, "wb", block_size=part, autocommit=not held)
         try:
-            yield SimpleNamespace(write=partial(once, file.write))
+            yield Upload(target, file)
             if not overwrite and target.exists():
                 raise exists_already(target)
             once(file.close)

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 
 from eigenstream.errors import InputError, listing
 from eigenstream.sources.location import Location
-from eigenstream.storage.array_writers import stream_npy
 from eigenstream.storage.atomic import (
     array_metadata,
     check_target,
@@ -33,6 +32,8 @@ _WRITERS = {
     ".tsv": "table_writers:write_csv",
     ".nc": "netcdf_writer:write_netcdf",
 }
+# These writers never seek, so for a remote result they are given an upload in place of a path.
+_STREAMED = (".npy", ".parquet", ".csv", ".tsv")
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,12 @@ class Destination:
         writer = pkgutil.resolve_name(f"eigenstream.storage.{_WRITERS[target.suffix]}")
         if target.suffix == ".zarr":
             writer(result, target, self.inner, overwrite)
-        elif target.suffix == ".npy" and not target.is_local and result.n_rows is not None:
-            size = result.n_rows * math.prod(result.row_shape) * max(result.dtype.itemsize, 8)
+        elif target.suffix in _STREAMED and not target.is_local and result.n_rows is not None:
+            # Generous enough for numbers as text, and for ids.
+            values = math.prod(result.row_shape) + 8 * len(result.ids)
+            size = result.n_rows * values * max(result.dtype.itemsize, 24)
             with uploading(target, size, overwrite) as file:
-                stream_npy(result, file)
+                writer(result, file, self.inner)
         elif self.inner:
             with locked(target), staged(target) as draft:
                 if self._adds_to_file:

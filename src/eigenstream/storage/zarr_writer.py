@@ -11,12 +11,14 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numcodecs
 import zarr
 from zarr.storage import MemoryStore
 
+from eigenstream.arrays import Array
 from eigenstream.errors import InputError
 from eigenstream.sources.location import Location
 from eigenstream.sources.remote import OVERLAP, asked
@@ -44,7 +46,7 @@ def write_zarr(result: Result, container: Location, inner: str, overwrite: bool)
         if target.is_local:
             with staged(target, overwrite) as draft:
                 encoder, folder = _Encoder(result, version, "./"[version - 2]), Location.of(draft)
-                for key, data in encoder.chunks():
+                for key, data in encoder.left_for_client(folder):
                     _put(folder / key, data)
                 _describe(folder, encoder)
             _register(groups, version)
@@ -62,6 +64,7 @@ class _Encoder:
     """Turns a result into the objects of a Zarr array."""
 
     def __init__(self, result: Result, version: int, separator: str) -> None:
+        self._result, self._layout = result, (version, separator)
         dtype, self._blocks = result.unmasked()
         rows, self._held, self._rows = result.rows_per_chunk(_CHUNK_BYTES), dict[str, Any](), 0
         zstd = zarr.codecs.ZstdCodec if version == 3 else numcodecs.Zstd
@@ -85,8 +88,25 @@ class _Encoder:
     def key(self, band: int) -> str:
         return self._chunk.metadata.encode_chunk_key((band, *[0] * (self._chunk.ndim - 1)))
 
-    def chunks(self) -> Iterator[tuple[str, bytes]]:
-        for band, block in enumerate(regrouped(self._blocks, self._chunk.shape[0])):
+    def left_for_client(self, folder: Location) -> Iterator[tuple[str, bytes]]:
+        """Return the chunks to store here, which are none if a cluster's workers have done it."""
+        result, rows = self._result, self._chunk.shape[0]
+        form = (result.n_rows, result.row_shape, result.dtype, result.masked)
+        put = partial(_put_rows, folder, form, self._layout)
+        shared = folder.parent.path if folder.is_local else None
+        if result.by_workers is None or not result.by_workers(rows, shared, put):
+            return self.chunks()
+        self._rows = result.n_rows or 0
+        if not set(keys_in(folder)).issuperset(map(self.key, range(-(-self._rows // rows)))):
+            raise InputError(
+                f"Chunks that the workers wrote to {folder.name} are not there. Give the workers "
+                "the same store as this process, with the same endpoint."
+            )
+        return iter(())
+
+    def chunks(self, first_row: int = 0) -> Iterator[tuple[str, bytes]]:
+        rows = self._chunk.shape[0]
+        for band, block in enumerate(regrouped(self._blocks, rows), first_row // rows):
             self._rows += len(block)
             if block.size:
                 self._chunk[: len(block)] = block
@@ -103,6 +123,14 @@ class _Encoder:
 def _put(place: Location, data: bytes) -> None:
     make_parents(place)
     place.ask(place.fs.pipe_file, place.path, data)
+
+
+def _put_rows(
+    folder: Location, form: Any, layout: tuple[int, str], first_row: int, blocks: Iterator[Array]
+) -> None:
+    """Store a run of whole chunks, on a worker."""
+    for key, data in _Encoder(Result(blocks, *form), *layout).chunks(first_row):
+        _put(folder / key, data)
 
 
 def _describe(folder: Location, encoder: _Encoder) -> None:
@@ -126,7 +154,7 @@ def _replace_remotely(
     try:
         with ThreadPoolExecutor(_UPLOADS) as pool:
             pending: deque[Future[None]] = deque()
-            for key, data in encoder.chunks():
+            for key, data in encoder.left_for_client(target):
                 if len(pending) == _UPLOADS:
                     pending.popleft().result()
                 pending.append(pool.submit(_put, target / key, data))
