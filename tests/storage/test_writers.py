@@ -49,6 +49,7 @@ RESULTS = {
     "masked text": (lambda: np.ma.array(WORDS, mask=GAPS), np.where(GAPS, "", WORDS)),
     "empty": (lambda: X[:0], X[:0]),
     "empty and uncounted": (lambda: iter([X[:0]]), X[:0]),
+    "no columns": (lambda: iter([X[:, :0]]), X[:, :0]),
     "batches": (lambda: iter(np.split(X, [0, 1, 200, 200])), X),
     "uncounted": (lambda: uncounted(X), X[~GAPS]),
     "uncounted text": (lambda: uncounted(WORDS), WORDS[~GAPS]),
@@ -90,6 +91,11 @@ def test_longer_text_in_a_later_batch_is_never_cut():
     with pytest.raises(es.InputError, match=r"Row 1 .* longer text"):
         es.write(iter(batches), "out.npy")
     assert not Path("out.npy").exists()
+
+
+def test_text_that_hdf5_would_cut_is_refused():
+    with pytest.raises(es.InputError, match="NUL character"):
+        es.write(np.array(["a\0b"]), "out.h5")
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -5,13 +5,10 @@ therefore read without it, and gzip chunks are only fetched through it, and infl
 """
 
 import math
-import os
 import posixpath
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -32,42 +29,14 @@ from eigenstream.sources.base import (
 )
 from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.gaps import Gaps
+from eigenstream.sources.hdf5_files import hdf5_file as hdf5_file
+from eigenstream.sources.hdf5_files import linked_files
 from eigenstream.sources.location import Location, changed
 from eigenstream.sources.raw import RawSource
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _FEW_CHUNKS = 1024
-
-
-@contextmanager
-def hdf5_file(location: Location) -> Iterator[Any]:
-    """Open an HDF5 file for reading, with the filters of hdf5plugin if that is installed."""
-    with suppress(ImportError):
-        import_module("hdf5plugin")
-    with ExitStack() as stack:
-        try:
-            target = location.path if location.is_local else stack.enter_context(location.open())
-            file = stack.enter_context(_opened(target))
-        except OSError as error:
-            locked = isinstance(error, BlockingIOError)
-            remedy = (
-                "Close it in the program that writes it" if locked else "Copy or write it again"
-            )
-            raise InputError(f"{location.name} cannot be opened ({error}). {remedy}.") from error
-        yield file
-
-
-def _opened(target: Any) -> Any:
-    # Bands are read whole and once, so a chunk cache would only cost memory.
-    opener = partial(h5py.File, target, "r", rdcc_nbytes=0)
-    try:
-        return opener()
-    except OSError as error:
-        # The user has it open with locking=False, and one process cannot have it both ways.
-        if "locking flag" not in str(error):
-            raise
-    return opener(locking=False)
 
 
 class Hdf5Source(Source):
@@ -86,8 +55,9 @@ class Hdf5Source(Source):
         self._grid: ChunkGrid | None = None
         on_disk = handle is None or (handle.file.driver == "sec2" and location.exists())
         # A file that is open for writing is locked against other processes.
-        self.local = not on_disk or (handle is not None and handle.file.mode != "r")
-        self.paths += _linked_files(dataset, self.name, location)
+        writing = handle is not None and handle.file.mode != "r"
+        self.local = writing or not on_disk or location.in_process
+        self.paths += linked_files(dataset, self.name, location)
         # Counting a few chunks now spares each of many small files a second opening.
         few = not dataset.chunks or (
             location.is_local and math.prod(_counts(dataset)) <= _FEW_CHUNKS
@@ -233,37 +203,6 @@ def _is_whole(dataset: Any) -> bool:
     if dataset.chunks:
         return bool(dataset.id.get_num_chunks() >= math.prod(_counts(dataset)))
     return bool(dataset.id.get_storage_size() or dataset.is_virtual or not dataset.size)
-
-
-def _linked_files(dataset: Any, name: str, location: Location) -> tuple[str, ...]:
-    """Return the files behind a virtual dataset. HDF5 would fill in for a missing one."""
-    found = []
-    for part in dataset.virtual_sources() if dataset.is_virtual else ():
-        if "%" in part.file_name + part.dset_name:
-            continue
-        place = location if part.file_name == "." else _linked_file(part.file_name, location)
-        if place is not None:
-            with nullcontext(dataset.file) if place is location else hdf5_file(place) as file:
-                if part.dset_name in file:
-                    found.append(place.url)
-                    continue
-        bounds = part.vspace.get_select_bounds()
-        raise InputError(
-            f"{name}: rows {bounds[0][0]:,} to {bounds[1][0]:,} are kept in "
-            f"{part.file_name}/{part.dset_name.lstrip('/')}, which cannot be found. "
-            f"Put both files in one local folder."
-        )
-    return tuple(found)
-
-
-def _linked_file(name: str, location: Location) -> Location | None:
-    """Return the file that HDF5 takes a name in a virtual dataset to mean, if there is one."""
-    home, path = Path(location.path).parent, Path(name)
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(home))
-    folders = (*filter(None, prefixes.split(os.pathsep)), home, ".", Path(location.url).parent)
-    places = [Path(folder, path.name if path.is_absolute() else path) for folder in folders]
-    places[:0] = [path] * path.is_absolute()
-    return next((Location.of(it) for it in places if location.is_local and it.exists()), None)
 
 
 def _stored_as_numpy(dataset: Any) -> bool:

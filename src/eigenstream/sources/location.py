@@ -64,6 +64,11 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def in_process(self) -> bool:
+        """Whether it is in this process's memory, where no worker can reach it."""
+        return self.fs.protocol == "memory"
+
+    @property
     def url(self) -> str:
         """The one spelling of this place, to compare it with others. It holds no credential."""
         if self.is_local:
@@ -83,7 +88,7 @@ class Location:
         path = posixpath.dirname(self.path)
         named = posixpath.basename(self.name) == self.basename
         name = (posixpath.dirname(self.name) or ".") if named else redacted(path)
-        return replace(self, name=name, path=path)
+        return replace(self, name=name + "//" * name.endswith(":"), path=path)
 
     def __truediv__(self, child: str) -> "Location":
         if not child:
@@ -101,8 +106,13 @@ class Location:
         """Return whether this is a Zarr array or group, which takes no right to list it."""
         for marker in ZARR_MARKERS:
             path = f"{self.path}/{marker}"
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                return bool(os.stat(path) if self.is_local else self._info(path))  # noqa: PTH116
+            with suppress(OSError):
+                if self.is_local:
+                    os.stat(path)  # noqa: PTH116
+                else:
+                    # One request, where to ask S3 whether an absent key exists takes two.
+                    self.ask(self.fs.cat_file, path, start=0, end=1)
+                return True
         return False
 
     def ask(self, request: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
@@ -118,7 +128,7 @@ class Location:
         """Return a value that changes when this file is written, or None if it is not there."""
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             if not self.is_local:
-                return self._info(self.path)
+                return self.ask(_info_of, self.fs, self.path)
             status = Path(self.path).stat()
             return status.st_ino, status.st_size, status.st_mtime_ns
         return None
@@ -180,15 +190,12 @@ class Location:
     def _is_top(self) -> bool:
         return self.parent.path in (self.path, "") or self.parent.path.endswith(":")
 
-    def _info(self, path: str) -> dict[str, Any]:
-        return self.ask(_info_of, self.fs, path)
-
     def _kind(self) -> str | None:
         """Return "file" or "directory" for a remote place, or None if nothing is there."""
         # A web server shows a folder as a page, or not at all.
         web = self.path.startswith(("http://", "https://"))
         try:
-            info = self._info(self.path)
+            info = self.ask(_info_of, self.fs, self.path)
         except (FileNotFoundError, NotADirectoryError):
             return "directory" if web and self.is_store() else None
         except PermissionError as error:

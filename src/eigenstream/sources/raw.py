@@ -27,6 +27,7 @@ class RawSource(Source):
     ) -> None:
         self.location, self.offset, self.fortran = location, offset, fortran and len(shape) > 1
         self.name, self.paths = location.name, (location.url,)
+        self.local = location.in_process
         self.n_rows, self.row_shape, self.dtype = shape[0], shape[1:], dtype
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:

@@ -49,8 +49,7 @@ class ZarrSource(Source):
         """The array's folder, or its zip file. None for a store that fsspec does not reach."""
         self.paths = () if location is None else (location.url,)
         # A ZipStore that was opened for writing empties its file when it is unpickled.
-        unshared = location is None or isinstance(array.store, ZipStore)
-        self.local = unshared or self.paths[0].startswith("memory://")
+        self.local = location is None or location.in_process or isinstance(array.store, ZipStore)
         self._use(array)
 
     def _use(self, array: Any) -> None:

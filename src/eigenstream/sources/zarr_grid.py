@@ -5,10 +5,8 @@ whole store has gone. So every chunk is fetched here, whoever decodes it.
 """
 
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, islice, starmap
@@ -16,15 +14,10 @@ from typing import Any
 
 import numpy as np
 from numcodecs.checksum32 import CRC32C
-from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from eigenstream.arrays import Array
 from eigenstream.sources.base import reading
 from eigenstream.sources.gaps import Gaps
-from eigenstream.sources.raw import read_into
 from eigenstream.sources.remote import OVERLAP
 from eigenstream.sources.zarr_objects import Objects, Part
 
@@ -202,7 +195,7 @@ class Chunks:
             for shard, table in zip(batch, tables, strict=True):
                 if table is not None:
                     corner = np.multiply(shard, per_shard)
-                    held = table[(*map(slice, self.counts - corner), 0)] != _ABSENT
+                    held = table[..., 0][tuple(map(slice, self.counts - corner))] != _ABSENT
                     yield from enumerate(
                         held.reshape(len(held), -1).sum(1).tolist(), int(corner[0])
                     )

@@ -19,18 +19,23 @@ def write_hdf5(result: Result, path: Path, inner: str) -> None:
 
     dtype, blocks = result.unmasked()
     text, growing = dtype.kind == "U", result.n_rows is None
-    chunks = (result.rows_per_chunk(_CHUNK_BYTES), *result.row_shape)
+    chunks = (result.rows_per_chunk(_CHUNK_BYTES), *(length or 1 for length in result.row_shape))
     with _system_errors(), h5py.File(path, "a") as file:
         file.pop(inner or "data", None)
         dataset = file.create_dataset(
             inner or "data",
             shape=(result.n_rows or 0, *result.row_shape),
             dtype=h5py.string_dtype() if text else dtype,
-            maxshape=(None, *result.row_shape) if growing else None,
+            maxshape=(None, *(length or None for length in result.row_shape)) if growing else None,
             chunks=chunks if growing else None,
         )
         at = 0
         for block in blocks:
+            if text and any("\0" in value for value in block.ravel().tolist()):
+                raise InputError(
+                    f"Row {at:,} of the result starts a block with a NUL character in its text, "
+                    "which HDF5 cannot hold. Write Zarr or .npy."
+                )
             if at + len(block) > len(dataset):
                 dataset.resize(at + len(block), axis=0)
             dataset[at : at + len(block)] = block.astype(object) if text else block

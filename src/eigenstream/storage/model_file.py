@@ -109,7 +109,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
         size = archive.getinfo(name).file_size - member.tell()
         if dtype.hasobject:
             raise ValueError(f"{name} holds pickled objects")
-        if math.prod(shape) * dtype.itemsize != size or (math.prod(shape) and not size):
+        count = math.prod(shape)
+        if count * dtype.itemsize != size or (count and not size):
             raise ValueError(f"{name} claims the shape {shape} and holds {in_bytes(size)}")
         member.seek(0)
         return np.lib.format.read_array(member, allow_pickle=False)
