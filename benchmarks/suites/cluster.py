@@ -1,6 +1,7 @@
 """How a fit scales with workers, the graph for 100 TB, and the cost of checkpoints."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,10 +29,14 @@ CHUNK_ROWS = 2048
 
 
 def run(bench: Bench) -> None:
-    wide = _stored(bench.folder / "wide.zarr", bench.rows(2**17), WIDTH)
-    _scaling(bench, wide)
+    # The solve takes a second on the client, which only a long pass makes small. It is timed once.
+    _scaling(
+        replace(bench, repeats=1), _stored(bench.folder / "long.zarr", bench.rows(2**18), WIDTH)
+    )
     _graphs(bench)
-    _checkpoints(bench, [wide, _stored(bench.folder / "narrow.zarr", bench.rows(2**21), 256)])
+    shapes = ((2**16, WIDTH), (2**20, 256))
+    arrays = [_stored(bench.folder / f"{d}.zarr", bench.rows(n), d) for n, d in shapes]
+    _checkpoints(replace(bench, repeats=min(bench.repeats, 3)), arrays)
 
 
 def _stored(path: Path, n: int, d: int) -> Any:
