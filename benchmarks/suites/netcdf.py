@@ -64,7 +64,7 @@ def fit(pattern: str, memory: str | None = None) -> int:
 
 
 def run(bench: Bench) -> None:
-    rows, lines = bench.rows(365_000), []
+    rows, lines = bench.rows(219_000), []
     for name, (form, storage, count) in CASES.items():
         count = count or max(rows // 5 // 365, 1)
         days = 365 if "a file" in name else rows

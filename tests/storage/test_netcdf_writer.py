@@ -1,5 +1,7 @@
 """NetCDF results, read back through the NetCDF library."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import dask.array
@@ -165,3 +167,16 @@ def test_rows_that_are_not_counted_first_are_all_written():
     es.write(model.transform(iter(np.split(X, 4))), "batches.nc")
     np.testing.assert_allclose(written("lazy.nc").scores, model.transform(X[X[:, 0] > 0]))
     np.testing.assert_allclose(written("batches.nc").data, model.transform(X))
+
+
+def test_a_full_disk_gives_an_error_and_no_crash():
+    pytest.importorskip("resource")
+    program = (
+        "import resource, numpy, eigenstream, h5netcdf;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5));"
+        "eigenstream.write(iter([numpy.ones((5000, 3))] * 8), 'out.nc')"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "out.nc cannot be written" in done.stderr.splitlines()[-1]
+    assert not list(Path().iterdir())

@@ -3,6 +3,7 @@
 h5netcdf writes it, because the NetCDF library must not be entered while tasks read through it.
 """
 
+import io
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -29,13 +30,15 @@ def write_netcdf(result: Result, path: Path, inner: str) -> None:
     sizes, columns = sample_layout(result.like) or (flat, {})
     samples = tuple(sizes)
     kept = {name: Column.of(it, samples) for name, it in result.ids.items() if name not in columns}
-    with require("h5netcdf", "netcdf").File(path, "w") as file:
+    with _Target(path, "w+") as target, require("h5netcdf", "netcdf").File(target, "w") as file:
         out = _Dataset(file, sizes)
         ids = {out.claim(name, it.dims): it for name, it in (columns | kept).items()}
         axes, beside = _column_axes(out, result)
         name, dims = out.claim(result_name(result.names)), (*out.samples, *axes)
         attrs = {SAMPLES: ", ".join(out.samples), **out.naming([*ids, *beside])}
-        rows = out.stream(name, dims, result.dtype, attrs, result.blocks, len(samples))
+        rows = out.stream(
+            name, dims, result.dtype, attrs, target.guard(result.blocks), len(samples)
+        )
         for key, it in ids.items():
             own = tuple(out.samples[samples.index(dim)] for dim in it.dims)
             count = out.stream(key, own, it.dtype, it.attrs, it.blocks, len(own))
@@ -83,6 +86,40 @@ def _listed(axis: str, names: tuple[str, ...]) -> Grid:
 
 def _unnamed(stem: str, shape: tuple[int, ...]) -> Grid:
     return Grid((stem,) if len(shape) == 1 else tuple(f"{stem}_{i}" for i in range(len(shape))), {})
+
+
+class _Target(io.FileIO):
+    """Keeps a failed write from HDF5, which could not then close the file and would crash."""
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+            return 0
+
+    def guard(self, blocks: Iterator[Array]) -> Iterator[Array]:
+        """Yield the blocks until a write has failed."""
+        for block in blocks:
+            if self._failure:
+                raise self._failure
+            yield block
+
+    def __exit__(self, *raised: Any) -> None:
+        self.close()
+        if self._failure:
+            raise self._failure
 
 
 class _Dataset:

@@ -113,7 +113,7 @@ def _plain(library: Any, location: Location, inner: str, request: Request) -> An
     try:
         return library.open_file(location, inner, Request(request.labels))
     except InputError:
-        with members(location, inner) as arrays:
+        with members(location, inner, library is zarr_format) as arrays:
             if not any(map(is_variable, arrays.values())):
                 raise
             name = _only_field(location / inner, arrays, request)

@@ -46,9 +46,9 @@ def is_variable(array: Any) -> bool:
 
 
 @contextmanager
-def members(location: Location, inner: str) -> Iterator[dict[str, Any]]:
+def members(location: Location, inner: str, is_zarr: bool) -> Iterator[dict[str, Any]]:
     """Give the arrays of a group by name, or none if there is no such group."""
-    if location.is_folder():
+    if is_zarr:
         node = zarr_format._node(zarr_format.store_at(location), location.name, inner)
         yield {name: node[name] for name in zarr_format._shapes(node)}
         return
