@@ -288,7 +288,8 @@ def test_a_checkpoint_in_a_store_holds_no_credential_and_notices_a_new_chunk(buc
 
 
 @pytest.mark.parametrize(
-    ("model", "spared"), [(es.KernelPCA(2, n_landmarks=40, random_state=0), 1), (es.PCA(2, solver="krylov"), 0)]
+    ("model", "spared"),
+    [(es.KernelPCA(2, n_landmarks=40, random_state=0), 1), (es.PCA(2, solver="krylov"), 0)],
 )
 def test_other_methods_resume(model, spared):
     source = Watched(path := stored(X))
