@@ -121,7 +121,7 @@ def _layout_without_words(
     lone_whole = whole and not any(map(_are_whole, others))
     own, theirs = _steps(first), list(map(_steps, others))
     in_order = len(first) >= 3 and _in_order(own) and 2 * sum(map(_in_order, theirs)) < len(theirs)
-    even = in_order and len(own) == 1
+    even = len(first) >= 3 and len(own) == 1 and _in_order(own) and (in_order or lone_whole)
     place = f"{file}: line {rows[0].line:,} holds numbers unlike those below it, and was taken as"
     if (
         (lone_whole and first == list(map(str, range(len(first)))))
