@@ -188,6 +188,10 @@ class SumsAdder:
             shifts = shifts.astype(np.float32).astype(np.float64)
         if self._zeros is not None and not isinstance(rows, np.ndarray):
             shifts[2 * self._zeros[moving] >= totals[:, None]] = 0
+            if weights is None and np.array_equal(rows.data, np.rint(rows.data)):
+                # Counts stay whole, for exact float32 products. No whole number is nearer to
+                # their mean than this one, so it is within one deviation.
+                shifts = np.where(old == np.rint(old), np.rint(shifts), shifts)
 
         # With s the sum about a shift, the gram is the scatter plus ssᵀ/n.
         self._correct(moving[~new], self._sums, -1.0)
