@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import eigenstream as es
-from eigenstream.sources.parquet_file import ParquetSource
+from eigenstream.sources.tables.parquet_file import ParquetSource
 from tests.support.commands import facts, refusal
 from tests.support.contract import SourceContract, rows_of
 from tests.support.memory import peak_above

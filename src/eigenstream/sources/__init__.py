@@ -1,1 +1,1 @@
-"""One module per kind of input, each giving blocks of rows."""
+"""One module or folder for each kind of input, each giving blocks of rows."""

@@ -10,7 +10,6 @@ A format is a module of this package with some of these functions:
 
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from eigenstream.errors import InputError
@@ -18,8 +17,8 @@ from eigenstream.sources.base import Request, Source
 from eigenstream.sources.location import Location
 
 # In order: a format that is built on another, as NetCDF is on HDF5, comes before it.
-_FILES = ("npy", "npz", "matlab", "parquet", "anndata", "netcdf", "hdf5", "zarr", "csv")
-_OBJECTS = ("dask", "frames", "sparse", "anndata", "netcdf", "hdf5", "zarr")
+_FILES = ("npy", "npz", "matlab", "tables.parquet", "csv", "anndata", "netcdf", "hdf5", "zarr")
+_OBJECTS = ("dask", "tables.frames", "sparse", "anndata", "netcdf", "hdf5", "zarr")
 _READABLE = "Zarr, HDF5, .npy, .npz, .h5ad, NetCDF, .mat, Parquet or CSV"
 
 
@@ -54,8 +53,7 @@ def open_object(data: Any, request: Request, name: str) -> Source | None:
 
 
 def _modules(names: tuple[str, ...]) -> Iterator[Any]:
-    paths = (f"eigenstream.sources.{name}" for name in names)
-    return (import_module(path) for path in paths if find_spec(path))
+    return (import_module(f"eigenstream.sources.{name}") for name in names)
 
 
 def _whole_store(folder: Location, inner: str) -> tuple[Location, str]:

@@ -19,7 +19,7 @@ from eigenstream.arrays import Array
 from eigenstream.sources.base import reading
 from eigenstream.sources.gaps import Gaps
 from eigenstream.sources.remote import OVERLAP
-from eigenstream.sources.zarr_objects import Objects, Part
+from eigenstream.sources.zarr.objects import Objects, Part
 
 Index = tuple[int, ...]
 

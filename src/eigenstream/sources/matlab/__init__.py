@@ -10,7 +10,6 @@ import numpy as np
 
 from eigenstream.arrays import Rows
 from eigenstream.errors import InputError
-from eigenstream.sources import matlab_old
 from eigenstream.sources.base import (
     Request,
     Source,
@@ -24,7 +23,8 @@ from eigenstream.sources.base import (
 from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.hdf5 import Hdf5Source, hdf5_file
 from eigenstream.sources.location import Location
-from eigenstream.sources.matlab_old import NUMBERS, TO_ROWS, as_held, require_usable
+from eigenstream.sources.matlab import old
+from eigenstream.sources.matlab.old import NUMBERS, TO_ROWS, as_held, require_usable
 from eigenstream.sources.memory import MemorySource
 from eigenstream.sources.raw import RawSource
 from eigenstream.sources.stored_sparse import StoredCsc
@@ -163,7 +163,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     refuse_options(location.name, request)
     with location.open() as stream:
         if stream.read(128)[124:] != _VERSION_7_3:
-            return matlab_old.variable(location, inner, request)
+            return old.variable(location, inner, request)
     with hdf5_file(location) as file:
         return _variable(file, location, inner, request)
 

@@ -30,7 +30,7 @@ from eigenstream.sources.base import (
 from eigenstream.sources.location import ZARR_MARKERS, Location, changed
 from eigenstream.sources.npy import open_sibling
 from eigenstream.sources.remote import OVERLAP, asked, redacted
-from eigenstream.sources.zarr_chunks import PlainDecoder, codec_names, layout_of
+from eigenstream.sources.zarr.chunks import PlainDecoder, codec_names, layout_of
 from eigenstream.sources.zarr_grid import Chunks
 
 # The most that is fetched at once only so that requests overlap.

@@ -12,7 +12,7 @@ from eigenstream.arrays import Array, Rows
 from eigenstream.errors import InputError
 from eigenstream.sources.base import Source, spans
 from eigenstream.sources.memory import NotNumbers
-from eigenstream.sources.table import Schema, TableSource, wrong_length
+from eigenstream.sources.tables.base import Schema, TableSource, wrong_length
 
 _REAL = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 _SAMPLE_ROWS = 1000

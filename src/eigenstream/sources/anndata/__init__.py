@@ -11,7 +11,7 @@ import numpy as np
 from eigenstream.arrays import Array, Rows
 from eigenstream.errors import InputError, listing
 from eigenstream.sources import hdf5, zarr
-from eigenstream.sources.anndata_store import (
+from eigenstream.sources.anndata.store import (
     INDEX,
     Store,
     is_table,

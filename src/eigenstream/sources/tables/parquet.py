@@ -32,7 +32,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
             f"{location.name} is a Delta table, whose folder also holds deleted rows. "
             "Give the list of its current files."
         )
-    from eigenstream.sources.parquet_file import ParquetSource
+    from eigenstream.sources.tables.parquet_file import ParquetSource
 
     tables: list[ParquetSource] = []
     for file in _files(location) if folder else [location]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from eigenstream.arrays import Array, Indices, Rows
 from eigenstream.sources.base import Source, reading
-from eigenstream.sources.csv_cells import Cells, Parser
-from eigenstream.sources.csv_dialect import (
+from eigenstream.sources.csv.cells import Cells, Parser
+from eigenstream.sources.csv.dialect import (
     MISSING,
     SAMPLE_CELLS,
     Row,
@@ -20,11 +20,11 @@ from eigenstream.sources.csv_dialect import (
     kinds_of,
     row_of,
 )
-from eigenstream.sources.csv_header import Layout, layout_of
-from eigenstream.sources.csv_lines import UNPACKERS, Band, bands_of, unpacked
-from eigenstream.sources.forwards import Forwards, Piece
+from eigenstream.sources.csv.header import Layout, layout_of
+from eigenstream.sources.csv.lines import UNPACKERS, Band, bands_of, unpacked
 from eigenstream.sources.location import Location
-from eigenstream.sources.table import Schema, TableSource
+from eigenstream.sources.tables.base import Schema, TableSource
+from eigenstream.sources.tables.forwards import Forwards, Piece
 
 _BAND_BYTES = (2**20, 2**23)
 _BAND_ROWS = 1024

@@ -12,9 +12,9 @@ import numpy as np
 
 from eigenstream.arrays import Array, Matrix
 from eigenstream.errors import InputError, require
-from eigenstream.sources.arrow import as_matrix, pa
-from eigenstream.sources.csv_dialect import MISSING, row_of
-from eigenstream.sources.csv_lines import Band
+from eigenstream.sources.csv.dialect import MISSING, row_of
+from eigenstream.sources.csv.lines import Band
+from eigenstream.sources.tables.arrow import as_matrix, pa
 
 arrow_csv = require("pyarrow.csv", "tables")
 compute = require("pyarrow.compute", "tables")

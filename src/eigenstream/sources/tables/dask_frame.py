@@ -12,8 +12,8 @@ from dask.task_spec import Task, TaskRef
 
 from eigenstream.arrays import Array, Rows
 from eigenstream.sources.dask import DaskSource
-from eigenstream.sources.pandas import PandasSource
-from eigenstream.sources.table import TableSource
+from eigenstream.sources.tables.base import TableSource
+from eigenstream.sources.tables.pandas import PandasSource
 
 
 class DaskFrameSource(TableSource, DaskSource):

@@ -4,7 +4,7 @@ from typing import Any
 
 from eigenstream.errors import InputError, require
 from eigenstream.sources.base import Request, Source, is_a
-from eigenstream.sources.table import TableSource
+from eigenstream.sources.tables.base import TableSource
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -14,15 +14,15 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
             "its files, or an iterator of its batches."
         )
     if is_a(data, "pandas", "DataFrame", "Series"):
-        from eigenstream.sources.pandas import PandasSource
+        from eigenstream.sources.tables.pandas import PandasSource
 
         table: TableSource = PandasSource(data.to_frame() if data.ndim == 1 else data, name)
     elif is_a(data, "dask.dataframe", "DataFrame", "Series"):
-        from eigenstream.sources.dask_frame import DaskFrameSource
+        from eigenstream.sources.tables.dask_frame import DaskFrameSource
 
         table = DaskFrameSource(data.to_frame() if data.ndim == 1 else data, name)
     elif (arrow := _as_arrow(data)) is not None:
-        from eigenstream.sources.arrow import ArrowSource
+        from eigenstream.sources.tables.arrow import ArrowSource
 
         table = ArrowSource(arrow, name)
     else:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from eigenstream.errors import InputError, require
-from eigenstream.sources.arrow import BatchSource, first_length, pa, schema_of
 from eigenstream.sources.base import reading
-from eigenstream.sources.forwards import Forwards, Piece
 from eigenstream.sources.location import Location
+from eigenstream.sources.tables.arrow import BatchSource, first_length, pa, schema_of
+from eigenstream.sources.tables.forwards import Forwards, Piece
 
 pq = require("pyarrow.parquet", "tables")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from eigenstream.errors import InputError
-from eigenstream.sources.csv_dialect import (
+from eigenstream.sources.csv.dialect import (
     MISSING,
     SAMPLE_CELLS,
     Row,
@@ -15,7 +15,7 @@ from eigenstream.sources.csv_dialect import (
     like_a_number,
     row_of,
 )
-from eigenstream.sources.csv_lines import DELIMITERS, Band, bands_of, not_utf8
+from eigenstream.sources.csv.lines import DELIMITERS, Band, bands_of, not_utf8
 from eigenstream.sources.location import Location
 
 _HEAD_BYTES = 2**18

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from eigenstream.sources.base import Request, Source
-from eigenstream.sources.csv_lines import UNPACKERS
+from eigenstream.sources.csv.lines import UNPACKERS
 from eigenstream.sources.location import Location
 
 _ENDINGS = (".csv", ".tsv", ".tab", ".txt")
@@ -16,6 +16,6 @@ def claims(location: Location, head: bytes | None) -> bool:
 
 def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the columns of a file, which is read through once to count its rows."""
-    from eigenstream.sources.csv_file import CsvSource
+    from eigenstream.sources.csv.file import CsvSource
 
     return CsvSource(location).opened(request, inner)

@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from eigenstream.errors import InputError, listing, require
-from eigenstream.sources.csv_lines import DELIMITERS, Band
+from eigenstream.sources.csv.lines import DELIMITERS, Band
 
 MISSING = frozenset(
     ["", *("".join(it) for word in ("nN aA", "nN aA nN") for it in product(*word.split()))]

@@ -9,7 +9,7 @@ import numpy as np
 from eigenstream.arrays import Array, Rows
 from eigenstream.errors import require
 from eigenstream.sources.base import spans
-from eigenstream.sources.table import Schema, TableSource, wrong_length
+from eigenstream.sources.tables.base import Schema, TableSource, wrong_length
 
 pa = require("pyarrow", "tables")
 

@@ -1,0 +1,1 @@
+"""Tables: Parquet files and frames, and what they share with CSV files."""
