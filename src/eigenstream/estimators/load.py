@@ -27,6 +27,9 @@ def load(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None
     try:
         model = _ESTIMATORS[saved["estimator"]](**saved["params"])
         model._state = saved["state"]
+        if saved["solution"] is not None:
+            # Where `cached_property` keeps it, and so it goes with the state when that is replaced.
+            vars(model._state)["solution"] = saved["solution"]
         _ = model.n_features_in_, model.n_samples_seen_
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
