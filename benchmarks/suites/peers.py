@@ -24,11 +24,15 @@ def run(bench: Bench) -> None:
         paths = {"Zarr": as_zarr(X, bench.folder / f"{d}.zarr")}
         paths["HDF5"] = as_hdf5(X, bench.folder / f"{d}.h5")
         del X
+        running = CONTENDERS
         for kind, path in paths.items():
-            once, medians = _measure(bench, path, tiny, shape)
+            once, medians = _measure(bench, running, path, tiny, shape)
             seconds = {name: it.seconds if it else math.inf for name, it in once.items()} | medians
             panels |= {f"d = {d}, from Zarr": seconds} if kind == "Zarr" else {}
-            rows += [(d, kind, *row) for row in _rows(bench, once, medians, truth)]
+            rows += [(d, kind, *row) for row in _rows(bench, running, once, medians, truth)]
+            # A peer that is far behind is held back by its arithmetic, whatever it reads from.
+            behind = max(3 * seconds["eigenstream"], 10)
+            running = [it for it in running if seconds.get(it[0], 0) < behind]
     headings = ["d", "from", "method", "seconds", "× ours", "peak memory", "error / λ₁"]
     table("PCA, k = 16, of 1 GiB of float32", headings, rows)
     if bench.plot is not None:
@@ -36,23 +40,25 @@ def run(bench: Bench) -> None:
 
 
 def _measure(
-    bench: Bench, path: str, tiny: str, shape: tuple[int, int]
+    bench: Bench, running: list, path: str, tiny: str, shape: tuple[int, int]
 ) -> tuple[dict[str, Footprint | None], dict[str, float]]:
     """Run each contender once in a fresh process, then those that came close in turns."""
     once, close = {}, {LIMIT: limit_of(path, *shape)}
-    for name, module, fit in CONTENDERS:
+    for name, module, fit in running:
         if find_spec(module):
             once[name] = in_fresh_process(partial(fit, path), partial(fit, tiny), bench.patience)
-            if once[name] and once[name].seconds < max(1.8 * once["eigenstream"].seconds, 5):
+            if once[name] and once[name].seconds < max(1.5 * once["eigenstream"].seconds, 5):
                 fit(tiny)
                 close[name] = partial(fit, path)
     return once, {name: timing.seconds for name, timing in bench.in_turns(close).items()}
 
 
-def _rows(bench: Bench, once: dict, medians: dict[str, float], truth: np.ndarray) -> list[tuple]:
+def _rows(
+    bench: Bench, running: list, once: dict, medians: dict[str, float], truth: np.ndarray
+) -> list[tuple]:
     ours = medians["eigenstream"]
     rows = [(LIMIT, f"{medians[LIMIT]:.2f}", f"{medians[LIMIT] / ours:.2f}", "", "")]
-    for name, _, _ in CONTENDERS:
+    for name, _, _ in running:
         if name not in once:
             cells = ["not installed", "", "", ""]
         elif once[name] is None:
