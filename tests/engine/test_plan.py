@@ -52,6 +52,14 @@ def test_too_many_classes_are_refused_with_the_numbers():
             es.accumulate(X, y % 1000, per_class=True)
 
 
+def test_many_classes_that_fit_only_a_slower_plan_get_it():
+    X, y = normal(12_000, 256), np.arange(12_000) % 2000
+    np.save("X.npy", X)
+    with es.options(memory="48MB", workers=4):
+        means = es.accumulate("X.npy", y).class_means
+    np.testing.assert_allclose(means, X.reshape(6, 2000, 256).mean(axis=0), atol=1e-14)
+
+
 @pytest.mark.parametrize("setting", [{"memory": "lots"}, {"memory": 0}, {"workers": 0}])
 def test_bad_options(setting):
     with pytest.raises(es.InputError, match=next(iter(setting))), es.options(**setting):

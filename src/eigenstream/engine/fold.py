@@ -18,14 +18,14 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from eigenstream.engine.blas import blas_threads
 from eigenstream.engine.blocks import Cleaner, Tally
 from eigenstream.engine.guard import Guard
-from eigenstream.engine.plan import Afterwards, Plan, plan_pass
+from eigenstream.engine.plan import Afterwards, Plan, plan_pass, roomiest
 from eigenstream.engine.progress import Monitor, monitored
 from eigenstream.engine.resume import active_checkpoint
 from eigenstream.engine.rounds import Pace, Rounds, TimedRounds
 from eigenstream.engine.runners import Runner, Step, Threads, runner_for
 from eigenstream.engine.waves import in_turn
 from eigenstream.errors import InputError
-from eigenstream.moments.summary import Cost, Job, S
+from eigenstream.moments.summary import Cost, Job, Outgrown, S
 from eigenstream.sources.base import Source
 from eigenstream.sources.data import Data
 from eigenstream.sources.stream import Stream
@@ -89,8 +89,21 @@ def fold(
     data: Data, job: Job[S], cleaner: Cleaner, afterwards: Afterwards, ledger: Ledger | None = None
 ) -> Folded[S]:
     """Return the job's summary of all the rows, going on from any that the ledger has."""
-    source, runner, cost = data.rows, runner_of(data), cost_of(job, cleaner)
+    runner, cost = runner_of(data), cost_of(job, cleaner)
     plan = plan_pass(data, cost, runner, afterwards)
+    try:
+        return _fold_by(plan, data, job, cleaner, ledger)
+    except Outgrown:
+        # The classes are not known beforehand, so the fastest plan may leave them too little room.
+        if (slower := roomiest(data, cost, runner, plan)) is plan:
+            raise
+    return _fold_by(slower, data, job, cleaner, ledger)
+
+
+def _fold_by(
+    plan: Plan, data: Data, job: Job[S], cleaner: Cleaner, ledger: Ledger | None
+) -> Folded[S]:
+    source, runner, cost = data.rows, runner_of(data), cost_of(job, cleaner)
     start, total = (0, None) if ledger is None else ledger.load()
     if total is not None and start == source.n_rows:
         return total
@@ -118,7 +131,10 @@ def fold(
 def fold_stream(stream: Stream, job: Job[S], cleaner: Cleaner, afterwards: Afterwards) -> Folded[S]:
     """Return the job's summary of the batches from the current one on."""
     runner = Threads()
-    plan = plan_pass(Data(stream.rows), cost_of(job, cleaner), runner, afterwards)
+    first, cost = Data(stream.rows), cost_of(job, cleaner)
+    plan = plan_pass(first, cost, runner, afterwards)
+    if stream.labels is not None:
+        plan = roomiest(first, cost, runner, plan)
 
     def checked(data: Data) -> tuple[Data, int, int, int]:
         rows = data.rows

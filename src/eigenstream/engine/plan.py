@@ -53,6 +53,13 @@ def plan_pass(data: Data, cost: Cost, runner: Runner, afterwards: Afterwards) ->
     raise _refusal(data.rows, cost, plan, runner.budget, afterwards)
 
 
+def roomiest(data: Data, cost: Cost, runner: Runner, plan: Plan) -> Plan:
+    """Return the plan that leaves summaries the most room to grow, which may be `plan` itself."""
+    plans = _candidates(data, cost, runner, int(runner.budget * _USABLE))
+    sound = (it for it in plans if it.block_rows >= min(plan.block_rows, 256))
+    return max((plan, *sound), key=lambda it: it.spare)
+
+
 def fits(data: Data, cost: Cost, runner: Runner, solve_bytes: int = 0) -> bool:
     """Return whether some plan fits the runner's budget."""
     usable = int(runner.budget * _USABLE)

@@ -10,12 +10,12 @@ times the scatter about the true mean, in whatever order the rows come.
 import numpy as np
 
 from eigenstream.arrays import Array, Indices, Matrix, Rows, Vector
-from eigenstream.errors import InputError, in_bytes
+from eigenstream.errors import in_bytes
 from eigenstream.moments.kernels import Kernels, group_sums
 from eigenstream.moments.labels import Numbering
 from eigenstream.moments.products import add_gram, dense, mirror, panels
 from eigenstream.moments.sparse import SparseKernel, sparse_sums
-from eigenstream.moments.summary import Block, Cost
+from eigenstream.moments.summary import Block, Cost, Outgrown
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
@@ -248,7 +248,7 @@ def require_room_for(sums: Sums, spare: int) -> None:
 def _require_room(k: int, d: int, per_class: bool, spare: int) -> None:
     each = 8 * (2 * d + 4 + d * d * per_class)
     if k > 2 + spare // each:
-        raise InputError(
+        raise Outgrown(
             f"The labels have at least {k:,} classes. At {d:,} columns each takes "
             f"{in_bytes(each)}, and the memory budget has room for {2 + spare // each:,}. "
             "Check that the labels are classes, or raise the budget with memory=."

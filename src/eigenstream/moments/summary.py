@@ -11,6 +11,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from eigenstream.arrays import Array, Indices, Rows, Vector
+from eigenstream.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Cost:
     """What a process holds once, however many tasks it runs, such as the job's own arrays."""
     entries: int | None = None
     """How many values a row holds, if the job takes sparse blocks as they are."""
+
+
+class Outgrown(InputError):
+    """A summary needs more than its spare memory, as with very many classes."""
 
 
 class Summary(Protocol):
