@@ -1,10 +1,15 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 # No test may ask any host but this one, whatever credentials the machine has.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# The processes that tests start import from `tests` and `benchmarks` too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+)
 
 settings.register_profile(
     "seeded",

@@ -104,4 +104,4 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def _brief(value: Any) -> str:
     text = repr(value)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return text if len(text) <= 80 else f"{text[:30]}...{text[-47:]}"

@@ -42,7 +42,7 @@ def running(run: Running) -> Iterator[None]:
         )
         try:
             if run.scheduler is not None:
-                stack.enter_context(_client(run.scheduler))
+                stack.enter_context(stack.enter_context(_client(run.scheduler)).as_current())
             yield
         except KeyboardInterrupt as stop:
             print("Interrupted.", *getattr(stop, "__notes__", ()), file=sys.stderr)
@@ -52,7 +52,8 @@ def running(run: Running) -> Iterator[None]:
 def _client(address: str) -> Any:
     client = require("distributed", "cluster").Client
     try:
-        return client(address, timeout=10)
+        # A default client that fails to connect would stay the default.
+        return client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address}. Check the address, and that it is running."
