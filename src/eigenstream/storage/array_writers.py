@@ -1,14 +1,13 @@
 """Writing a result as one array in one file: HDF5 or .npy."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from eigenstream.errors import InputError
+from eigenstream.storage.hdf5_target import Hdf5Target
 from eigenstream.storage.result import Result
 
 _CHUNK_BYTES = 2**18
@@ -20,7 +19,8 @@ def write_hdf5(result: Result, path: Path, inner: str) -> None:
     dtype, blocks = result.unmasked()
     text, growing = dtype.kind == "U", result.n_rows is None
     chunks = (result.rows_per_chunk(_CHUNK_BYTES), *(length or 1 for length in result.row_shape))
-    with _system_errors(), h5py.File(path, "a") as file:
+    mode = "r+" if path.exists() else "w"
+    with Hdf5Target(path, f"{mode[0]}+") as target, h5py.File(target, mode) as file:
         file.pop(inner or "data", None)
         dataset = file.create_dataset(
             inner or "data",
@@ -30,7 +30,7 @@ def write_hdf5(result: Result, path: Path, inner: str) -> None:
             chunks=chunks if growing else None,
         )
         at = 0
-        for block in blocks:
+        for block in target.guard(blocks):
             if text and any("\0" in value for value in block.ravel().tolist()):
                 raise InputError(
                     f"Row {at:,} of the result starts a block with a NUL character in its text, "
@@ -40,17 +40,6 @@ def write_hdf5(result: Result, path: Path, inner: str) -> None:
                 dataset.resize(at + len(block), axis=0)
             dataset[at : at + len(block)] = block.astype(object) if text else block
             at += len(block)
-
-
-@contextmanager
-def _system_errors() -> Iterator[None]:
-    """Raise an OSError for a full disk, which h5py reports as a RuntimeError when it closes."""
-    try:
-        yield
-    except RuntimeError as error:
-        if number := re.search(r"errno = ([0-9]+)", str(error)):
-            raise OSError(int(number[1]), str(error)) from error
-        raise
 
 
 def write_npy(result: Result, path: Path | IO[bytes], inner: str) -> None:

@@ -3,7 +3,6 @@
 h5netcdf writes it, because the NetCDF library must not be entered while tasks read through it.
 """
 
-import io
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +18,7 @@ from eigenstream.features.grid import Grid
 from eigenstream.sources.netcdf.joining import Column, sample_layout
 from eigenstream.sources.netcdf.results import SAMPLES, free_name, result_name
 from eigenstream.sources.netcdf.variable import boxes, lengths
+from eigenstream.storage.hdf5_target import Hdf5Target
 from eigenstream.storage.result import Result
 
 _CHUNK_BYTES = 2**18
@@ -30,7 +30,7 @@ def write_netcdf(result: Result, path: Path, inner: str) -> None:
     sizes, columns = sample_layout(result.like) or (flat, {})
     samples = tuple(sizes)
     kept = {name: Column.of(it, samples) for name, it in result.ids.items() if name not in columns}
-    with _Target(path, "w+") as target, require("h5netcdf", "netcdf").File(target, "w") as file:
+    with Hdf5Target(path, "w+") as target, require("h5netcdf", "netcdf").File(target, "w") as file:
         out = _Dataset(file, sizes)
         ids = {out.claim(name, it.dims): it for name, it in (columns | kept).items()}
         axes, beside = _column_axes(out, result)
@@ -86,40 +86,6 @@ def _listed(axis: str, names: tuple[str, ...]) -> Grid:
 
 def _unnamed(stem: str, shape: tuple[int, ...]) -> Grid:
     return Grid((stem,) if len(shape) == 1 else tuple(f"{stem}_{i}" for i in range(len(shape))), {})
-
-
-class _Target(io.FileIO):
-    """Keeps a failed write from HDF5, which could not then close the file and would crash."""
-
-    _failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self._failure = error.with_traceback(None)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self._failure = error.with_traceback(None)
-            return 0
-
-    def guard(self, blocks: Iterator[Array]) -> Iterator[Array]:
-        """Yield the blocks until a write has failed."""
-        for block in blocks:
-            if self._failure:
-                raise self._failure
-            yield block
-
-    def __exit__(self, *raised: Any) -> None:
-        self.close()
-        if self._failure:
-            raise self._failure
 
 
 class _Dataset:
