@@ -22,7 +22,7 @@ from eigenstream.features.intake import Intake
 from eigenstream.sources.data import Data
 from tests.support.commands import facts
 from tests.support.faults import CHUNK, PowerCut, Watched, fail, stored, until
-from tests.support.reference import ROOT, assert_same_lda, assert_same_pca, blobs, normal
+from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal
 from tests.support.stores import KEY, SECRET, bucket, s3_server  # noqa: F401
 
 # ruff: noqa: F811
@@ -53,9 +53,8 @@ def broken_after_its_pass(*data, folder="ckpt"):
 
 
 def python(code, *arguments):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     command = [sys.executable, "-c", code, *arguments]
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
 def test_a_killed_process_goes_on_without_reading_finished_chunks():

@@ -18,7 +18,7 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 import eigenstream as es
 from eigenstream.engine import lazy, plan
 from eigenstream.storage import zarr_writer
-from tests.support.faults import CHUNK, PowerCut, Watched, fail, stored
+from tests.support.faults import CHUNK, PowerCut, Watched, fail, stored, until
 from tests.support.memory import peak_above
 from tests.support.reference import (
     assert_same_lda,
@@ -231,6 +231,12 @@ def test_a_fit_on_a_cluster_resumes_there_or_on_threads(client):
         for at in (1500, 3800):
             with pytest.raises(PowerCut):
                 es.PCA().fit(source := Watched(path, fail, at, times=3))
+            # Tasks of the next round may still be running, and would write to the next fit's log.
+            until(
+                lambda: (
+                    not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
+                )
+            )
         assert min(source.starts()) > 0
         source = Watched(path)
         source.local = True

@@ -344,7 +344,7 @@ def test_memory_is_flat_for_plain_and_compressed_files():
         saved(header + b"\n" + rows * copies, f"{name}.csv")
         saved(gzip.compress(header + b"\n") + gzip.compress(rows) * copies, f"{name}.csv.gz")
     job = """
-    with es.options(memory="64MB"):
+    with es.options(memory="64MB", workers=1):
         for path in ("{0}.csv", "{0}.csv.gz"):
             es.write(es.LDA().fit(path, "kind").transform(path), path + ".npy")
     """

@@ -30,6 +30,8 @@ from eigenstream.sources.raw import RawSource
 from eigenstream.sources.stored_sparse import StoredCsc
 
 _VERSION_7_3 = b"\0\2IM"
+# What the open file and the lists of its chunks take.
+_FILE_BYTES = 2**18
 _CELL_BYTES = 400
 
 
@@ -84,7 +86,7 @@ class _Dense(_Beside, Source):
         if self._plain is not None:
             return self._plain.read_bytes(block_rows)
         if self._grid is not None:
-            return self._grid.read_bytes(block_rows) + 3 * self._grid.chunk_bytes
+            return self._grid.read_bytes(block_rows) + 3 * self._grid.chunk_bytes + _FILE_BYTES
         return 4 * whole_bands(block_rows, self.band_rows) * self.row_bytes
 
     def remarks(self) -> list[str]:
