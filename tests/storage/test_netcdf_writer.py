@@ -180,3 +180,9 @@ def test_a_full_disk_gives_an_error_and_no_crash():
     assert done.returncode == 1
     assert "out.nc cannot be written" in done.stderr.splitlines()[-1]
     assert not list(Path().iterdir())
+
+
+def test_a_model_that_is_no_model_is_refused():
+    with pytest.raises(es.InputError, match="model= is a str"):
+        es.write(normal(10, 3), "out.nc", model="model.npz")
+    assert not list(Path().iterdir())

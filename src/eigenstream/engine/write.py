@@ -96,6 +96,8 @@ def _with_ids(result: Result, like: Source | None, keep: list[str]) -> Result:
 def _with_model(result: Result, model: Any) -> Result:
     if model is None:
         return result
+    if not hasattr(model, "_maps"):
+        raise InputError(f"model= is a {type(model).__name__}. Give a fitted eigenstream model.")
     names = tuple(model.get_feature_names_out())
     if result.names is None and result.row_shape == (len(names),):
         result = replace(result, names=names)
