@@ -225,6 +225,10 @@ def test_partial_results_never_pile_up(observe, monkeypatch, progress):
     assert 7 <= observer.most <= 20
 
 
+def is_idle(client):
+    return not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
+
+
 def test_a_fit_on_a_cluster_resumes_there_or_on_threads(client):
     path = stored(X)
     with es.options(checkpoint="ckpt"):
@@ -232,11 +236,7 @@ def test_a_fit_on_a_cluster_resumes_there_or_on_threads(client):
             with pytest.raises(PowerCut):
                 es.PCA().fit(source := Watched(path, fail, at, times=3))
             # Tasks of the next round may still be running, and would write to the next fit's log.
-            until(
-                lambda: (
-                    not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
-                )
-            )
+            until(lambda: is_idle(client))
         assert min(source.starts()) > 0
         source = Watched(path)
         source.local = True

@@ -58,13 +58,13 @@ def test_the_defaults_unroll_a_stored_swiss_roll(kind, noise):
 
 def test_memory_does_not_grow_with_the_rows():
     zarr.create_array("few.zarr", data=roll(20_000), chunks=(20_000, 3))
-    zarr.create_array("many.zarr", data=roll(600_000), chunks=(20_000, 3))
+    zarr.create_array("many.zarr", data=roll(1_000_000), chunks=(20_000, 3))
     program = """
         with es.options(workers=1):
             model = es.LaplacianEigenmaps(n_landmarks=200).fit("{0}.zarr")
             es.write(model.transform("{0}.zarr"), "{0}-scores.zarr")
     """
-    assert peak_above(program.format("few"), program.format("many")) < 600_000 * 3 * 8
+    assert peak_above(program.format("few"), program.format("many")) < 1_000_000 * 3 * 8
 
 
 @pytest.mark.parametrize("kind", MANIFOLDS)
