@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenstream.moments.adders import SumsJob
+from eigenstream.moments.kernels import Kernels
 from eigenstream.moments.products import add_gram, centred_product, mirror
 from eigenstream.moments.summary import Block
 from tests.support.reference import normal
@@ -108,3 +109,24 @@ def test_the_symmetric_product_adds_in_place(shape, order):
     rows, total = np.asarray(normal(*shape), order=order), np.ones((shape[1], shape[1]))
     add_gram(total, rows, -2.0)
     np.testing.assert_allclose(mirror(total), 1 - 2 * rows.T @ rows, atol=1e-12)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-12), ("single", 1e-5)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("classes", [1, 5, 40])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_block_of_many_strips_gives_the_two_pass_scatter(
+    dtype, classes, weighted, precision, tolerance
+):
+    rng = np.random.default_rng(0)
+    y, w = rng.integers(classes, size=9001), rng.uniform(0.5, 2, 9001) if weighted else None
+    X = (normal(9001, 100) + 1000 + y[:, None]).astype(dtype)
+    sums = added(Rows(X, y, w), 5000, precision=precision)
+    assert_same_scatter(sums.within, within_scatter(Rows(X.astype("f8"), y, w)), tolerance)
+
+
+def test_an_empty_block_adds_nothing_of_the_block_before():
+    X, kernels, gram = normal(50, 4), Kernels(), np.zeros((4, 4))
+    for rows in (X, X[:0]):
+        kernels.single(gram, rows, np.zeros((1, 4)), np.zeros(len(rows), int), None)
+    assert_same_scatter(mirror(gram), X.T @ X, 1e-5)

@@ -13,6 +13,10 @@ _EXACT_ROWS = 1024
 # Below this mean square, float32 products start to lose digits to underflow.
 _SMALLEST_SQUARE = 1e-28
 _LOOP = 8192
+# A strip this large stays in a core's own cache. One of fewer rows makes too thin a product.
+_STRIP_BYTES = 2**19
+_FEWEST_STRIP_ROWS = 128
+_FEW_GROUPS = 16
 
 
 class Kernels:
@@ -31,9 +35,7 @@ class Kernels:
         self, gram: Matrix, rows: Array, shifts: Matrix, groups: Indices, roots: Vector | None
     ) -> Array:
         """Multiply in float64. `roots` are the square roots of the weights."""
-        centred = self._centred(rows, shifts, groups, roots, np.dtype(np.float64))
-        add_gram(gram, centred)
-        return group_sums(centred, groups, len(shifts), roots)
+        return self._add_centred(gram, rows, shifts, groups, roots, keep=1.0)
 
     def single(
         self, gram: Matrix, rows: Array, shifts: Matrix, groups: Indices, roots: Vector | None
@@ -41,15 +43,15 @@ class Kernels:
         """Multiply in float32, or in float64 if the block would overflow or underflow there."""
         narrow = shifts.astype(np.float32)
         exact = np.can_cast(rows.dtype, np.float32) and np.array_equal(narrow, shifts)
-        centred = self._centred(rows, narrow if exact else shifts, groups, roots, narrow.dtype)
-        product = self._product32(centred)
+        product = self._square32(rows.shape[1])
+        sums = self._add_centred(product, rows, narrow if exact else shifts, groups, roots, 0.0)
         squares = product.diagonal()
         faint = np.flatnonzero(squares < _SMALLEST_SQUARE * len(rows))
         lost = len(faint) and (rows[:, faint] != shifts[:, faint][groups]).any()
         if lost or not np.isfinite(squares).all():
             return self.double(gram, rows, shifts, groups, roots)
         add_upper(gram, product)
-        return group_sums(centred, groups, len(shifts), roots)
+        return sums
 
     def exact(self, gram: Matrix, rows: Array, shift: int, groups: Indices, k: int) -> Array:
         """Multiply 8-bit integers in float32, with no rounding at all. All groups share `shift`."""
@@ -93,10 +95,13 @@ class Kernels:
         )
 
     def _product32(self, centred: Array) -> Array:
-        d = centred.shape[1]
+        product = self._square32(centred.shape[1])
+        add_gram(product, centred, keep=0.0)
+        return product
+
+    def _square32(self, d: int) -> Array:
         if len(self._gram32) != d:
             self._gram32 = np.zeros((d, d), np.float32)
-        add_gram(self._gram32, centred, keep=0.0)
         return self._gram32
 
     def _space(self, rows: Rows, dtype: np.dtype, by_columns: bool) -> Array:
@@ -107,39 +112,75 @@ class Kernels:
         fortran = by_columns and abs(rows.strides[0]) < abs(rows.strides[1])
         return self._buffer[:size].view(dtype).reshape(rows.shape, order="F" if fortran else "C")
 
-    def _centred(
-        self, rows: Array, shifts: Array, groups: Indices, roots: Vector | None, dtype: np.dtype
+    def _add_centred(
+        self,
+        gram: Array,
+        rows: Array,
+        shifts: Array,
+        groups: Indices,
+        roots: Vector | None,
+        keep: float,
     ) -> Array:
-        out = self._space(rows, dtype, by_columns=len(shifts) == 1)
-        if len(shifts) == 1:
-            _subtract_row(rows, shifts[0], out)
-        elif shifts.dtype == dtype:
-            np.take(shifts, groups, axis=0, out=out, mode="clip")
-            np.subtract(rows, out, out=out, casting="same_kind")
-        else:
-            np.subtract(rows, shifts[groups], out=out, casting="same_kind")
-        if roots is not None:
-            out *= roots[:, None]
-        return out
+        """Centre and multiply in the type of `gram`, adding to `keep` times what it holds.
+
+        With few groups, each strip of rows is multiplied and summed while centring has left it in
+        cache. Many groups take a sparse product to sum, which is too dear to make for each strip.
+        """
+        (m, d), k = rows.shape, len(shifts)
+        step, few = _STRIP_BYTES // (d * gram.itemsize), k <= _FEW_GROUPS
+        if step < _FEWEST_STRIP_ROWS or not few or not rows.flags.c_contiguous:
+            step = max(m, 1)
+        space = self._space(rows[:step], gram.dtype, by_columns=k == 1)
+        tiled = np.tile(shifts[0], max(min(_LOOP // d, m), 1))
+        members = _members(groups, k, roots, gram.dtype, sparse=not few)
+        sums = []
+        for at in range(0, max(m, 1), step):
+            part, centred = slice(at, at + step), space[: m - at]
+            if k == 1:
+                _subtract_row(rows[part], tiled, centred)
+            else:
+                _subtract_own(rows[part], shifts, groups[part], centred)
+            if roots is not None:
+                centred *= roots[part, None]
+            add_gram(gram, centred, keep=1.0 if at else keep)
+            sums.append(np.dot(members[:, part], centred) if few else members @ centred)
+        return sums[0] if len(sums) == 1 else np.array(sums, np.float64).sum(axis=0)
 
 
-def _subtract_row(rows: Array, shift: Array, out: Array) -> None:
-    """Set `out` to `rows` less `shift`, in the long plain loops that NumPy runs fastest."""
-    if rows.dtype != out.dtype == shift.dtype:
+def _subtract_own(rows: Array, shifts: Array, groups: Indices, out: Array) -> None:
+    """Set `out` to each row less the shift of its group."""
+    if shifts.dtype == out.dtype:
+        own = np.take(shifts, groups, axis=0, out=out, mode="clip")
+    else:
+        own = shifts[groups]
+    np.subtract(rows, own, out=out, casting="same_kind")
+
+
+def _subtract_row(rows: Array, tiled: Array, out: Array) -> None:
+    """Set `out` to `rows` less the row that `tiled` repeats, which makes NumPy's loops long."""
+    if rows.dtype != out.dtype == tiled.dtype:
         np.copyto(out, rows, casting="same_kind")
         rows = out
-    together, whole = max(_LOOP // len(shift), 1), 0
-    if rows.flags.c_contiguous and out.flags.c_contiguous and len(rows) > together:
-        whole, tiled = len(rows) - len(rows) % together, np.tile(shift, together)
-        wide, wide_out = (it[:whole].reshape(-1, len(tiled)) for it in (rows, out))
+    (m, d), whole = rows.shape, 0
+    if rows.flags.c_contiguous and out.flags.c_contiguous:
+        whole = m - m % (len(tiled) // d)
+        wide, wide_out = rows[:whole].reshape(-1, len(tiled)), out[:whole].reshape(-1, len(tiled))
         np.subtract(wide, tiled, out=wide_out, casting="same_kind")
-    np.subtract(rows[whole:], shift, out=out[whole:], casting="same_kind")
+    if whole < m:
+        np.subtract(rows[whole:], tiled[:d], out=out[whole:], casting="same_kind")
 
 
 def group_sums(rows: Array, groups: Indices, k: int, weights: Vector | None) -> Array:
     """Return the k×d weighted sums of the rows of each group."""
-    m = len(rows)
-    weights = np.ones(m, rows.dtype) if weights is None else weights.astype(rows.dtype, copy=False)
-    if k == 1:
-        return np.dot(weights, rows)[None]
-    return scipy.sparse.csc_array((weights, groups, np.arange(m + 1)), shape=(k, m)) @ rows
+    return _members(groups, k, weights, rows.dtype, sparse=k > 1).dot(rows)
+
+
+def _members(
+    groups: Indices, k: int, weights: Vector | None, dtype: np.dtype, sparse: bool
+) -> Rows:
+    """Return the k×m matrix that has each row's weight at its group, and zeros elsewhere."""
+    m = len(groups)
+    weights = np.ones(m, dtype) if weights is None else weights.astype(dtype, copy=False)
+    if sparse:
+        return scipy.sparse.csc_array((weights, groups, np.arange(m + 1)), shape=(k, m))
+    return weights[None] if k == 1 else np.equal.outer(np.arange(k), groups) * weights
