@@ -39,6 +39,12 @@ def incremental(path: str) -> np.ndarray:
     return model.explained_variance_
 
 
+def incremental_as_it_comes(path: str) -> np.ndarray:
+    from sklearn.decomposition import IncrementalPCA
+
+    return IncrementalPCA(K).fit(opened(path)[:]).explained_variance_
+
+
 def in_memory(path: str, dtype: str) -> np.ndarray:
     from sklearn.decomposition import PCA
 
@@ -96,4 +102,5 @@ CONTENDERS = [
     ("dask.array.cov and eigh", "dask", dask_cov),
     ("dask-ml PCA, randomized", "dask_ml", dask_ml),
     ("scikit-learn IncrementalPCA", "sklearn", incremental),
+    ("scikit-learn IncrementalPCA, defaults", "sklearn", incremental_as_it_comes),
 ]
