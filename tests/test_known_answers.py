@@ -143,6 +143,7 @@ def test_automatic_shrinkage():
     np.testing.assert_allclose(model.covariance_, shrunk * np.outer(deviations, deviations))
 
 
+@pytest.mark.slow
 def test_many_classes():
     work = """
         y = np.arange(60_000) % 20_000
@@ -230,6 +231,7 @@ def fashion(request):
 
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.slow
 def test_fashion_mnist(fashion, where, request):
     train, test = fashion
     variances = [1288132.614, 787596.4855, 267002.8338]

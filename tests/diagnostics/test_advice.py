@@ -24,6 +24,7 @@ def kinds(*arguments, **options):
 
 
 @pytest.mark.parametrize("rank", [1, 5, 20])
+@pytest.mark.slow
 def test_a_planted_rank_is_recommended(rank):
     runs = [es.diagnose(planted(rank, seed=seed)) for seed in range(20)]
     assert sum(it.recommended_components == rank for it in runs) >= 19
@@ -32,6 +33,7 @@ def test_a_planted_rank_is_recommended(rank):
         assert sum(it.rules[rule] == rank for it in runs) >= 19
 
 
+@pytest.mark.slow
 def test_pure_noise_is_not_worth_reducing():
     runs = [es.diagnose(normal(5000, 100, seed=seed)) for seed in range(20)]
     assert sum(not it.worth_reducing and it.rules["noise_edge"] == 0 for it in runs) >= 19
@@ -109,6 +111,7 @@ def test_rows_sorted_by_class_get_the_same_advice():
     assert ours.classification.accuracy == pytest.approx(theirs.classification.accuracy, abs=0.01)
 
 
+@pytest.mark.slow
 def test_fashion_mnist():
     X, y, X_test, y_test = fashion_mnist()
     found = es.diagnose(X, y, test=(X_test, y_test))

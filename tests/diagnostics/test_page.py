@@ -63,6 +63,7 @@ def opened(browser, diagnosis, pictures):
     return text
 
 
+@pytest.mark.slow
 def test_names_stay_text(browser):
     X, y = blobs(300, 5, classes=5)
     found = es.diagnose(pd.DataFrame(X, columns=NAMES), np.array(NAMES)[y])
@@ -78,11 +79,13 @@ def test_images_have_their_loadings_drawn(browser):
     assert "[:, :, " in text
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_stay_legible(browser):
     text = opened(browser, es.diagnose(*blobs(4000, 10, classes=1000)), pictures=7)
     assert "990 other classes" in text and len(text) < 6000
 
 
+@pytest.mark.slow
 def test_wide_noise_without_labels_stays_legible(browser):
     text = opened(browser, es.diagnose(normal(40, 1500)), pictures=5)
     assert "Not worth reducing" in text and len(text) < 4000

@@ -124,6 +124,7 @@ def test_rows_with_gaps_are_dropped_with_one_warning():
     ],
     ids=["five rows", "lone rows", "one column", "labels", "bool", "one value", "alike", "huge"],
 )
+@pytest.mark.slow
 def test_degenerate_data_has_an_answer_and_a_page(rows, labels):
     found = es.diagnose(rows, labels)
     assert found.classification.confusion.sum() == len(rows)
@@ -160,6 +161,7 @@ def test_what_the_budget_cannot_hold_is_refused():
             es.diagnose(normal(6000, 3), np.arange(6000) // 2)
 
 
+@pytest.mark.slow
 def test_memory_stays_within_the_budget():
     rng = np.random.default_rng(0)
     np.save("X.npy", rng.random((60_000, 200)))

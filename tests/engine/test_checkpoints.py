@@ -264,6 +264,7 @@ def test_an_iterator_is_refused_and_small_batches_are_not():
     assert_same_pca(model, X)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_in_a_store_holds_no_credential_and_notices_a_new_chunk(bucket, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", bucket.options)
     stored(X[:400], y[:400])
@@ -346,6 +347,7 @@ def test_rounds_grow_until_a_kill_would_cost_twenty_seconds(speeds, monkeypatch)
     assert 15 < np.median(seconds) < 21
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_command_and_says_how_to_go_on():
     path = stored(X)
     arguments = ["pca", path, "-o", "model.npz", "--checkpoint", "ckpt", "--workers", "1"]

@@ -149,6 +149,7 @@ def test_workers_write_zarr_themselves(small_chunks, monkeypatch):
     assert zarr.open_array("out.zarr/classes")[:].tolist() == classes.tolist()
 
 
+@pytest.mark.slow
 def test_workers_read_and_write_an_object_store(small_chunks, bucket):
     stored(X)
     source = es.open(bucket.upload("data.zarr") + "/X", storage_options=bucket.options)
@@ -215,6 +216,7 @@ def test_a_store_that_the_workers_cannot_see_is_not_read_as_zeros(observe, work)
 
 
 @pytest.mark.parametrize("progress", [False, True])
+@pytest.mark.slow
 def test_partial_results_never_pile_up(observe, monkeypatch, progress):
     monkeypatch.setattr(plan, "_run_counts", lambda *_: [128])
     np.save("x.npy", X)
@@ -303,6 +305,7 @@ def test_the_budget_holds_on_a_worker_with_many_threads(limit):
     assert Heavy.most == 2
 
 
+@pytest.mark.slow
 def test_the_graph_of_100_terabytes_is_small():
     warm_up = """
         import dask.array, zarr

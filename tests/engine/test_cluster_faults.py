@@ -72,6 +72,7 @@ def cluster(tmp_path_factory):
     commands.close()
 
 
+@pytest.mark.slow
 def test_a_fit_waits_for_the_first_worker_and_uses_one_that_joins_late(cluster, monkeypatch):
     monkeypatch.setattr(runner, "_PATIENCE_SECONDS", 0.01)
     cluster.with_workers(0)
@@ -117,12 +118,14 @@ def test_a_worker_killed_in_a_fit_changes_no_bit(cluster, capsys):
     assert_same_lda(model, X, y)
 
 
+@pytest.mark.slow
 def test_a_task_that_kills_every_worker_is_explained(cluster):
     cluster.with_workers(2)
     with Client(cluster.address), pytest.raises(es.InputError, match="2 workers died in turn"):
         es.PCA().fit(Watched(stored(X), die, 0, times=2))
 
 
+@pytest.mark.slow
 def test_a_fit_outlives_its_scheduler_by_its_checkpoint(tmp_path):
     doomed, path = Commands(tmp_path), stored(X)
     try:

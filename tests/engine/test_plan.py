@@ -79,6 +79,7 @@ WARM_UP = """
     [((6_000_000, 8), (500_000, 8)), ((120_000, 512), (15_000, 32)), ((8192, 1536), (2048, 1536))],
     ids=["many labels", "column chunks", "wide"],
 )
+@pytest.mark.slow
 def test_measured_memory_stays_inside_the_budget(shape, chunks):
     rng, group = np.random.default_rng(0), zarr.create_group("data.zarr")
     rows = group.create_array("X", shape=shape, chunks=chunks, dtype="f4", compressors=None)
@@ -95,6 +96,7 @@ def test_measured_memory_stays_inside_the_budget(shape, chunks):
     assert zarr.open_array("scores.zarr").shape[0] == shape[0]
 
 
+@pytest.mark.slow
 def test_a_result_larger_than_its_input_and_the_budget_is_streamed():
     es.PCA(2).fit(normal(50, 500)).save("pca.npz")
     zarr.create_array("scores.zarr", data=normal(100_000, 2), chunks=(100_000, 2))
@@ -107,6 +109,7 @@ def test_a_result_larger_than_its_input_and_the_budget_is_streamed():
     Path("rows.npy").unlink()
 
 
+@pytest.mark.slow
 def test_a_memmap_is_not_held_in_memory():
     np.lib.format.open_memmap("X.npy", "w+", "f4", (600_000, 128))[:1000] = normal(1000, 128)
     assert peak_above(WARM_UP, 'es.PCA(2).fit(np.load("X.npy", mmap_mode="r"))') < 128e6

@@ -47,6 +47,7 @@ def test_laplacian_eigenmaps_solve_the_generalised_problem_and_extend_it():
 
 
 @pytest.mark.parametrize(("kind", "noise"), list(zip(MANIFOLDS, [0.2, 0.1, 0.0], strict=True)))
+@pytest.mark.slow
 def test_the_defaults_unroll_a_stored_swiss_roll(kind, noise):
     X, position = make_swiss_roll(50_000, noise=noise, random_state=1)
     # In the order of the roll, so that the first rows alone would show only its core.
@@ -56,6 +57,7 @@ def test_the_defaults_unroll_a_stored_swiss_roll(kind, noise):
     assert abs(spearmanr(model.transform(X[:4000])[:, 0], position[:4000]).statistic) > 0.99
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows():
     zarr.create_array("few.zarr", data=roll(20_000), chunks=(20_000, 3))
     zarr.create_array("many.zarr", data=roll(1_000_000), chunks=(20_000, 3))

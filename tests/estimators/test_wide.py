@@ -148,6 +148,7 @@ def test_gram_decodes_each_chunk_once_a_pass():
     assert len(set(chunks)) == 2 * 9
 
 
+@pytest.mark.slow
 def test_gram_by_rows_takes_the_passes_that_the_budget_forces():
     X, weights = falling(150, 8000), np.arange(150) % 5
     path, passes = stored(X, (2, 8000)), []
@@ -371,6 +372,7 @@ def test_with_a_checkpoint(solver):
     np.testing.assert_allclose(model.explained_variance_, by_svd(X)[0][:3], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_every_solver_stays_within_the_budget():
     X = normal(500, 6).astype("f4") @ normal(6, 40_000).astype("f4")
     stored(X)

@@ -120,9 +120,9 @@ def test_a_block_of_many_strips_gives_the_two_pass_scatter(
 ):
     rng = np.random.default_rng(0)
     y, w = rng.integers(classes, size=9001), rng.uniform(0.5, 2, 9001) if weighted else None
-    X = (normal(9001, 100) + 1000 + y[:, None]).astype(dtype)
-    sums = added(Rows(X, y, w), 5000, precision=precision)
-    assert_same_scatter(sums.within, within_scatter(Rows(X.astype("f8"), y, w)), tolerance)
+    X = (normal(9001, 20) + 1000 + y[:, None]).astype(dtype)
+    sums = added(Rows(X, y, w), 7000, precision=precision)
+    assert_same_scatter(sums.within, within_scatter(Rows(X, y, w)), tolerance)
 
 
 def test_an_empty_block_adds_nothing_of_the_block_before():

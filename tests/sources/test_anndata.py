@@ -174,6 +174,7 @@ def test_a_file_from_before_0_7_reads_as_anndata_reads_it():
     np.testing.assert_array_equal(rows_of(es.open("old.h5ad/obsm/X_old")), adata.obsm["X_old"])
 
 
+@pytest.mark.slow
 def test_wu2020_gives_the_known_variances():
     path = outside_file("wu2020_cells.h5ad")
     found = facts("pca", path, "--normalize", "1e4", "--log1p", "-k", "3")

@@ -337,6 +337,7 @@ def test_a_survey_from_the_command_line():
     np.testing.assert_allclose(written.dropna().iloc[:, 1:].abs(), np.abs(expected), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_for_plain_and_compressed_files():
     body = frame_of(normal(1000, 8), kind=np.arange(1000) % 3).to_csv(index=False)
     header, rows = body.encode().split(b"\n", 1)

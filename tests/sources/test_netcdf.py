@@ -331,6 +331,7 @@ def test_files_in_different_units_are_warned_of():
         es.PCA(2).fit("a*.nc/sst")
 
 
+@pytest.mark.slow
 def test_a_cluster_reads_files_in_an_object_store(bucket, client):  # noqa: F811
     years = [sea(start=f"200{i}-01-01", seed=i) for i in (0, 1)]
     for i, form in enumerate(["NETCDF4", "NETCDF3_64BIT"]):
@@ -344,6 +345,7 @@ def test_a_cluster_reads_files_in_an_object_store(bucket, client):  # noqa: F811
 
 
 @pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
+@pytest.mark.slow
 def test_memory_is_flat_at_ten_times_the_rows(form):
     block = (1000 * normal(2000, 16, 16)).astype("i2")
     for name, copies in (("small.nc", 5), ("large.nc", 50)):

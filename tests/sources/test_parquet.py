@@ -199,6 +199,7 @@ def test_the_tasks_of_a_transform_decode_one_row_group_once(monkeypatch):
     assert sum(decoded) < 2 * len(rows)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_in_one_huge_row_group():
     for name, n in [("small", 50_000), ("large", 500_000)]:
         table = pa.table({"id": np.arange(n), "e": lists_of(normal(n, 32))})

@@ -66,6 +66,7 @@ def test_reading_stays_within_its_bound_even_where_rows_are_far_fuller(path):
 
 
 @pytest.mark.parametrize("path", WHOLE)
+@pytest.mark.slow
 def test_what_is_read_whole_is_refused_with_a_budget_that_will_do(path):
     write, conversion = WHOLE[path]
     write(even_counts(20_000, 40, 20), path)
@@ -77,6 +78,7 @@ def test_what_is_read_whole_is_refused_with_a_budget_that_will_do(path):
         assert es.accumulate(path).count == 20_000
 
 
+@pytest.mark.slow
 def test_memory_is_flat_at_ten_times_the_rows():
     paths = ["csr.h5ad", "csr.zarr", "csr.npz", "new.mat"]
     for n in (15_000, 150_000):

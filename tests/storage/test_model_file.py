@@ -107,6 +107,7 @@ ODD = [None, -1, 10**9, 1e300, "os.system", [], {"tuple": [10**9]}, {"array": "a
 
 @settings(max_examples=200)
 @given(kinds, st.integers(0, 2**32))
+@pytest.mark.slow
 def test_any_value_in_the_header_is_loaded_or_refused_in_little_memory(kind, seed):
     header, rng = header_of(kind), np.random.default_rng(seed)
     places = list(places_in(header))
