@@ -51,4 +51,5 @@ def demo(
         accuracy = lda.score(at / "test.zarr", "y")
         facts = printing.model_facts(pca) | {"accuracy": accuracy}
         printing.show(facts, f"\nAccuracy on the digits of test.zarr: {accuracy:.1%}", run)
-        say(f"The files are in {at}." if folder else "To keep the files: eigenstream demo FOLDER")
+        kept = f"The files are in {at.absolute()}"
+        say(kept if folder else "To keep the files: eigenstream demo FOLDER")
