@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 from pathlib import Path
 
 import dask
@@ -39,7 +40,6 @@ def stored():
         es.write(values, f"d.zarr/{name}")
     es.write(y, "labels.h5/y"), es.write(y, "labels.parquet")
     es.PCA(2).fit(X).save("model.h5")
-    es.KernelPCA(2, n_landmarks=20, random_state=0).fit(X).save("kernel.npz")
     return files()
 
 
@@ -47,12 +47,9 @@ def stored():
     "line",
     [
         "lda d.zarr/X --labels y --scores d.zarr/y",
-        "lda d.zarr/X --labels y -o d.zarr/y/zarr.json",
         "lda X.npy --labels y --scores y.npy",
-        "lda X.npy --labels y.npy -o y.npy",
         "lda X.npy --labels labels.h5/y --scores labels.h5/y",
         "lda X.npy --labels labels.parquet/value --scores labels.parquet",
-        "pca X.npy --weights w.npy -o w.npy",
         "pca d.zarr/X --weights w --scores d.zarr/w",
         "pca X.npy --rows rows.npy --scores rows.npy",
         "pca d.zarr/X --rows rows --scores d.zarr/rows",
@@ -60,12 +57,9 @@ def stored():
         "pca X.npy --feature-weights scales.npy --scores scales.npy",
         "transform model.h5 X.npy -o model.h5",
         "transform model.h5 X.npy --rows rows.npy -o rows.npy",
-        "embed X.npy --method kernel-pca --landmarks kernel.npz -o kernel.npz",
         "pca d.zarr/X --scores d.zarr --keep-shape",
         "lda d.zarr/X --labels y --scores d.zarr/y --keep-shape",
         "lda X.npy --labels labels.parquet/value --scores labels.parquet/value",
-        "report X.npy --labels y.npy -o y.npy",
-        "report X.npy --test T.npy -o T.npy",
         "lda X.npy --labels d.zarr/y --checkpoint d.zarr/y",
     ],
 )
@@ -74,12 +68,55 @@ def test_a_command_never_replaces_what_it_reads(stored, line):
     assert files() == stored
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "lda d.zarr/X --labels y -o d.zarr/y/zarr.json",
+        "lda X.npy --labels y.npy -o y.npy",
+        "pca X.npy --weights w.npy -o w.npy",
+        "pca X.npy -o T.npy",
+        "merge model.h5 -o X.npy",
+        "report X.npy --labels y.npy -o y.npy",
+        "report X.npy --test T.npy -o T.npy",
+        "report X.npy -o model.h5",
+    ],
+)
+def test_a_model_or_report_replaces_nothing_of_another_kind(stored, line):
+    assert "is not an eigenstream" in refusal(*line.split(), "--overwrite")
+    assert files() == stored
+
+
+@pytest.mark.parametrize("kind", [es.PCA, es.KernelPCA, es.Isomap])
+def test_whatever_a_model_remembers_it_replaces_no_data(stored, kind):
+    np.savez("arrays.npz", X=X)
+    Path("other.onnx").write_bytes(b"\x08\x07\x12\x07pytorch")
+    np.save("X.npy", np.linspace(X[0], X[1], 60))
+    before, model = files(), pickle.loads(pickle.dumps(kind(1).fit("X.npy")))
+    for path in ("X.npy", "arrays.npz", "labels.h5"):
+        with pytest.raises(es.InputError, match="is not an eigenstream model"):
+            model.save(path, overwrite=True)
+    with pytest.raises(es.InputError, match="is not an eigenstream export"):
+        es.PCA(2).fit(X).export("other.onnx", overwrite=True)
+    assert files() == before
+
+
+def test_each_replaces_its_own_kind_or_an_empty_file():
+    model, diagnosis = es.PCA(2).fit(X), es.diagnose(X)
+    stores = {"m.npz": model.save, "m.onnx": model.export, "r.html": diagnosis.to_html}
+    for path, store in stores.items():
+        Path(path).touch()
+        store(path, overwrite=True)
+        store(path, overwrite=True)
+        assert Path(path).stat().st_size
+
+
 @pytest.mark.parametrize("path", ["X.npy", "y.npy", "w.npy", "labels.parquet"])
-def test_no_output_of_a_model_replaces_what_it_was_fitted_on(stored, path):
-    model = es.LDA().fit("X.npy", "y", sample_weight="w.npy")
-    model.partial_fit(X, dd.read_parquet("labels.parquet")["value"])
+def test_no_result_of_a_model_replaces_what_it_was_fitted_on(stored, path):
+    first = es.LDA().fit("X.npy", "y", sample_weight="w.npy")
+    with pytest.raises(es.InputError, match="NaN"):
+        first.fit(X * np.nan, y)
+    model = first.merge(es.LDA().fit(X, dd.read_parquet("labels.parquet")["value"]))
     for store in (
-        lambda: model.save(path, overwrite=True),
         lambda: es.write(model.predict("T.npy"), path, overwrite=True),
         lambda: es.write(model.transform(X), path, model=model, overwrite=True),
     ):
@@ -87,15 +124,13 @@ def test_no_output_of_a_model_replaces_what_it_was_fitted_on(stored, path):
             store()
     assert files() == stored
     assert b".npy" not in pickle.dumps(model)
-    model.fit(X, y).save(path, overwrite=True)
 
 
-@pytest.mark.parametrize("kind", [es.KernelPCA, es.Isomap])
-def test_nor_does_a_model_of_landmarks(stored, kind):
-    model = kind(2, n_landmarks=20, random_state=np.random.RandomState(0)).fit("X.npy")
-    with pytest.raises(es.InputError, match=OVERLAP):
-        model.save("X.npy", overwrite=True)
-    assert files() == stored
+def test_a_report_names_the_file_and_not_its_folders(stored):
+    for path in ("X.npy", "d.zarr/X"):
+        es.diagnose(str(Path(path).resolve())).to_html("r.html", overwrite=True)
+        page = Path("r.html").read_text()
+        assert f"<title>{path}: " in page and Path.cwd().name not in page
 
 
 def test_two_outputs_of_a_command_stay_apart(stored):
@@ -120,6 +155,11 @@ def lazily_from(kind):
     if kind == "delayed":
         np.save("x.npy", X)
         return da.from_delayed(dask.delayed(np.load)("x.npy"), X.shape, float), "x.npy"
+    if kind == "closure":
+        np.save("x.npy", X)
+        lock, path = threading.Lock(), Path("x.npy")
+        load = dask.delayed(lambda: lock and np.load(path))
+        return da.from_delayed(load(), X.shape, float), "x.npy"
     if kind == "zarr":
         es.write(X, "x.zarr")
         return da.from_zarr("x.zarr", inline_array=True), "x.zarr"
@@ -127,7 +167,9 @@ def lazily_from(kind):
     return da.from_array(h5py.File("x.h5")["data"], inline_array=True), "x.h5"
 
 
-@pytest.mark.parametrize("kind", ["parquet", "arrow", "csv", "netcdf", "delayed", "zarr", "hdf5"])
+@pytest.mark.parametrize(
+    "kind", ["parquet", "arrow", "csv", "netcdf", "delayed", "closure", "zarr", "hdf5"]
+)
 def test_the_file_behind_a_dask_graph_is_never_replaced(kind):
     data, path = lazily_from(kind)
     before, scores = files(), es.PCA(2).fit(X).transform(data)

@@ -20,8 +20,8 @@ from eigenstream.cli.second import (
     Y,
     YReading,
     YScores,
+    check_second_path,
     require_second,
-    reserve_second_scores,
     second_input,
     write_second_scores,
 )
@@ -70,8 +70,9 @@ def transform(
         loaded, source = _able(model, distances or ["transform"]), steps.open_data(data, reading)
         require_second(loaded, model, y, needed=False)
         if y is not None and y_scores is not None:
-            steps.reserve_result(output, writing)
-            reserve_second_scores(y_scores, writing)
+            steps.check_distinct(output, y_scores)
+            steps.check_result_path(output, writing, [source])
+            check_second_path(y_scores, writing)
             write_second_scores(loaded, source, second_input(y, y_reading), y_scores, writing)
         if distances:
             method = loaded._both_distances if len(distances) > 1 else getattr(loaded, distances[0])

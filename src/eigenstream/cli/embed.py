@@ -18,7 +18,7 @@ _METHODS = {
 
 
 def _of_kernels(text: str, metavar: str | None = None) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Buffers")
+    return Option(help=text, metavar=metavar, rich_help_panel="Kernels")
 
 
 def _of_manifolds(text: str, metavar: str) -> Any:

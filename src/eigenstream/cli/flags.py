@@ -167,6 +167,7 @@ class Running:
         return []
 
 
+_SIDE_FILES = ("rows", "select", "feature_weights")
 _LABELS_NODATA = inspect.Parameter(
     "labels_nodata",
     inspect.Parameter.KEYWORD_ONLY,
@@ -190,6 +191,18 @@ def _with_marked_labels(values: dict[str, Any]) -> dict[str, Any]:
     return values | {flag: marked_name(values[flag], nodata) for flag in named}
 
 
+def _keep_side_files(values: dict[str, Any]) -> None:
+    """Refuse an output that would replace a file of numbers that another flag names."""
+    named = [value for flag, value in values.items() if value and flag.endswith(_SIDE_FILES)]
+    if named:
+        from eigenstream.io.location import Location
+        from eigenstream.io.protection import require_apart
+
+        files = [place.url for place in map(Location.of, named) if place.suffix]
+        for output in filter(None, map(values.get, ("output", "scores", "y_scores"))):
+            require_apart(Location.of(output), files)
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Return a command that takes each field of its dataclass parameters as a flag."""
     own = inspect.signature(command).parameters
@@ -201,6 +214,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def flattened(**values: Any) -> None:
+        _keep_side_files(values)
         for name, group in groups.items():
             fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
             values[name] = group(**fields)  # type: ignore[operator]

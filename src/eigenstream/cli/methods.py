@@ -21,7 +21,7 @@ from eigenstream.cli.second import (
     YPreparing,
     YReading,
     YScores,
-    reserve_second_scores,
+    check_second_path,
     second_input,
     unprefixed,
     write_second_scores,
@@ -165,7 +165,8 @@ def _fit_both(
     from eigenstream.cli import printing, steps
 
     if y_scores is not None:
-        reserve_second_scores(y_scores, saving)
+        steps.check_distinct(saving.output, saving.scores, y_scores)
+        check_second_path(y_scores, saving)
     steps.fit_and_store(model, source, y, weights, saving, replace(run, quiet=True, json=False))
     if y_scores is not None:
         write_second_scores(model, source, y, y_scores, saving)

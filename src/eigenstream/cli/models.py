@@ -40,7 +40,6 @@ def update(
     from eigenstream.cli import printing, steps
     from eigenstream.io.location import Location
     from eigenstream.io.locks import locked
-    from eigenstream.io.protection import allow_replacing
     from eigenstream.storage.model_file import require_model_file
 
     target = Location.of(model)
@@ -56,7 +55,6 @@ def update(
         require_second(learner, target.name, y, needed=True)
         second = labels if y is None else second_input(y, y_reading)
         learner.partial_fit(steps.open_data(data, reading), second, sample_weight=weights)
-        allow_replacing(target)
         steps.save_model(learner, model, overwrite=True)
         printing.show_model(learner, run)
 
@@ -71,10 +69,9 @@ def merge(
 ) -> None:
     """Join models into the one that all of their rows would give."""
     from eigenstream.cli import printing, steps
-    from eigenstream.io.atomic import check_target
     from eigenstream.io.location import Location
     from eigenstream.io.locks import locked
-    from eigenstream.io.protection import allow_replacing, overlaps
+    from eigenstream.io.protection import overlaps
 
     def joined(model: Any, place: Location) -> Any:
         # A glob's matches have no credential in their names, and a URL as typed may need its own.
@@ -87,7 +84,7 @@ def merge(
     run = Running(quiet=quiet, json=json, strict=strict)
     target, typed = Location.of(output), {Location.of(path).name: path for path in models}
     places = [place for path in models for place in Location.of(path).matches()]
-    check_target(target, overwrite)
+    steps.check_model_path(output, overwrite)
     counts = Counter(place.url for place in places)
     in_place = locked(target) if overlaps(target, counts) else nullcontext()
     with steps.running(run), in_place:
@@ -95,7 +92,6 @@ def merge(
             warn(f"{twice[0]} is named more than once, so its rows count more than once.")
         merged = reduce(joined, places, None)
         assert merged is not None
-        allow_replacing(target)
         steps.save_model(merged, output, overwrite)
         printing.show_model(merged, run)
 

@@ -43,7 +43,9 @@ def report(
 ) -> None:
     """Say whether to reduce, to how many components, and what that loses."""
     from eigenstream.cli import printing, steps
-    from eigenstream.diagnostics.page import require_libraries
+    from eigenstream.diagnostics.page import is_report, require_libraries
+    from eigenstream.io.atomic import require_same_kind
+    from eigenstream.io.location import Location
 
     if test_labels is not None and not (test and labels):
         raise es.InputError("--test-labels goes with --test and --labels. Give all three.")
@@ -52,7 +54,7 @@ def report(
         held = steps.open_data(test, reading) if test else None
         if output is not None:
             require_libraries()
-            steps.reserve_file(output, overwrite)
+            require_same_kind(Location.of(output), overwrite, "report", is_report)
         diagnosis = es.diagnose(
             source,
             labels,

@@ -65,11 +65,11 @@ def require_second(model: Any, path: str, y: str | None, needed: bool) -> None:
         raise es.InputError(f"{holds}, which needs a second input. Add --y DATA.")
 
 
-def reserve_second_scores(path: str, flags: Writing) -> None:
-    """Keep a path for the scores of y, which take none of X's columns."""
+def check_second_path(path: str, flags: Writing) -> None:
+    """Refuse, before any work, a path that the scores of y cannot be written at."""
     from eigenstream.cli import steps
 
-    steps.reserve_result(path, dataclasses.replace(flags, keep=None))
+    steps.check_result_path(path, dataclasses.replace(flags, keep=None))
 
 
 def write_second_scores(model: Any, source: Any, y: Any, path: str, flags: Writing) -> None:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,19 @@ from eigenstream.cli.printing import model_facts, show_model
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.write import checked_destination
 from eigenstream.errors import InputError, require
-from eigenstream.io.atomic import check_target
+from eigenstream.inputs.data import data_of
+from eigenstream.io.atomic import require_same_kind
 from eigenstream.io.location import Location
-from eigenstream.io.protection import job, reserve
+from eigenstream.io.protection import require_distinct
 from eigenstream.sources.base import ColumnChoice, Source
+from eigenstream.sources.files import files_of
+from eigenstream.storage.model_file import is_model_file
 
 
 @contextmanager
 def running(run: Running) -> Iterator[None]:
     """Run a command's work with its budget, cluster, checkpoint, progress bar and warnings."""
     with ExitStack() as stack:
-        stack.enter_context(job())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("error" if run.strict else "always", es.EigenstreamWarning)
         said: set[str] = set()
@@ -129,10 +132,12 @@ def fit_and_store(
 ) -> None:
     """Fit a model, save it and its scores, and print it. Paths are checked before the fit."""
     keep = items(saving.keep) or []
+    check_distinct(saving.output, saving.scores)
     if saving.output is not None:
-        reserve_file(saving.output, saving.overwrite)
+        check_model_path(saving.output, saving.overwrite)
     if saving.scores is not None:
-        reserve_result(saving.scores, saving)
+        beside = labels if hasattr(model, "predict") else None
+        check_result_path(saving.scores, saving, data_of(source, beside, weights).sources)
         for name in keep:
             source.sibling(name)
     elif saving.dtype or saving.keep_shape:
@@ -152,10 +157,16 @@ def fit_and_store(
     show_model(model, run)
 
 
-def reserve_result(path: str, flags: Writing) -> None:
-    """Keep a path for the command to write a result at, or refuse it before any work."""
+def check_distinct(*outputs: str | None) -> None:
+    """Refuse, before any work, outputs of which one would replace another."""
+    require_distinct(Location.of(path) for path in outputs if path is not None)
+
+
+def check_result_path(path: str, flags: Writing, sources: Sequence[Source] = ()) -> None:
+    """Refuse, before any work, a path that a result of these sources cannot be written at."""
     place, keep = Location.of(path), items(flags.keep) or ()
-    checked_destination(place, keep, flags.dtype, flags.keep_shape).reserve(flags.overwrite)
+    destination = checked_destination(place, keep, flags.dtype, flags.keep_shape)
+    replace(destination, inputs=files_of(sources)).check(flags.overwrite)
 
 
 def write_result(result: Any, path: str, like: Any, model: Any, flags: Writing) -> None:
@@ -172,10 +183,9 @@ def write_result(result: Any, path: str, like: Any, model: Any, flags: Writing) 
     )
 
 
-def reserve_file(path: str, overwrite: bool) -> None:
-    """Keep a path for the command to write a file at, or refuse it before any work."""
-    reserve(Location.of(path))
-    check_target(Location.of(path), overwrite)
+def check_model_path(path: str, overwrite: bool) -> None:
+    """Refuse, before any work, a path that a model cannot be saved at."""
+    require_same_kind(Location.of(path), overwrite, "model", is_model_file)
 
 
 def save_model(model: Any, path: str, overwrite: bool) -> None:

@@ -5,6 +5,7 @@ accuracy, which takes the second. With test data, the first pass has one fold, a
 reads the test rows.
 """
 
+import re
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -152,7 +153,6 @@ def diagnose(
     n, d = sums.rows, sums.width
     rules["noise_edge"] = noise_edge(spectrum)
     rules["held_out_likelihood"] = held.most_likely(d)
-    parts = [part for part in (data, test_data) if isinstance(part, Data)]
     return Diagnosis(
         worth_reducing=choice.worthwhile,
         reason=choice.reason,
@@ -177,16 +177,21 @@ def diagnose(
         cautions=found,
         classification=by_class,
         _exhibits=exhibits,
-        _inputs=tuple(
-            path for part in parts for source in part.sources for path in source.stamp.paths
-        ),
     )
+
+
+def _without_folders(name: str) -> str:
+    """Return the name of some data from its file on: a report is shared, and a path is private."""
+    parts = re.split(r"[/\\]", name)
+    container = r"\.(zarr|zip|h5|hdf5|h5ad|loom|nc|npz|mat|parquet|arrow|safetensors)$"
+    files = (i for i, part in enumerate(parts) if re.search(container, part, re.IGNORECASE))
+    return "/".join(parts[next(files, -1) :])
 
 
 def _exhibits(rows: Source, preprocessor: Preprocessor, whole: Fit, sample: Sample) -> Exhibits:
     spectrum, fisher = whole.spectrum, whole.fisher
     return Exhibits(
-        rows.name,
+        _without_folders(rows.name),
         preprocessor,
         whole.settings.standardize,
         whole.settings.center,

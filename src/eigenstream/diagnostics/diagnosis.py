@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from eigenstream.diagnostics.findings import Findings
-from eigenstream.diagnostics.page import render
+from eigenstream.diagnostics.page import is_report, render
 from eigenstream.errors import InputError
-from eigenstream.io.atomic import check_target, staged
+from eigenstream.io.atomic import require_same_kind, staged
 from eigenstream.io.location import Location
 
 
@@ -23,7 +23,7 @@ class Diagnosis(Findings):
     ) -> None:
         """Write the report, as one file that opens offline. It needs the `report` extra."""
         target = Location.of(path, storage_options)
-        check_target(target, overwrite, self._inputs)
+        require_same_kind(target, overwrite, "report", is_report)
         page = render(self)
         with staged(target) as draft:
             draft.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -51,7 +51,6 @@ class Findings:
     cautions: list[Caution]
     classification: Classification | None
     _exhibits: Exhibits
-    _inputs: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as values that strict JSON takes: None for what is not finite."""

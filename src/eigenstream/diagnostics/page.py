@@ -1,5 +1,6 @@
 """The report: what of a diagnosis goes on the page, cut down to what can be read."""
 
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +16,7 @@ from eigenstream.diagnostics.plots import CLASS_STYLES, ORANGE, Line
 from eigenstream.diagnostics.retrieval import NEIGHBOURS
 from eigenstream.diagnostics.words import counted, percent
 from eigenstream.errors import in_bytes, require
+from eigenstream.io.location import Location
 
 _RULES = {
     "variance_90": "90% of the variance",
@@ -34,6 +36,17 @@ def require_libraries() -> None:
         require(module, "report")
 
 
+def is_report(file: Location) -> bool:
+    """Return whether a file starts as the template does, up to its title."""
+    start = re.search(r"<!doctype.*?<title>", _template(), re.DOTALL)
+    assert start is not None
+    return file.head(1024).split()[: len(start[0].split()) - 1] == start[0].encode().split()[:-1]
+
+
+def _template() -> str:
+    return files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+
+
 def render(diagnosis: Findings) -> str:
     """Return the whole page."""
     jinja = require("jinja2", "report")
@@ -47,11 +60,10 @@ def render(diagnosis: Findings) -> str:
         comma="{:,}".format,
         figure=_figure,
     )
-    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     shown, by_class = diagnosis._exhibits, diagnosis.classification
     groups, legend = _groups(shown, by_class)
     views = {"PC": shown.pca} | ({} if shown.lda is None else {"LD": shown.lda})
-    return environment.from_string(template).render(
+    return environment.from_string(_template()).render(
         it=diagnosis,
         shown=shown,
         folds=FOLDS,

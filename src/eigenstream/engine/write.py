@@ -24,7 +24,6 @@ from eigenstream.formats.destination import Chunked, Destination
 from eigenstream.formats.registry import destination_at
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.io.location import Location
-from eigenstream.io.protection import job, note_inputs
 from eigenstream.sources.base import Source
 from eigenstream.sources.dask import DaskSource, is_dask_array
 from eigenstream.sources.files import files_of
@@ -90,34 +89,32 @@ def write(
     """
     overwrite, keep_shape = as_flag("overwrite", overwrite), as_flag("keep_shape", keep_shape)
     kept = [keep] if isinstance(keep, str) else list(keep or ())
-    with job():
-        destination = checked_destination(
-            Location.of(path, storage_options), kept, dtype, keep_shape
-        )
-        values, like, names = _unwrapped(result, like)
-        rows = as_source(values, name="The result") if _is_stored(values) else None
-        lazy, components = rows if isinstance(rows, DaskSource) else None, _components_of(model)
-        source = _input(like, lazy, keep_shape or destination.knows_rows, storage_options)
-        note_inputs(files_of(filter(None, (rows, source))))
-        note_inputs(components.fitted_on.union(lazy.provenance.fitted_on if lazy else ()))
-        destination.reserve(overwrite)
-
-        runner = runner_for(local=lazy is None or lazy.info.local)
-        described = _in_memory(values) if lazy is None else _lazy(lazy, runner)
-        described = _with_ids(_named(described, names, components), source, kept)
-        if lazy and destination.is_table:
-            described = with_ids_at_once(described, lazy, runner)
-        with monitored("Writing", described.n_rows) as monitor:
-            described = replace(described, blocks=_checked(described, monitor))
-            described = in_form(described, dtype, keep_shape)
-            shared = runner.remote and not keep_shape
-            if shared and lazy and _can_share(lazy) and isinstance(destination, Chunked):
-                with destination.chunk_writer(described, overwrite) as writer:
-                    if dtype is not None:
-                        writer.put = converting(writer.put, described)
-                    store_on_workers(lazy, runner, writer, monitor)
-            else:
-                destination.write(described, overwrite)
+    destination = checked_destination(Location.of(path, storage_options), kept, dtype, keep_shape)
+    values, like, names = _unwrapped(result, like)
+    rows = as_source(values, name="The result") if _is_stored(values) else None
+    lazy, components = rows if isinstance(rows, DaskSource) else None, _components_of(model)
+    source = _input(like, lazy, keep_shape or destination.knows_rows, storage_options)
+    inputs = files_of(filter(None, (rows, source))) | components.fitted_on
+    destination = replace(destination, inputs=inputs)
+    destination.check(overwrite)
+    if isinstance(values, Iterator):
+        values = _apart_from(destination, overwrite, values)
+    runner = runner_for(local=lazy is None or lazy.info.local)
+    described = _in_memory(values) if lazy is None else _lazy(lazy, runner)
+    described = _with_ids(_named(described, names, components), source, kept)
+    if lazy and destination.is_table:
+        described = with_ids_at_once(described, lazy, runner)
+    with monitored("Writing", described.n_rows) as monitor:
+        described = replace(described, blocks=_checked(described, monitor))
+        described = in_form(described, dtype, keep_shape)
+        shared = runner.remote and not keep_shape
+        if shared and lazy and _can_share(lazy) and isinstance(destination, Chunked):
+            with destination.chunk_writer(described, overwrite) as writer:
+                if dtype is not None:
+                    writer.put = converting(writer.put, described)
+                store_on_workers(lazy, runner, writer, monitor)
+        else:
+            destination.write(described, overwrite)
 
 
 def checked_destination(
@@ -132,6 +129,14 @@ def checked_destination(
     if keep_shape:
         destination.require_axes()
     return destination
+
+
+def _apart_from(destination: Destination, overwrite: bool, blocks: Iterator[Any]) -> Iterator[Any]:
+    """Yield the blocks of a result, refusing a lazy one that reads what would be replaced."""
+    for block in blocks:
+        if _is_stored(block):
+            replace(destination, inputs=files_of([as_source(block)])).check(overwrite)
+        yield block
 
 
 def _unwrapped(result: Any, like: Any) -> tuple[Any, Any, tuple[str, ...] | None]:

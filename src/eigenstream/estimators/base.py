@@ -26,7 +26,7 @@ from eigenstream.estimators.states.base import State
 from eigenstream.inputs.data import data_of, is_stream
 from eigenstream.inputs.preparing import preprocessor_for
 from eigenstream.inputs.stream import Stream, batch_data
-from eigenstream.io.atomic import check_target
+from eigenstream.io.atomic import require_same_kind
 from eigenstream.io.location import Location
 from eigenstream.pickles import PickledByName
 from eigenstream.preprocessing.prepare import Prepare
@@ -35,7 +35,7 @@ from eigenstream.reductions.base import Reduction, S
 from eigenstream.sources.base import Source
 from eigenstream.sources.data import Data
 from eigenstream.sources.files import files_of
-from eigenstream.storage.model_file import save_record
+from eigenstream.storage.model_file import is_model_file, save_record
 
 
 class Model(PickledByName, BaseEstimator):
@@ -59,7 +59,7 @@ class Model(PickledByName, BaseEstimator):
         path : path or URL
             Where to store it, usually ending in .npz.
         overwrite : bool
-            Replace an earlier file.
+            Replace an earlier model. No other file is ever replaced.
         storage_options : dict, optional
             Passed to fsspec, such as the keys and endpoint of an object store.
 
@@ -73,7 +73,7 @@ class Model(PickledByName, BaseEstimator):
         # Tied eigenvalues leave directions to rounding, so a solution is kept and not found again.
         derived = isinstance(getattr(type(state), "solution", None), cached_property)
         solution = vars(self._state).get("solution") if derived else None
-        check_target(target, as_flag("overwrite", overwrite), self._fitted_on)
+        require_same_kind(target, as_flag("overwrite", overwrite), "model", is_model_file)
         model = {"estimator": self._kind(), "params": self._storable_params(), "state": state}
         save_record(model | {"solution": solution}, target)
 
@@ -154,7 +154,6 @@ class Model(PickledByName, BaseEstimator):
         data = fresh_data(X, y, weights, self.prepare, labelled)
         if labelled:
             require_labels(data, self)
-        self.__dict__.pop("_fitted_on", None)
         self._note_files(data)
         settings = {"estimator": self._kind(), **self._storable_params()}
         return Scan(data, self._fresh_preprocessor(data.rows), settings=settings)

@@ -163,6 +163,7 @@ class IncrementalModel(Model):
         merged = clone(self)
         # A state of its own, so that the two models share no components for a user to edit.
         merged._state = replace(merged._current(state))  # type: ignore[type-var]
+        merged._fitted_on = self._fitted_on | other._fitted_on
         return merged
 
     @in_turns

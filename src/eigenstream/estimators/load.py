@@ -13,7 +13,6 @@ from eigenstream.estimators.pca import PCA
 from eigenstream.estimators.qda import QDA
 from eigenstream.estimators.tica import TICA
 from eigenstream.io.location import Location
-from eigenstream.io.protection import note_inputs
 from eigenstream.pickles import public_class
 from eigenstream.storage.model_file import load_record
 
@@ -49,14 +48,13 @@ def load(
     PCA(n_components=2)
     """
     location = Location.of(path, storage_options)
-    note_inputs([location.url])
     saved = load_record(location)
     try:
         kind = public_class(str(saved["estimator"]))
         if not issubclass(kind, Model):
             raise KeyError(saved["estimator"])
         model = kind(**saved["params"])
-        model._state = saved["state"]
+        model._state, model._fitted_on = saved["state"], frozenset([location.url])
         if saved["solution"] is not None:
             # Where `cached_property` keeps it, and so it goes with the state when that is replaced.
             vars(model._state)["solution"] = saved["solution"]

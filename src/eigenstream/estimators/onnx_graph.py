@@ -7,6 +7,7 @@ import numpy as np
 from eigenstream.blocks import Array, Indices
 from eigenstream.errors import InputError, in_bytes, require
 from eigenstream.estimators.affine import Affine
+from eigenstream.io.location import Location
 from eigenstream.preprocessing.preprocessor import Preprocessor
 
 _OPSET, _IR_VERSION = 13, 7
@@ -50,6 +51,11 @@ def onnx_bytes(name: str, affine: Affine, preprocessor: Preprocessor) -> bytes:
         producer_name="eigenstream",
     )
     return model.SerializeToString()
+
+
+def is_export(file: Location) -> bool:
+    """Return whether a file starts as a graph of ours: the IR version, then the producer's name."""
+    return file.head(15)[2:] == b"\x12\x0beigenstream"
 
 
 def _at_unit_length(graph: "_Graph", rows: str) -> str:

@@ -79,7 +79,6 @@ class PairedModel(Transformer, IncrementalModel):
         inputs, sides = self._unsettled(first)
         self._method_for(sides)
         self._enrol(first, batches, ())
-        self.__dict__.pop("_fitted_on", None)
         self._note_files(first)
         sides, passes = zip(
             *(

@@ -14,10 +14,10 @@ from eigenstream.errors import InputError, as_flag, listing
 from eigenstream.estimators.affine import Affine, require_linear
 from eigenstream.estimators.attributes import snapshot
 from eigenstream.estimators.base import Model
-from eigenstream.estimators.onnx_graph import onnx_bytes
+from eigenstream.estimators.onnx_graph import is_export, onnx_bytes
 from eigenstream.inputs.data import apart_from, is_stream
 from eigenstream.inputs.resolve import as_source, is_path
-from eigenstream.io.atomic import check_target, staged
+from eigenstream.io.atomic import require_same_kind, staged
 from eigenstream.io.location import Location
 from eigenstream.sources.labelled.results import as_labelled_maps
 from eigenstream.sources.result import Components
@@ -209,7 +209,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         path : path or URL
             It ends in .onnx.
         overwrite : bool
-            Replace an earlier file.
+            Replace an earlier export. No other file is ever replaced.
         storage_options : dict, optional
             Passed to fsspec, such as the keys and endpoint of an object store.
 
@@ -220,7 +220,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         target, affine = Location.of(path, storage_options), self._affine("ONNX graph", l2=True)
         if target.suffix != ".onnx":
             raise InputError(f"{target.name} does not end in .onnx, the format that export writes.")
-        check_target(target, as_flag("overwrite", overwrite), self._fitted_on)
+        require_same_kind(target, as_flag("overwrite", overwrite), "export", is_export)
         graph = onnx_bytes(self._kind(), affine, self._fitted.preprocessor)
         with staged(target, overwrite) as draft:
             draft.write_bytes(graph)

@@ -13,7 +13,6 @@ from eigenstream.blocks import Array
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import check_target, staged, uploading
 from eigenstream.io.location import Location
-from eigenstream.io.protection import reserve
 from eigenstream.sources.result import Result
 
 Put = Callable[[int, Iterator[Array]], None]
@@ -26,6 +25,8 @@ class Destination:
 
     container: Location
     inner: str
+    inputs: frozenset[str] = frozenset()
+    """The URLs of what the result is made from, which it may not replace."""
 
     named: ClassVar[bool] = False
     """It holds arrays under names."""
@@ -66,14 +67,9 @@ class Destination:
     def require_type(self, dtype: np.dtype) -> None:
         """Refuse a type that the format cannot store."""
 
-    def reserve(self, overwrite: bool) -> None:
-        """Keep the place for the running job's result, or refuse it before any work."""
-        reserve(self.container / self.inner)
-        self.check(overwrite)
-
     def check(self, overwrite: bool) -> None:
         """Refuse to write where something would be lost."""
-        check_target(self.container, overwrite)
+        check_target(self.container, overwrite, self.inputs)
 
     def write(self, result: Result, overwrite: bool) -> None:
         """Store the result, or leave everything as it was.

@@ -33,8 +33,8 @@ def check_target(
 ) -> None:
     """Refuse a place that must not be written to.
 
-    `inputs` are URLs to protect, besides those that the running job has opened. For a format that
-    is a folder, `is_result` tells a folder that may be replaced.
+    `inputs` are URLs to protect. For a format that is a folder, `is_result` tells a folder that
+    may be replaced.
     """
     require_apart(target, inputs)
     with writing(target):
@@ -52,6 +52,19 @@ def check_target(
             )
     if not overwrite:
         raise exists_already(target)
+
+
+def require_same_kind(
+    target: Location, overwrite: bool, kind: str, is_kind: Callable[[Location], bool]
+) -> None:
+    """Refuse to put a model, report or export in the place of anything but its own kind."""
+    with writing(target), suppress(Denied):
+        if target.exists() and not target.is_folder() and target.head(1) and not is_kind(target):
+            raise InputError(
+                f"{target.name} is not an eigenstream {kind}, so no {kind} replaces it. "
+                "Write to another path, or remove the file yourself."
+            )
+    check_target(target, overwrite)
 
 
 def exists_already(target: Location) -> InputError:

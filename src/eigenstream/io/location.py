@@ -152,6 +152,11 @@ class Location:
         file = self.ask(self.fs.open, self.path, "rb", block_size=2**20 if ahead else 2**12)
         return RemoteFile(self.fs, file)  # type: ignore[return-value]
 
+    def head(self, size: int) -> bytes:
+        """Return the file's first bytes."""
+        with self.open(ahead=False) as file:
+            return file.read(size)
+
     def split(self) -> tuple["Location", str]:
         """Return the longest start of the path that exists, and the rest of it."""
         place, rest, denied = self, list[str](), None

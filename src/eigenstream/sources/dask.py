@@ -69,7 +69,6 @@ class Provenance:
             any(origin.local for origin in found.values()),
             None if own is None else own.names,
             None if own is None else own.source,
-            frozenset().union(*(origin.fitted_on for origin in found.values())),
         )
 
 

@@ -1,13 +1,14 @@
 """The files that a source reads, those behind a Dask graph included."""
 
-import gc
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from fsspec import AbstractFileSystem
 
@@ -19,24 +20,28 @@ from eigenstream.sources.stamp import Stamp
 from eigenstream.sources.views.base import View
 
 # Their objects hold data, or lead to the whole of the process, and never to a file of the graph's.
-_UNRELATED = {"asyncio", "distributed", "logging", "numpy", "pandas", "scipy", "threading"}
+_UNRELATED = {"_thread", "asyncio", "distributed", "logging", "numpy", "pandas", "scipy"}
 _FILE_NAME = re.compile(r"[^\0\n]{0,4000}([/\\][^\0\n]+|\.\w+)")
 
 
-def files_of(sources: Iterable[Source]) -> set[str]:
+def files_of(sources: Iterable[Source]) -> frozenset[str]:
     """Return the URL of each file or store that some sources read, and of the entries there."""
-    found, layers = set[str](), list[Any]()
+    found = set[str]()
     for source in sources:
-        found.update(source.stamp.paths, _entries(source))
+        found.update(_own_files(source))
         for array in source.info.lazy:
             graph = array.__dask_graph__()
             for layer in getattr(graph, "layers", {None: graph}).values():
-                known = Provenance.on(layer)
-                if known and known.source:
-                    found.update(known.stamp.paths, _entries(known.source))
+                if (known := Provenance.on(layer)) and known.source:
+                    found.update(_own_files(known.source), known.fitted_on)
                 else:
-                    layers.append(layer)
-    return found.union(_named_in(layers))
+                    _FileFinder(found).dump(layer)
+    return frozenset(found)
+
+
+def _own_files(source: Source) -> Iterator[str]:
+    yield from (file.url for file in (*source.stamp.files, *source.stamp.markers))
+    yield from _entries(source)
 
 
 def _entries(source: Source) -> Iterator[str]:
@@ -51,46 +56,52 @@ def _entries(source: Source) -> Iterator[str]:
             yield f"{file.url}/{entry}"
 
 
-def _named_in(layers: list[Any]) -> Iterator[str]:
-    """Yield the files that the tasks of other libraries refer to.
+class _FileFinder(cloudpickle.Pickler):
+    """Notes the files that another library's tasks name, in what they would take to a worker.
 
-    Dask does not say what a graph reads, and each reader keeps its paths in a way of its own. So
-    this follows every reference.
+    Dask does not say what a graph reads, and each reader keeps its paths in a way of its own.
     """
-    stack, seen = list(layers), dict[int, Any]()
-    while stack:
-        item = stack.pop()
-        if id(item) in seen:
-            continue
-        seen[id(item)] = item
-        if isinstance(item, str):
-            yield from _file_named(item)
-        elif isinstance(item, Source):
-            yield from (*item.stamp.paths, *_entries(item))
-        elif isinstance(item, Stamp):
-            yield from item.paths
-        elif is_a(item, "zarr", "Array"):
-            yield from _folder_of(item)
-        else:
-            stack += _parts(item)
+
+    def __init__(self, found: set[str]) -> None:
+        super().__init__(io.BytesIO())
+        self._found = found
+
+    def persistent_id(self, item: Any) -> int | None:
+        """Return None for an object whose parts may name files, which the pickler then visits."""
+        files = _files_behind(item)
+        self._found.update(files or ())
+        return None if files is None else 0
+
+    def reducer_override(self, item: Any) -> Any:
+        reduced = super().reducer_override(item)
+        if reduced is NotImplemented and type(item) not in self.dispatch_table:
+            try:
+                item.__reduce_ex__(self.proto)
+            except Exception:
+                # A graph that runs on threads may hold what cannot be pickled.
+                return tuple, ([getattr(item, "__dict__", None)],)
+        return reduced
 
 
-def _parts(item: Any) -> list[Any]:
-    """Return what an object refers to, as far as that may lead to the name of a file."""
-    if isinstance(item, np.memmap):
-        return [item.filename]
-    if isinstance(item, PurePath):
-        return [str(item)]
+def _files_behind(item: Any) -> Iterable[str] | None:
+    """Return the files that an object stands for, or None if only its parts can tell."""
+    if isinstance(item, str | PurePath):
+        return _file_named(str(item))
+    if isinstance(item, Source):
+        return _own_files(item)
+    if isinstance(item, Stamp):
+        return item.paths
+    if isinstance(item, np.memmap | io.IOBase):
+        return _file_named(str(getattr(item, "filename", getattr(item, "name", ""))))
+    if is_a(item, "zarr", "Array"):
+        return _folder_of(item)
     if is_a(item, "h5py", "Dataset"):
-        return [item.file.filename] if item else []
+        return _file_named(item.file.filename if item else "")
     if is_a(item, "pyarrow.dataset", "FileFragment"):
-        return [item.path]
-    if isinstance(item, FunctionType):
-        return [item.__closure__, item.__defaults__]
-    library = str(type(item).__module__).partition(".")[0]
-    if library in _UNRELATED or isinstance(item, type | ModuleType | AbstractFileSystem):
-        return []
-    return gc.get_referents(item)
+        return _file_named(item.path)
+    unrelated = str(type(item).__module__).partition(".")[0] in _UNRELATED
+    plain = isinstance(item, type | bytes | ModuleType | AbstractFileSystem)
+    return () if unrelated or plain else None
 
 
 def _file_named(text: str) -> Iterator[str]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
-from eigenstream.io.protection import note_inputs
 from eigenstream.io.remote import OVERLAP
 
 
@@ -26,9 +25,6 @@ class FileVersion:
     """None for a folder, and for a file that is not watched."""
     live: bool = False
     """It is open for writing, by a library that keeps the values that were counted readable."""
-
-    def __post_init__(self) -> None:
-        note_inputs([self.url])
 
     def is_current(self) -> bool:
         if self.version is None:

@@ -31,7 +31,7 @@ from eigenstream.formats.zarr.writer import register
 from eigenstream.io.atomic import check_target, exists_already, staged, writing
 from eigenstream.io.location import Location
 from eigenstream.io.locks import locked
-from eigenstream.io.protection import is_input, overlap_error
+from eigenstream.io.protection import has_entry, overlap_error
 from eigenstream.sources.labelled.joining import stored_rows
 from eigenstream.sources.reading import in_boxes
 from eigenstream.sources.result import Components, Result
@@ -74,17 +74,10 @@ class AnnDataWriter(Destination):
             f"{self.container.name} takes only the scores, and no kept columns. Leave out keep."
         )
 
-    def reserve(self, overwrite: bool) -> None:
-        """Check only the entry of an AnnData that exists, since the job may read the rest."""
-        if self._adds:
-            self.check(overwrite)
-        else:
-            super().reserve(overwrite)
-
     def check(self, overwrite: bool) -> None:
         name = self.container.name
         if not self.container.exists():
-            check_target(self.container, overwrite)
+            check_target(self.container, overwrite, self.inputs)
         elif not _is_anndata(self.container):
             raise InputError(f"{name} is not an AnnData. Remove it, or write to another path.")
         elif self.container.is_local and not os.access(self.container.path, os.W_OK):
@@ -92,7 +85,7 @@ class AnnDataWriter(Destination):
         elif self.inner:
             self._require_room([self.inner], overwrite)
         elif _holds_only_a_result(self.container):
-            check_target(self.container, overwrite)
+            check_target(self.container, overwrite, self.inputs)
         else:
             raise InputError(
                 f"{name} holds more than one result, which would be lost. Write to "
@@ -195,7 +188,7 @@ class AnnDataWriter(Destination):
                     "anndata, or write the scores to a new .h5ad."
                 )
             for entry in entries:
-                if is_input(self.container, entry):
+                if has_entry(self.inputs, self.container, entry):
                     raise overlap_error(self.container / entry)
                 if not overwrite and store.get(entry) is not None:
                     raise exists_already(self.container / entry)

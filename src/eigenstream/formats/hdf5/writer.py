@@ -29,7 +29,7 @@ class Hdf5Writer(Destination):
     named = True
 
     def check(self, overwrite: bool) -> None:
-        check_target(self.container, overwrite or self._adds_to_file)
+        check_target(self.container, overwrite or self._adds_to_file, self.inputs)
         if self._adds_to_file:
             self._require_room_inside(overwrite)
         elif not self.inner:

@@ -45,7 +45,7 @@ class ZarrWriter(Chunked):
     named = True
 
     def check(self, overwrite: bool) -> None:
-        check_target(self.container / self.inner, overwrite, is_result=_is_result)
+        check_target(self.container / self.inner, overwrite, self.inputs, _is_result)
         for group in self._groups:
             with writing(group):
                 if "shape" in array_metadata(group):
