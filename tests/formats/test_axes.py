@@ -37,10 +37,10 @@ FORMS = ["NETCDF4", "NETCDF3_CLASSIC", "zarr", "memory", "dask"]
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_field_whose_time_is_not_first_is_warned_of(form):
+def test_a_field_whose_time_is_not_first_is_refused(form):
     field = sea().transpose("lon", "lat", "time")
     given = written(field, form)
-    with pytest.warns(es.EigenstreamWarning, match=r"the first, lon, .*samples=\['time'\]"):
+    with pytest.raises(es.InputError, match=r"the first, lon, .*samples=\['time'\]"):
         es.PCA(2).fit(given)
     assert_same_pca(es.PCA(2).fit(es.open(given, samples="lon")), flat(field))
     model = es.PCA(2).fit(es.open(given, samples="time"))
@@ -51,7 +51,7 @@ def test_a_field_whose_time_is_not_first_is_warned_of(form):
 def test_time_is_known_by_its_units_and_bands_by_their_name():
     sea().rename(time="step").transpose("lat", "step", "lon").to_netcdf("a.nc")
     for given, hint in [("a.nc", r"\['step'\]"), (SCENE, r"\['y', 'x'\]")]:
-        with pytest.warns(es.EigenstreamWarning, match=f"samples={hint}"):
+        with pytest.raises(es.InputError, match=f"samples={hint}"):
             es.PCA(2).fit(given)
 
 

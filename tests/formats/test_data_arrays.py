@@ -71,7 +71,7 @@ def test_a_dropped_row_has_no_prediction(held, classes, gap):
 
 def test_a_stacked_axis_can_be_unstacked_from_the_scores():
     pixels = sea().stack(pixel=["lat", "lon"]).transpose()
-    with pytest.warns(es.EigenstreamWarning, match="the first, pixel, was taken"):
+    with pytest.warns(es.EigenstreamWarning, match="the first, pixel, may not"):
         scores = es.PCA(2).fit_transform(pixels)
     assert scores.unstack().sizes == {"component": 2, "lat": 4, "lon": 5}
     es.write(scores, "scores.nc")

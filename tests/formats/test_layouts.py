@@ -157,7 +157,7 @@ class TestImages:
         path = ome_zarr(self.IMAGE, "tcyx", version)
         assert_same_pca(es.PCA(2).fit(es.open(path, samples=["y", "x"])), self.PIXELS)
         assert es.open(f"{path}/0", samples=["t", "y", "x"]).shape == (60, 3)
-        with pytest.warns(es.EigenstreamWarning, match=r"samples=\['y', 'x'\]"):
+        with pytest.raises(es.InputError, match=r"samples=\['y', 'x'\]"):
             es.PCA(1).fit(ome_zarr(self.IMAGE[0], "cyx", version))
 
     def test_the_zeros_of_an_ome_tiff_opened_as_zarr_are_data(self):
@@ -196,20 +196,28 @@ class TestAnnData:
         data.uns["log1p"], data.layers["counts"] = {"base": None}, data.X
         data.write_h5ad("a.h5ad"), data.write_zarr("a.zarr")
         model = es.PCA(2, prepare=es.Prepare(log1p=True))
-        for given in (data, "a.h5ad", "a.zarr", ["a.h5ad"] * 2, es.open("a.h5ad", rows=slice(50))):
+        for given in (
+            data,
+            "a.h5ad",
+            "a.zarr",
+            ["a.h5ad", "a.zarr"],
+            es.open("a.h5ad", rows=slice(50)),
+        ):
             with pytest.warns(es.EigenstreamWarning, match="already logarithms"):
                 model.fit(given)
         assert_same_pca(model.fit("a.h5ad/layers/counts"), np.log1p(np.abs(X)))
 
-    def test_files_that_mark_different_genes_are_warned_of(self):
+    def test_files_that_mark_different_genes_are_refused(self):
         data = cells(X, Y)
         for name, first in (("a.h5ad", 0), ("b.h5ad", 0), ("c.h5ad", 1)):
             data.var["highly_variable"] = np.arange(7) % 2 == first
             data.write_h5ad(name)
         model = es.PCA(2, prepare=es.Prepare(select="highly_variable"))
         assert_same_pca(model.fit(["a.h5ad", "b.h5ad"]), np.vstack([X, X])[:, ::2])
-        with pytest.warns(es.EigenstreamWarning, match="c.h5ad/X do not have the same 'highly_var"):
+        with pytest.raises(es.InputError, match=r"c\.h5ad/X do not have the same 'highly_var"):
             model.fit("*.h5ad")
+        model = es.PCA(2, prepare=es.Prepare(select="c.h5ad/var/highly_variable"))
+        assert_same_pca(model.fit("*.h5ad"), np.vstack([X, X, X])[:, 1::2])
 
     @pytest.mark.skipif(not hasattr(anndata, "WriteCompat"), reason="needs anndata 0.14")
     @pytest.mark.parametrize("path", ["a.h5ad", "a.zarr"])

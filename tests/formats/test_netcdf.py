@@ -325,13 +325,6 @@ def test_another_grid_is_never_mixed_in(change, reason):
     np.testing.assert_allclose(model.transform(square), model.transform(square.values))
 
 
-def test_files_in_different_units_are_warned_of():
-    sea().to_netcdf("a1.nc")
-    sea().assign_attrs(units="degC").to_netcdf("a2.nc")
-    with pytest.warns(es.EigenstreamWarning, match="a1.nc/sst is in K and a2.nc/sst is in degC"):
-        es.PCA(2).fit("a*.nc/sst")
-
-
 @pytest.mark.slow
 def test_a_cluster_reads_files_in_an_object_store(bucket, client):  # noqa: F811
     years = [sea(start=f"200{i}-01-01", seed=i) for i in (0, 1)]

@@ -48,13 +48,6 @@ def test_missing_calls_and_the_first_allele_are_read_as_the_format_defines_them(
     assert source.column_values("bp_position").tolist() == list(range(100, 1000, 100))
 
 
-def test_a_file_that_counts_the_other_allele_is_refused_by_the_model():
-    X, _ = genotypes(40, 6)
-    pca = es.PCA(2).fit(save_bed("people.bed", X))
-    with pytest.raises(es.InputError, match="rs0_A"):
-        pca.transform(save_bed("flipped.bed", 2 - X, alleles="G A"))
-
-
 def test_unknown_phenotypes_are_missing_labels():
     X, y = genotypes(60, 6, populations=2)
     save_bed("people.bed", X, pheno=[0, -9, *(y[2:] + 1)])
@@ -91,11 +84,11 @@ def test_a_space_in_an_id_between_blanks_is_refused():
 
 
 @pytest.mark.parametrize(("lines", "word"), [(41, "more"), (43, "fewer")])
-def test_a_fam_of_other_samples_is_doubted_though_the_sizes_agree(lines, word):
+def test_a_fam_of_other_samples_is_refused_though_the_sizes_agree(lines, word):
     save_bed("people.bed", genotypes(42, 120)[0])
     save_bed("others.bed", genotypes(lines, 120)[0])
     Path("others.fam").replace("people.fam")
-    with pytest.warns(es.EigenstreamWarning, match=f"{word} samples than the {lines} of people"):
+    with pytest.raises(es.InputError, match=f"{word} samples than the {lines} of people"):
         es.PCA(2).fit("people.bed")
 
 

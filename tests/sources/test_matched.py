@@ -65,12 +65,14 @@ def test_a_query_may_lack_the_genes_that_are_not_used_and_no_others(form):
 
 
 @forms
-def test_a_query_that_lacks_genes_of_the_total_warns_and_counts_them_as_zeros(form):
-    pca = es.PCA(2, prepare=es.Prepare(100, True, most_variable=3)).fit(cells())
+def test_a_query_that_lacks_genes_of_the_total_is_refused(form):
+    steps = es.Prepare(100, True, most_variable=3)
+    pca = es.PCA(2, prepare=steps).fit(cells())
     there = [*pca.features_used_[::-1], np.setdiff1d(range(10), pca.features_used_)[0]]
-    with pytest.warns(es.EigenstreamWarning, match="lacks 6 of the 10 columns that a row's total"):
-        scores = pca.transform(form(cells(there)))
-    np.testing.assert_allclose(scores, pca.transform(X * np.isin(range(10), there)), atol=1e-12)
+    with pytest.raises(es.InputError, match="lacks 6 of the 10 columns that a row's total"):
+        pca.transform(form(cells(there)))
+    pca = es.PCA(2, prepare=steps).fit(es.open(cells(), columns=NAMES[there]))
+    np.testing.assert_allclose(pca.transform(form(cells(there))), pca.transform(X[:, there]))
 
 
 def test_shared_steps_match_the_genes_so_that_models_merge():

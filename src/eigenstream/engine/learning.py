@@ -214,6 +214,9 @@ class _Learner:
             self._total,
             fit,
             TOTAL_COUNTS in (steps.regress_out or ()) and TOTAL_COUNTS not in stored,
+            units=so_far.units,
+            variants=so_far.variants,
+            totals=so_far.totals,
         )
         return replace(so_far, prepare=replace(steps, _learned=learned))
 

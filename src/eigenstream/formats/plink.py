@@ -1,10 +1,8 @@
 """PLINK's genotypes: a .bed file, with its samples in a .fam and its variants in a .bim.
 
-A row is a sample, and a value is the count of a variant's first allele. A column is named for
-both, as rs123_A, so a file that counts the other allele is never taken for the same column.
+A row is a sample, and a value is the count of a variant's first allele.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +19,7 @@ from eigenstream.sources.memory import MemorySource
 from eigenstream.sources.reading import reading, spans
 from eigenstream.sources.request import Request, no_such
 from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.views.columns import named_columns
+from eigenstream.sources.views.variants import Variant, with_variants
 
 _FAM = ("fid", "iid", "father", "mother", "sex", "pheno")
 _BIM = ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2")
@@ -43,39 +41,28 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
             "Download it first, with its .fam and .bim."
         )
     require("bed_reader", "plink")
-    source = BedSource(location)
-    if inner:
-        return source.sibling(inner)
-    if request.columns is None:
-        return source
-    # An id alone names its column, unless several variants share it.
-    ids = [name.rpartition("_")[0] for name in source.feature_names or ()]
-    counts, pairs = Counter(ids), zip(ids, source.feature_names or (), strict=True)
-    full = {short: name for short, name in pairs if counts[short] == 1}
-    return named_columns(source, tuple(full.get(name, name) for name in request.columns))
+    bim = _beside(location, ".bim")
+    variants = [Variant(id, code, at, a, b) for code, id, _, at, a, b in _lines(bim)]
+    source = BedSource(location, len(variants))
+    return source.sibling(inner) if inner else with_variants(source, variants, request.columns)
 
 
 class BedSource(Source):
     """Samples × variants, with missing calls masked."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, variants: int) -> None:
         self._bed = location
-        self._fam, self._bim = (
-            location.parent / f"{Path(location.basename).stem}{ending}"
-            for ending in (".fam", ".bim")
-        )
-        for file in (self._fam, self._bim):
-            if not file.exists():
-                raise InputError(f"{location.name} needs {file.name} beside it. Copy that too.")
+        self._fam, self._bim = _beside(location, ".fam"), _beside(location, ".bim")
         self.stamp = Stamp.of(location, self._fam, self._bim)
-        n, names = sum(1 for _ in _lines(self._fam)), tuple(map(_column_name, _lines(self._bim)))
-        size, expected = Path(location.path).stat().st_size, 3 + -(-n // 4) * len(names)
+        n = sum(1 for _ in _lines(self._fam))
+        size, expected = Path(location.path).stat().st_size, 3 + -(-n // 4) * variants
         if size != expected:
             raise InputError(
-                f"{location.name} has {size:,} bytes, and the {n:,} samples and {len(names):,} "
+                f"{location.name} has {size:,} bytes, and the {n:,} samples and {variants:,} "
                 f"variants of its .fam and .bim take {expected:,}. Copy or write all three again."
             )
-        self.info = Info(location.name, n, (len(names),), np.dtype(np.int8), names, chunks=(1, 1))
+        self.info = Info(location.name, n, (variants,), np.dtype(np.int8), chunks=(1, 1))
+        self._require_own_fam()
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for low, high in spans(start, stop, self._step(block_rows)):
@@ -113,23 +100,34 @@ class BedSource(Source):
         except ValueError as error:
             raise InputError(f"{self._bim.name}: {name} {error}. Correct that line.") from None
 
-    def warnings(self) -> list[str]:
-        """Doubt a .fam with a line too few or too many, which the size of the .bed may not show.
+    def _require_own_fam(self) -> None:
+        """Refuse a .fam with a line too few or too many, which the size of the .bed may not show.
 
-        Four calls share a byte, and the places left over in a variant's last byte hold zeros.
+        Four calls share a byte, and the places left over in a variant's last byte hold zeros,
+        which read as two of the first allele. The first place in that byte is never left over.
         """
         places, variants = -(-self.n_rows // 4) * 4, min(self.width, _CHECKED_VARIANTS)
         if not places or not variants:
-            return []
+            return
         last, *spare = self._calls((slice(self.n_rows - 1, places), slice(0, variants)), places)
         more = any(np.ptp(calls.astype(int)) for calls in spare)
-        if not more and (variants < 100 or (last != 2).any()):
-            return []
-        return [
-            f"{self.name} seems to hold {'more' if more else 'fewer'} samples than the "
-            f"{self.n_rows:,} of {self._fam.name}, so ids may be on the wrong rows. Use the .fam "
-            "that was written with it."
-        ]
+        fewer = self.n_rows % 4 != 1 and variants >= 100 and (last == 2).all()
+        if fewer:
+            fewer = (self._calls((slice(self.n_rows - 1, self.n_rows), slice(None))) == 2).all()
+        if more or fewer:
+            remedy = (
+                ""
+                if more
+                else (
+                    " If the last sample does have only first alleles, move it up, as with "
+                    "plink --indiv-sort."
+                )
+            )
+            raise InputError(
+                f"{self.name} holds {'more' if more else 'fewer'} samples than the "
+                f"{self.n_rows:,} of {self._fam.name}, so ids would be on the wrong rows. Use the "
+                f".fam that was written with it.{remedy}"
+            )
 
     def _step(self, block_rows: int) -> int:
         """Return the rows to read at once: more than a block, as each read visits every variant."""
@@ -141,6 +139,13 @@ class BedSource(Source):
             shape = samples or self.n_rows, self.width
             bed = library.open_bed(Path(self._bed.path), *shape, num_threads=1)
             return bed.read(box, dtype="int8")
+
+
+def _beside(bed: Location, ending: str) -> Location:
+    file = bed.parent / f"{Path(bed.basename).stem}{ending}"
+    if not file.exists():
+        raise InputError(f"{bed.name} needs {file.name} beside it. Copy that too.")
+    return file
 
 
 def _masked(calls: Array) -> Array:
@@ -175,11 +180,6 @@ def _is_header(fields: list[str]) -> bool:
 
 def _column(table: Location, number: int) -> Array:
     return np.array([fields[number] for fields in _lines(table)], object)
-
-
-def _column_name(variant: list[str]) -> str:
-    chromosome, name, _, position, allele, *_ = variant
-    return f"{f'{chromosome}:{position}' if name == '.' else name}_{allele}"
 
 
 def _coded(text: Array) -> Any:

@@ -17,6 +17,7 @@ from eigenstream.preprocessing.preprocessor import Preprocessor, rounding_of
 from eigenstream.preprocessing.selection import column_weights, selected_columns
 from eigenstream.sources.base import ColumnChoice, Source
 from eigenstream.sources.labelled.field import Field, loaded
+from eigenstream.sources.labelled.joining import require_clear_rows
 from eigenstream.sources.request import Request
 from eigenstream.sources.views.covariates import stored_names
 from eigenstream.sources.views.matched import matched
@@ -66,6 +67,8 @@ def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preproce
     plain = Preprocessor(
         rows.row_shape, rows.feature_names, missing, grid=rows.grid, samples=samples
     ).with_rounding(rounding_of(rows))
+    require_clear_rows(rows)
+    plain = replace(plain, units=rows.units if any(rows.units) else (), variants=rows.variants)
     if prepare is None or prepare == Prepare():
         return plain
     if (known := prepare._learned) is None:

@@ -11,11 +11,12 @@ from eigenstream.inputs.batches import refuse_containers, unpaired
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Source
+from eigenstream.sources.file_lists import FileList
+from eigenstream.sources.labelled.genotypes import with_stored_variants
 from eigenstream.sources.labelled.regrouped import regrouped
 from eigenstream.sources.memory import MemorySource, as_numbers
 from eigenstream.sources.request import Request, is_a
 from eigenstream.sources.tensor import as_numpy, tensor_source
-from eigenstream.sources.views.chain import ChainSource
 from eigenstream.sources.views.columns import named_columns
 from eigenstream.sources.views.nodata import with_nodata
 
@@ -30,14 +31,14 @@ def as_source(
     data = located(unpaired(data, None)[0], name, storage_options)
     if not _is_stored_list(data):
         return _of_object(data, request, name)
-    parts: list[Source] = []
+    files = FileList()
     for item in data:
         if isinstance(item, Location):
-            places = item.matches()
-            parts += [_with_views(open_location(place, request), request) for place in places]
+            for place in item.matches():
+                files.add_match(_with_views(open_location(place, request), request), place, item)
         else:
-            parts.append(_of_object(item, request, name))
-    return parts[0] if len(parts) == 1 else ChainSource(parts)
+            files.add(_of_object(item, request, name))
+    return files.joined(request.labels)
 
 
 def located(data: Any, name: str, storage_options: dict[str, Any] | None) -> Any:
@@ -79,6 +80,7 @@ def _with_views(source: Source, request: Request) -> Source:
     """Return the source under a view for each option that its format has not applied itself."""
     for name in request.text_options.keys() - source.stamp.options.keys():
         raise InputError(f"{source.name} is not the path of a text table. Leave {name}= off.")
+    source = with_stored_variants(source, request.columns)
     if request.columns is not None and "columns" not in source.stamp.options:
         source = named_columns(source, request.columns)
     if request.samples is not None and "samples" not in source.stamp.options:

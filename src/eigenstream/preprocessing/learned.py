@@ -10,7 +10,8 @@ from eigenstream.blocks import Array, Indices, Matrix, Rows, Vector, is_sparse
 from eigenstream.errors import listing
 from eigenstream.preprocessing.faults import BadValue
 from eigenstream.preprocessing.grid import Grid
-from eigenstream.records import record
+from eigenstream.preprocessing.units import Units
+from eigenstream.records import advisory, record
 from eigenstream.reductions.covariate_moments import Term, design_matrix, is_category
 
 # Up to this many terms, a dense product is the faster.
@@ -142,3 +143,7 @@ class Learned:
     """For the selected columns that are not blank."""
     sums_rows: bool = False
     """Whether "total_counts" was the raw row total, as none was stored."""
+    units: Units = advisory(())
+    variants: tuple[str, ...] | None = advisory(None)
+    totals: Vector | None = advisory(None)
+    """What each input column added to the rows' totals, if later data may lack some."""

@@ -44,6 +44,7 @@ from eigenstream.preprocessing.prepare import (
 )
 from eigenstream.preprocessing.row_steps import through_select
 from eigenstream.preprocessing.sparse_form import SparseForm
+from eigenstream.preprocessing.units import Units
 from eigenstream.records import added, advisory, difference, record
 
 
@@ -78,6 +79,10 @@ class Preprocessor:
     """The axes that counted the rows of the fit, if they were named."""
     rounding: float = advisory(EPSILON)
     """The relative precision of the coarsest type that rows came in."""
+    units: Units = advisory(())
+    variants: tuple[str, ...] | None = advisory(None)
+    totals: Vector | None = advisory(None)
+    """What each input column added to the rows' totals, if later data may lack some."""
 
     keeps_sparse: bool = added(False)
     """Whether rows come out in their `sparse_form`. A model's own preprocessor never says so."""
@@ -137,7 +142,9 @@ class Preprocessor:
         """The names that later data is matched with."""
         if self.feature_names is None:
             return None
-        return ExpectedNames.of(self.feature_names, self.selected, sums_rows(self.prepare))
+        return ExpectedNames.of(
+            self.feature_names, self.selected, sums_rows(self.prepare), self.totals, self.variants
+        )
 
     @cached_property
     def needed(self) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 
 from eigenstream.io.location import Location
 from eigenstream.preprocessing.grid import Grid
+from eigenstream.preprocessing.units import Units
 
 
 def _as_it_is(result: Any, names: Sequence[str] | None) -> Any:
@@ -27,7 +28,9 @@ class Info:
     feature_names: tuple[str, ...] | None = None
     grid: Grid | None = None
     """The axes of a row, if they have names."""
-    units: str | None = None
+    units: Units = ()
+    variants: tuple[str, ...] | None = None
+    """For genotypes: each column's place, counted allele and other allele, as "1:5400 A G"."""
     variable: str | None = None
     """Its name among the variables of its file, if it is a field on a grid."""
     gap_rule: str = ""
@@ -132,6 +135,14 @@ class Described:
     @property
     def grid(self) -> Grid | None:
         return self.info.grid
+
+    @property
+    def units(self) -> Units:
+        return self.info.units
+
+    @property
+    def variants(self) -> tuple[str, ...] | None:
+        return self.info.variants
 
     def _describe(self, **changes: Any) -> None:
         """Change the description, while the source is being made."""

@@ -31,7 +31,7 @@ def sample_axes(variable: Variable, wanted: Sequence[str | int]) -> dict[str, in
 
 
 def doubt_of_first_axis(variable: Variable) -> str | None:
-    """Return a warning if the names of the axes suggest that the first does not count the rows."""
+    """Return a message if the names of the axes suggest that the first does not count the rows."""
     first, *others = variable.dims
     long = [dim for dim in others if variable.sizes[dim] > 1]
     lone = variable.shape[0] == 1 and len(long) > 2
@@ -47,9 +47,9 @@ def doubt_of_first_axis(variable: Variable) -> str | None:
     if not likely:
         return None
     return (
-        f"{variable.name} has the axes ({', '.join(variable.dims)}), and the first, {first}, was "
-        f"taken to count the rows. Name the axes that do with samples= (--samples), as in "
-        f"samples={likely!r}, or samples={first!r} to keep this."
+        f"{variable.name} has the axes ({', '.join(variable.dims)}), and the first, {first}, may "
+        f"not be meant to count the rows. Name the axes that do with samples= (--samples), as in "
+        f"samples={likely!r} or samples={first!r}."
     )
 
 

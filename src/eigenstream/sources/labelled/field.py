@@ -45,6 +45,8 @@ class Field(Source):
         self.nodata = nodata
         self.doubts: list[str] = []
         """Warnings about how it was opened."""
+        self.unclear: str | None = None
+        """Why no model can be fitted until the axes that count rows are named."""
         self.features = {dim: n for dim, n in variable.sizes.items() if dim not in samples}
         named = self.features and variable.dims != numbered(len(variable.dims))
         grid, self.stamp = self.grid_of(self.features) if named else None, variable.stamp
@@ -55,7 +57,7 @@ class Field(Source):
             self.decode.dtype,
             _names(grid) if grid else None,
             grid,
-            description(variable.attrs).get("units"),
+            (description(variable.attrs).get("units", "").strip(),),
             wrap=variable.wrap(tuple(samples)),
             gap_rule=self.decode.rule,
         )
@@ -100,7 +102,7 @@ class Field(Source):
         if self.dtype.kind not in "iuf":
             return View(self) if nodata == "none" else Masked(self, nodata)
         field = field_of(self.variable, self.samples, nodata)
-        field.doubts = self.doubts
+        field.doubts, field.unclear = self.doubts, self.unclear
         field._describe(variable=self.info.variable)
         return field
 
@@ -256,7 +258,7 @@ class _Dates(StoredField):
         super().__init__(variable, samples)
         ends = [row for row in (0, self.n_rows - 1) if self.n_rows]
         kinds = {self._dates(row, row + 1).dtype for row in ends}
-        self._describe(dtype=kinds.pop() if len(kinds) == 1 else np.dtype(object))
+        self._describe(dtype=kinds.pop() if len(kinds) == 1 else np.dtype(object), units=())
         if self.dtype.hasobject:
             self._describe(calendar=str(variable.attrs.get("calendar", "standard")).lower())
 

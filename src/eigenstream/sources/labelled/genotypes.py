@@ -1,13 +1,17 @@
 """Genotype calls as sgkit and VCF Zarr store them, with an allele for each copy of a chromosome."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.sources.base import Source
+from eigenstream.sources.labelled.field import Field, loaded
 from eigenstream.sources.labelled.results import SAMPLES
 from eigenstream.sources.labelled.variable import Reader, Renamed, Variable
+from eigenstream.sources.views.variants import Variant, with_variants
 
 CALLS = "call_genotype"
 _AXES = ("variants", "samples", "ploidy")
@@ -51,6 +55,36 @@ class AlleleCounts(Renamed):
 
     def _auxiliary(self) -> list[str]:
         return ["sample_id"]
+
+
+def with_stored_variants(field: Source, columns: Sequence[str] | None) -> Source:
+    """Return allele counts with their variants named, if the store describes those."""
+    if not isinstance(field, Field) or field.axes != ("variants",):
+        return field
+    if not isinstance(counts := field.variable, AlleleCounts):
+        return field
+    names = ("variant_allele", "variant_id", "variant_contig", "variant_position", "contig_id")
+    alleles, ids, contigs, positions, contig_ids = (_listed(counts, name) for name in names)
+    if not alleles:
+        return field
+    # Contigs are numbered from 0, so without their names the numbers are no chromosomes.
+    chromosomes = [contig_ids[j] if contig_ids else f"contig{j}" for j in contigs]
+    unknown = [0] * len(alleles)
+    places = zip(chromosomes or unknown, positions or unknown, strict=True)
+    variants = [
+        Variant(id or ".", str(chromosome), str(position), ",".join(filter(None, others)), first)
+        for id, (chromosome, position), (first, *others) in zip(
+            ids or unknown, places, alleles, strict=True
+        )
+    ]
+    mixed = counts.stored.attrs.get("mixed_ploidy")
+    ploidy = 0 if mixed else counts.stored.shape[2]
+    return with_variants(field, variants, columns, ploidy, padded=True)
+
+
+def _listed(counts: Variable, name: str) -> list[Any]:
+    found = counts.find(name)
+    return [] if found is None else np.ma.getdata(loaded(found)).tolist()
 
 
 def _counts(alleles: Array) -> Array:

@@ -77,6 +77,13 @@ def sample_shape(source: Source) -> tuple[int, ...]:
     return (source.n_rows,)
 
 
+def require_clear_rows(source: Source) -> None:
+    """Refuse to fit a field whose first axis, by its name, is not one that counts rows."""
+    for part in _parts(stored_rows(source)[0]):
+        if isinstance(part, Field) and part.unclear:
+            raise InputError(part.unclear)
+
+
 def grid_mapping(source: Source | None) -> tuple[str, dict[str, Any]] | None:
     """Return the name and attributes of the variable that gives a source's map projection."""
     field = _parts(source and stored_rows(source)[0])[0]
@@ -134,8 +141,9 @@ def _piece(field: Field, name: str, dims: tuple[str, ...]) -> Field | None:
 
 
 def _joined(pieces: list[Field], dims: tuple[str, ...]) -> Coordinate:
-    attrs, source = description(pieces[0].variable.attrs), ChainSource(pieces)
+    attrs = description(pieces[0].variable.attrs)
     if not is_time(attrs) or all(_clock(piece) == clock(attrs) for piece in pieces):
+        source = ChainSource(pieces)
         return Coordinate(dims, source.dtype, attrs, _blocks(source))
     blocks = (_retimed(block, piece, pieces[0]) for piece in pieces for block in _blocks(piece))
     return Coordinate(dims, np.dtype(float), attrs, blocks)
@@ -153,7 +161,8 @@ def _retimed(numbers: Array, piece: Field, head: Field) -> Array:
         calendar = cftime.num2date(0, **_clock(head) or {}).calendar
         if not all(_is_in(calendar, date) for date in np.ma.compressed(dates)):
             raise ValueError("the calendars differ")
-        return np.ma.filled(cftime.date2num(dates, head.info.units, calendar).astype(float), np.nan)
+        times = cftime.date2num(dates, head.variable.attrs["units"], calendar)
+        return np.ma.filled(times.astype(float), np.nan)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The times of {piece.name} cannot be joined to those of {head.name} ({error}). "

@@ -38,10 +38,15 @@ def open_variable(variable: Variable, request: Request) -> Field:
     ]
     source = field_of(variable, sample_axes(variable, request.samples or noted or (0,)))
     source.stamp = source.stamp.with_options(samples=request.samples)
-    if not (request.labels or request.samples or noted):
-        source.doubts += filter(None, [doubt_of_first_axis(variable)])
-    if source.grid is not None and "/" in variable.name:
-        source.info = replace(source.info, variable=posixpath.basename(variable.name))
+    given = request.labels or request.samples or noted
+    if not given and (doubt := doubt_of_first_axis(variable)):
+        source.doubts.append(doubt)
+        # The rows of a matrix are its samples by a convention that other arrays do not have.
+        source.unclear = doubt if len(variable.dims) > 2 else None
+    files = (file.location.basename for file in variable.stamp.files if file.version)
+    container, name = posixpath.split(variable.name)
+    if source.grid is not None and container and name not in files:
+        source.info = replace(source.info, variable=name)
     return source
 
 

@@ -30,6 +30,7 @@ class StackedField(Field, View):
                     f"{field.samples}. Give variables that have the same sample axes."
                 )
         Field.__init__(self, head.variable, head.samples)
+        self.unclear = head.unclear
         self.source = SideBySide(list(fields.values()))
         self.stamp, names = self.source.stamp, np.array(list(fields))
         same = all(
@@ -41,6 +42,7 @@ class StackedField(Field, View):
             row_shape=(len(names), *head.row_shape) if same else self.source.row_shape,
             feature_names=None if any(f.row_shape for f in fields.values()) else tuple(fields),
             grid=grid,
+            units=tuple(unit for field in fields.values() for unit in field.units),
             chunks=_chunks(list(fields.values())) if same else None,
         )
 
@@ -56,7 +58,9 @@ class StackedField(Field, View):
 
     def with_nodata(self, nodata: NoData) -> "StackedField":
         fields = self._fields.items()
-        return StackedField({name: field_of(f.variable, f.samples, nodata) for name, f in fields})
+        stack = StackedField({name: field_of(f.variable, f.samples, nodata) for name, f in fields})
+        stack.unclear = self.unclear
+        return stack
 
     def column_values(self, name: str) -> Array:
         return joined([field.column_values(name) for field in self._fields.values()])

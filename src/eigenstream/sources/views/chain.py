@@ -1,6 +1,7 @@
 """Several sources, read one after another as if they were one."""
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,9 @@ from itertools import accumulate
 import numpy as np
 
 from eigenstream.blocks import Array, Rows, joined
-from eigenstream.errors import InputError, listing, warn
+from eigenstream.errors import InputError, listing
+from eigenstream.preprocessing.expected import ExpectedNames
+from eigenstream.preprocessing.units import Units, units_mismatch
 from eigenstream.sources.base import Box, ColumnChoice, Source
 from eigenstream.sources.data import require_same_length
 from eigenstream.sources.info import Info, gap_rules
@@ -19,6 +22,7 @@ from eigenstream.sources.views.matched import matched
 from eigenstream.sources.views.nodata import with_nodata
 
 _CHOOSE = ", or name some that all have, with columns= (--columns)"
+_QUOTED = re.compile(r"(?<!\w)'[^']*'")
 
 
 class ChainSource(Source):
@@ -38,6 +42,8 @@ class ChainSource(Source):
             odd[0] if odd else np.result_type(*types),
             head.feature_names,
             head.grid,
+            units=_common_units(infos),
+            variants=head.variants,
             categorical=any(info.categorical for info in infos) or head.categorical,
             logged=any(info.logged for info in infos),
             calendar=head.calendar,
@@ -119,30 +125,17 @@ class ChainSource(Source):
                     f"{part.name}: left out {left} (not in {self.parts[0].name}). "
                     "Name the columns to use with columns= (--columns)."
                 )
-        units = {part.info.units: part.name for part in reversed(self.parts)}
-        if len(stated := [f"{name} is in {unit}" for unit, name in units.items() if unit]) > 1:
-            warnings.insert(0, f"{stated[-1]} and {stated[0]}. Their values are not converted.")
-        named = {part.info.variable: part.name for part in self.parts if part.info.variable}
-        if len(named) > 1:
-            warnings.insert(
-                0,
-                f"{' and '.join(list(named.values())[:2])} are different variables, and were read "
-                "one after the other, as more rows. To put them side by side, open their file, or "
-                f"a Dataset of them, with columns={list(named)[:12]!r} (--columns).",
-            )
-        more = f" There are {len(warnings) - 1:,} more such warnings." * (len(warnings) > 1)
-        return [warning + more for warning in warnings[:1]]
+        return _one_of_each_kind(warnings, [part.name for part in self.parts])
 
     def column_values(self, name: str) -> Array:
         head, values = self.parts[0], self.parts[0].column_values(name)
         # The latitudes are part of the grid, on which the parts must agree.
-        for i in range(1, len(self.parts) * (name != "latitude")):
-            if self.parts[i].n_rows and not _has_values(self._part(i), name, values):
-                warn(
-                    f"{head.name} and {self.parts[i].name} do not have the same {name!r}, and that "
-                    "of the first was used. To choose, give the values themselves."
+        for i in range(1, len(self.parts)) if name != "latitude" else ():
+            if self.parts[i].n_rows and _has_other_values(self._part(i), name, values):
+                raise InputError(
+                    f"{head.name} and {self.parts[i].name} do not have the same {name!r}. To "
+                    "choose, give the values themselves, or their full path in one of the files."
                 )
-                break
         return values
 
     def _overlapping(self, start: int, stop: int) -> range:
@@ -153,6 +146,9 @@ class ChainSource(Source):
         head, part = self.parts[0], self.parts[i]
         if not part.n_rows:
             return part
+        if head.feature_names and head.variants and part.variants:
+            names = ExpectedNames.of(head.feature_names, None, False, variants=head.variants)
+            part = part.select(ColumnChoice(names))
         if head.feature_names is not None and part.feature_names != head.feature_names:
             part = matched(part, head.feature_names)
         if reason := head.grid and head.grid.mismatch(part.grid):
@@ -187,9 +183,32 @@ def _without_empty_text(parts: Sequence[Source]) -> list[Source]:
     ]
 
 
-def _has_values(source: Source, name: str, values: Array) -> bool:
+def _common_units(infos: list[Info]) -> Units:
+    """Return the first units that are stated, or refuse parts whose units differ."""
+    stated = [info for info in infos if any(info.units)]
+    for info in stated[1:]:
+        if reason := units_mismatch(stated[0].units, info.units):
+            raise InputError(f"{stated[0].name} and {info.name} cannot be read as one: {reason}.")
+    return stated[0].units if stated else ()
+
+
+def _one_of_each_kind(warnings: list[str], names: list[str]) -> list[str]:
+    """Return the first of the warnings that differ only in names and numbers, with their count."""
+    kinds: dict[str, list[str]] = {}
+    files = {word for name in names for word in name.split()}
+    for warning in warnings:
+        words = (word.rstrip(".,:") for word in _QUOTED.sub("", warning).split())
+        kind = " ".join(word for word in words if word.isalpha() and word not in files)
+        kinds.setdefault(kind, []).append(warning)
+    return [
+        f"{first} There are {len(others):,} more such warnings." if others else first
+        for first, *others in kinds.values()
+    ]
+
+
+def _has_other_values(source: Source, name: str, values: Array) -> bool:
     try:
-        return np.array_equal(source.column_values(name), values, values.dtype.kind == "f")
+        return not np.array_equal(source.column_values(name), values, values.dtype.kind == "f")
     except InputError:
         return False
 

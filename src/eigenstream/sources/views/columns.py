@@ -22,6 +22,7 @@ class ChosenColumns(View):
         names = names and tuple(names[j] for j in numbers.tolist())
         shape = (len(numbers),)
         self._describe(row_shape=shape, feature_names=names, grid=None, chunks=None, array=None)
+        self._describe(variants=None)
 
     def over(self, source: Source) -> Source:
         view = ChosenColumns(source, self._numbers)

@@ -15,6 +15,8 @@ from eigenstream.sources.base import ColumnChoice, Source
 from eigenstream.sources.views.base import made_from
 from eigenstream.sources.views.columns import ChosenColumns
 
+_MOST_ABSENT_SHARE = 0.01
+
 
 class Padded(ChosenColumns):
     """The columns that have these numbers, and zeros for each −1."""
@@ -73,12 +75,28 @@ def matched(source: Source, names: Sequence[str] | None) -> Source:
     absent = [expected[j] for j in np.flatnonzero(numbers < 0)]
     _require_used(source.name, own, expected, absent)
     if absent and expected.totalled:
-        warn(
-            f"{source.name} lacks {len(absent):,} of the {len(expected):,} columns that a row's "
-            f"total is taken over: {listing(absent)}. They count as zeros, so rows may be scaled "
-            "otherwise than if they were there."
-        )
+        _require_most_of_total(source.name, expected, numbers < 0)
     return Padded(source, numbers, tuple(expected)) if absent else ChosenColumns(source, numbers)
+
+
+def _require_most_of_total(name: str, expected: ExpectedNames, absent: Array) -> None:
+    """Refuse rows whose totals would be too low for want of some columns, or else warn."""
+    totals = np.ones(len(expected)) if expected.totals is None else expected.totals
+    share = totals[absent].sum() / (totals.sum() or 1)
+    largest = np.flatnonzero(absent)[np.argsort(-totals[absent], kind="stable")]
+    lacks = (
+        f"{name} lacks {len(largest):,} of the {len(expected):,} columns that a row's total is "
+        f"taken over: {listing(expected[j] for j in largest)}."
+    )
+    if expected.totals is not None:
+        lacks += f" They held {share:.2%} of the totals in the fit."
+    if share > _MOST_ABSENT_SHARE:
+        raise InputError(
+            f"{lacks} Rows would be scaled otherwise without them. Fit on the columns that all "
+            "the data has, with open(..., columns=) (--columns), or add them as zeros if they "
+            "were measured and not seen."
+        )
+    warn(f"{lacks} They count as zeros.")
 
 
 def _selected(source: Source, names: Sequence[str], spare: frozenset[str]) -> Source:
@@ -87,7 +105,8 @@ def _selected(source: Source, names: Sequence[str], spare: frozenset[str]) -> So
         return source.select(ColumnChoice(names))
     except InputError:
         absent = spare.difference(source.feature_names or ())
-        if not absent:
+        # Genotypes pass over their spare columns themselves.
+        if not absent or source.variants:
             raise
     present = ExpectedNames(name for name in names if name not in absent)
     present.spare = spare
