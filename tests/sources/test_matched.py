@@ -75,6 +75,28 @@ def test_a_query_that_lacks_genes_of_the_total_is_refused(form):
     np.testing.assert_allclose(pca.transform(form(cells(there))), pca.transform(X[:, there]))
 
 
+@pytest.mark.parametrize("form", [stored, dense])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        es.Prepare(100, True, select=NAMES[USED]),
+        es.Prepare("l2", select=NAMES[USED]),
+        es.Prepare("median", True, select=NAMES[USED], most_variable=2, scale="std"),
+    ],
+)
+def test_absent_genes_count_as_zeros_only_if_they_held_little_of_the_totals(form, steps):
+    values = X * np.where(NAMES == "g0", 0.02, 1)
+    sizes = values**2 if steps.normalize == "l2" else values
+    whole = anndata.AnnData(sp.csr_matrix(values), var=pd.DataFrame(index=NAMES))
+    es.PCA(2, prepare=steps).fit(form(whole)).save("model.npz")
+    pca = es.load("model.npz")
+    with pytest.warns(es.EigenstreamWarning, match=f"held {sizes[:, 0].sum() / sizes.sum():.2%}"):
+        scores = pca.transform(whole[:, 1:].copy())
+    np.testing.assert_allclose(scores, pca.transform(values * (NAMES != "g0")), atol=1e-12)
+    with pytest.raises(es.InputError, match=f"held {sizes[:, 9].sum() / sizes.sum():.2%}"):
+        pca.transform(whole[:, :9].copy())
+
+
 def test_shared_steps_match_the_genes_so_that_models_merge():
     first = es.PCA(2, prepare=CHOSEN).fit(cells(rows=slice(50)))
     steps = es.PCA(prepare=es.Prepare(select=NAMES[USED], scale="std")).fit(cells()).prepare_

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from eigenstream.blocks import Array, Block, Rows
+from eigenstream.blocks import Array, Block, Rows, Vector
 from eigenstream.errors import InputError
 from eigenstream.preprocessing.faults import (
     BadValue,
@@ -35,10 +35,14 @@ class RowCounts:
     dropped: int = 0
     ignored: bool = False
     """Some column that the model leaves out as blank had a value."""
+    totals: Vector | None = None
+    """What each input column added to the rows' totals, if the preprocessor asks."""
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         ignored = self.ignored or other.ignored
-        return RowCounts(self.rows + other.rows, self.dropped + other.dropped, ignored)
+        known = [part for part in (self.totals, other.totals) if part is not None]
+        totals = np.sum(known, axis=0) if known else None
+        return RowCounts(self.rows + other.rows, self.dropped + other.dropped, ignored, totals)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class BlockReader:
         cursor = CovariateCursor(data.rows, names, start, stop)
         for at, rows, labels, weights in data.read(start, stop, block_rows):
             count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
+            totals = None if self.raw else self.preprocessor.totals_in(rows)
             if not self.raw:
                 ignored = self._watch_blanks(rows, at)
                 with located(data.rows, at, self.preprocessor):
@@ -80,7 +85,7 @@ class BlockReader:
                     covariates = {name: values[chosen] for name, values in covariates.items()}
                 with located(data.rows, at, self.preprocessor), counted_among(block.kept):
                     block = self._finished(block, covariates)
-            yield block, RowCounts(count, dropped, ignored)
+            yield block, RowCounts(count, dropped, ignored, totals)
 
     def _finished(self, block: Block, covariates: dict[str, Array]) -> Block:
         if is_pending(self.preprocessor.prepare):

@@ -118,6 +118,7 @@ class Scan:
             reduced = Reduced(reduced.summary, replace(reduced.row_counts, ignored=False))
             self.settle(self.preprocessor)
         self.row_counts = reduced.row_counts
+        self.preprocessor = self.preprocessor.with_totals(self.row_counts.totals)
         if first:
             warn_of_left_out(self.data.rows.name, self.row_counts)
         return reduced.summary

@@ -63,7 +63,9 @@ def fresh_data(
     known = prepare._learned if isinstance(prepare, Prepare) else None
     names = None
     if known is not None and known.feature_names is not None:
-        names = ExpectedNames.of(known.feature_names, known.selected, sums_rows(prepare))
+        names = ExpectedNames.of(
+            known.feature_names, known.selected, sums_rows(prepare), known.totals, known.variants
+        )
     data = as_data(without_covariates(X, prepare), y, weights, names, labelled)
     if isinstance(data, Data) and known is None:
         return replace(data, rows=with_selected(data.rows, prepare))

@@ -214,7 +214,12 @@ def merged_preprocessor(ours: Preprocessor, theirs: Preprocessor) -> Preprocesso
             "same settings."
         )
     ours = ours.with_rounding(theirs.rounding)
-    return replace(ours, feature_names=ours.feature_names or theirs.feature_names)
+    return replace(
+        ours,
+        feature_names=ours.feature_names or theirs.feature_names,
+        units=ours.units or theirs.units,
+        variants=ours.variants or theirs.variants,
+    )
 
 
 def as_count(weight: float) -> int | float:

@@ -44,6 +44,7 @@ from eigenstream.preprocessing.prepare import (
 )
 from eigenstream.preprocessing.row_steps import through_select
 from eigenstream.preprocessing.sparse_form import SparseForm
+from eigenstream.preprocessing.totals import column_totals
 from eigenstream.preprocessing.units import Units
 from eigenstream.records import added, advisory, difference, record
 
@@ -201,6 +202,19 @@ class Preprocessor:
     def with_rounding(self, rounding: float) -> "Preprocessor":
         """Return this preprocessor, having also taken in rows of this relative precision."""
         return self if rounding <= self.rounding else replace(self, rounding=rounding)
+
+    def totals_in(self, rows: Rows) -> Vector | None:
+        """Return what a raw block adds to `totals`, if those are needed and not yet known."""
+        steps = self.prepare
+        if steps is None or self.totals is not None or self.feature_names is None:
+            return None
+        if not sums_rows(steps) or (self.selected is None and not steps.most_variable):
+            return None
+        return column_totals(rows, squared=steps.normalize == "l2")
+
+    def with_totals(self, totals: Vector | None) -> "Preprocessor":
+        """Return this preprocessor with the totals of a pass, if it took any."""
+        return self if totals is None else replace(self, totals=totals)
 
     def with_blanks(self, rows: Array) -> Array:
         """Return values for the used columns, widened with NaN for the blank ones among them."""

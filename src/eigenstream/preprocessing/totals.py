@@ -14,6 +14,17 @@ def row_totals(rows: Rows) -> Vector:
     return _row_sums(rows, values_of(rows))
 
 
+def column_totals(rows: Rows, squared: bool) -> Vector:
+    """Return what each column of a block adds to the rows' totals, or to their squared lengths."""
+    values = np.ma.filled(values_of(rows), 0)
+    with np.errstate(over="ignore"):
+        sizes = (np.square if squared else np.abs)(values, dtype=np.float64)
+    sizes[~np.isfinite(sizes)] = 0
+    if is_sparse(rows):
+        return np.asarray(np.bincount(rows.indices, sizes, rows.shape[1]), np.float64)
+    return np.asarray(sizes.sum(axis=0))
+
+
 def normalise(rows: Rows, total: float | str, whole: Rows, totals: Vector | None = None) -> None:
     """Scale each row of a float64 block in place, to a total or to unit length.
 

@@ -90,7 +90,8 @@ def _require_most_of_total(name: str, expected: ExpectedNames, absent: Array) ->
     )
     if expected.totals is not None:
         lacks += f" They held {share:.2%} of the totals in the fit."
-    if share > _MOST_ABSENT_SHARE:
+    # A single gene can hold most of a cell's counts, so none is spared if the shares are unknown.
+    if expected.totals is None or share > _MOST_ABSENT_SHARE:
         raise InputError(
             f"{lacks} Rows would be scaled otherwise without them. Fit on the columns that all "
             "the data has, with open(..., columns=) (--columns), or add them as zeros if they "
