@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import blas, lapack
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Vector
 from eigenstream.errors import InputError
@@ -10,6 +11,14 @@ from eigenstream.errors import InputError
 SINGLE_PRECISION = 1e-5
 # The share of it up to which an eigenvalue may be nothing but the sums' rounding error.
 NOISE = {"double": 64 * EPSILON, "single": SINGLE_PRECISION / 10}
+NEEDS_DOUBLE = (
+    "Some columns are so nearly a combination of others that single precision cannot resolve what "
+    'is left of them. Use precision="double" (--precision double).'
+)
+# The most that the product of two eigenvectors may be.
+_ORTHOGONAL = 1e-12
+# SciPy's codes for which eigenvalues bisection is to find.
+_ALL, _BY_INDEX = 0, 2
 
 
 def leading_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
@@ -19,11 +28,42 @@ def leading_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
     """
     d = len(matrix)
     # The transpose is the same matrix in the order that LAPACK works in, which spares a copy.
-    subset = (d - k, d - 1) if k <= d // 4 else None
-    values, vectors = scipy.linalg.eigh(
-        matrix.T, subset_by_index=subset, overwrite_a=True, check_finite=False
-    )
-    return values[::-1][:k], np.ascontiguousarray(vectors.T[::-1][:k])
+    if k > d // 4:
+        values, vectors = scipy.linalg.eigh(matrix.T, overwrite_a=True, check_finite=False)
+        return values[::-1][:k], np.ascontiguousarray(vectors.T[::-1][:k])
+    # These are the steps of `eigh(subset_by_index=...)`, which itself loses pairs that tie.
+    room = int(lapack.dsytrd_lwork(d, lower=True)[0])
+    packed, diagonal, links, scales, _ = lapack.dsytrd(matrix.T, True, room, overwrite_a=True)
+    values, vectors = tridiagonal_eigenpairs(diagonal, links, k)
+    # The reflectors start in the second row. A slice would be copied, and this view is not.
+    reflectors = packed.ravel("F")[1 : 1 - d].reshape(d, d - 1, order="F")
+    room = int(lapack.dormqr("L", "N", reflectors, scales, vectors[1:], -1)[1][0])
+    vectors[1:] = lapack.dormqr("L", "N", reflectors, scales, vectors[1:], room)[0]
+    return values, np.ascontiguousarray(vectors.T)
+
+
+def tridiagonal_eigenpairs(diagonal: Vector, links: Vector, k: int) -> tuple[Vector, Matrix]:
+    """Return the k largest eigenvalues of a tridiagonal matrix, and their vectors as columns."""
+    d = len(diagonal)
+    # Bisection squares the links, which at unit size stay within range.
+    size = max(np.abs(diagonal).max(), np.abs(links).max()) or 1.0
+    diagonal, links = diagonal / size, links / size
+    for selection in (_BY_INDEX, _ALL):
+        # Where eigenvalues tie, bisection may not find the kth. LAPACK's cure is to find them all.
+        found, values, blocks, splits, failed = lapack.dstebz(
+            diagonal, links, selection, 0, 0, d - k + 1, d, 0, "B"
+        )
+        if found >= k and not failed:
+            break
+    top = np.sort(np.argsort(values[:found], kind="stable")[-k:])
+    values, blocks[:k] = values[top], blocks[top]
+    vectors, failed = lapack.dstein(diagonal, links, values, blocks, splits)
+    overlaps = blas.dsyrk(1.0, vectors, trans=True) - np.eye(k)
+    if failed or not np.abs(overlaps).max() < _ORTHOGONAL:
+        # Inverse iteration can fail in a large cluster of eigenvalues.
+        values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, links, lapack_driver="stev")
+    order = np.argsort(-values, kind="stable")[:k]
+    return values[order] * size, vectors[:, order]
 
 
 def above_rounding(values: Vector, width: int) -> Vector:

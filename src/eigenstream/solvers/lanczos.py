@@ -5,11 +5,10 @@ can miss a repeated eigenvalue, or one that its start is orthogonal to, so each 
 """
 
 import numpy as np
-import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
-from eigenstream.solvers.eigen import leading_eigenpairs
+from eigenstream.solvers.eigen import leading_eigenpairs, tridiagonal_eigenpairs
 
 _SMALLEST_WIDTH = 768
 _WIDTH_FOR_EACH = 24
@@ -53,12 +52,9 @@ def lanczos_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix] | None:
             vector = random.standard_normal(d)
             _project_out(vector, basis[:used])
         if used > k and (used % _STEPS_BETWEEN_TESTS == 0 or used == steps):
-            top = (used - k, used - 1)
-            values, mix = scipy.linalg.eigh_tridiagonal(
-                diagonal[:used], links[: used - 1], select="i", select_range=top
-            )
-            if links[used - 1] * np.abs(mix[-1]).max() <= EPSILON * values[-1]:
-                return values[::-1], blas.dgemm(1.0, basis[:used].T, mix[:, ::-1]).T
+            values, mix = tridiagonal_eigenpairs(diagonal[:used], links[: used - 1], k)
+            if links[used - 1] * np.abs(mix[-1]).max() <= EPSILON * values[0]:
+                return values, blas.dgemm(1.0, basis[:used].T, mix).T
     return None
 
 

@@ -17,6 +17,7 @@ from eigenstream.reductions.running_sums import SumsReduction
 from eigenstream.reductions.sums import OVERFLOW, Sums
 from eigenstream.solvers.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.solvers.eigen import (
+    NOISE,
     SINGLE_PRECISION,
     above_rounding,
     completed,
@@ -225,21 +226,28 @@ class PcaMethod:
         return SumsReduction(precision=precision)
 
 
-@np.errstate(divide="ignore")
 def minka_rank(spectrum: Vector, n: float) -> int:
-    """Return the rank with the most evidence, by Minka's Laplace approximation (NIPS 2000)."""
-    d = len(spectrum)
+    """Return the rank with the most evidence, by Minka's Laplace approximation (NIPS 2000).
+
+    The angle between two axes of equal variance is free, so it adds nothing to the Hessian, and no
+    rank parts them.
+    """
+    d, tie = len(spectrum), NOISE["double"] * spectrum[0]
     evidence = np.full(d, -np.inf)
-    prior = log_signal = gaps = 0.0
+    prior = log_signal = gaps = ties = 0.0
     for k in range(1, d):
         value, signal, rest = spectrum[k - 1], spectrum[:k], spectrum[k:]
         half = (d - k + 1) / 2
         prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
         log_signal += np.log(value)
-        gaps += np.log(value - rest).sum() + np.log(1 / value - 1 / signal[:-1]).sum()
-        noise, angles = rest.mean(), d * k - k * (k + 1) / 2
+        above, below = signal[signal - value > tie], rest[value - rest > tie]
+        gaps += np.log(value - below).sum() + np.log(1 / value - 1 / above).sum()
+        ties += len(rest) - len(below)
+        if len(below) < len(rest):
+            continue
+        noise, angles = rest.mean(), d * k - k * (k + 1) / 2 - ties
         hessian = gaps + (d - k) * np.log(np.abs(1 / noise - 1 / signal)).sum() + angles * np.log(n)
         likelihood = -n / 2 * (log_signal + (d - k) * np.log(noise))
         volume = (angles + k) / 2 * np.log(2 * np.pi) - hessian / 2 - k / 2 * np.log(n)
         evidence[k] = prior + likelihood + volume
-    return int(np.argmax(evidence))
+    return max(int(np.argmax(evidence)), 1)
