@@ -55,10 +55,10 @@ def test_a_weak_direction_that_separates_the_classes_is_kept(size):
     np.testing.assert_array_equal(model.mahalanobis(X).argmin(axis=1), model.predict(X))
 
 
-@pytest.mark.parametrize(("size", "precision"), [(3e7, "double"), (1e4, "single")])
-def test_a_separating_direction_that_rounding_hides_is_warned_of(size, precision):
-    with pytest.warns(es.EigenstreamWarning, match="columns 0, 1 separates|single precision"):
-        es.LDA(precision=precision).fit(*nearly_equal_columns(size))
+def test_a_separating_direction_that_rounding_hides_is_kept_with_a_warning():
+    X, y = nearly_equal_columns(3e7)
+    with pytest.warns(es.EigenstreamWarning, match="columns 0, 1 is constant"):
+        assert es.LDA().fit(X, y).score(X, y) > 0.99
 
 
 def hidden_series(size):
@@ -76,15 +76,40 @@ def test_a_weak_direction_that_correlates_is_kept(size):
     assert es.TICA(1).fit(X).eigenvalues_ == pytest.approx(0.9, abs=0.02)
 
 
-def test_a_weak_direction_that_is_dropped_is_warned_of():
-    with pytest.warns(es.EigenstreamWarning, match="well correlated, and was dropped"):
-        es.CCA(1).fit(*hidden_series(1e7))
-    for model in (es.CCA(1, precision="single"), es.TICA(1, precision="single")):
-        with pytest.warns(es.EigenstreamWarning, match='precision="double"'):
-            model.fit(*hidden_series(1e4))
+def test_a_direction_that_correlates_but_is_lost_in_rounding_is_refused():
+    X, series = hidden_series(1e7)
+    with pytest.raises(es.InputError, match=r"well correlated.*in place of the second"):
+        es.CCA(1).fit(X, series)
+    assert es.CCA(1).fit(X @ [[1, -1], [0, 1]], series).correlations_ == pytest.approx(1)
+
+
+def test_a_direction_that_single_precision_would_lose_asks_for_double():
+    for kind, rows in ((es.LDA, nearly_equal_columns), (es.CCA, hidden_series)):
+        with pytest.raises(es.InputError, match='precision="double"'):
+            kind(1, precision="single").fit(*rows(1e4))
+    with pytest.warns(es.EigenstreamWarning, match='precision="double"'):
+        es.TICA(1, precision="single").fit(hidden_series(1e4)[0])
+
+
+def test_qda_keeps_a_weak_direction_along_which_the_classes_differ_in_spread():
     y, (t, noise) = np.arange(10_000) % 2, normal(2, 10_000)
-    with pytest.warns(es.EigenstreamWarning, match="differ in spread along .* columns 0, 1"):
-        es.QDA().fit(np.column_stack([1e6 * t, 1e6 * t + noise * (1 + 9 * y)]), y)
+    apart = np.column_stack([1e5 * t, noise * (1 + 9 * y)])
+    mixed = apart @ [[1, 1], [0, 1]]
+    expected = es.QDA().fit(apart, y).predict_proba(apart)
+    np.testing.assert_allclose(es.QDA().fit(mixed, y).predict_proba(mixed), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [es.LDA(), es.LDA(objective="trace_ratio"), es.QDA()], ids=repr)
+def test_a_combination_that_separates_the_classes_alone_is_kept_as_such_a_column_is(model):
+    y, (t, noise) = np.arange(600) % 3, normal(2, 600)
+    apart = np.column_stack([t, y == 0, noise + y])
+    mixed = apart @ [[1, 1, 0], [0, 1, 0], [0, 0, 1]]
+    with pytest.warns(es.EigenstreamWarning, match="Column 1 is constant within"):
+        expected = model.fit(apart, y).predict_proba(apart)
+    with pytest.warns(es.EigenstreamWarning, match="combination of columns 0, 1 is constant"):
+        found = model.fit(mixed, y).predict_proba(mixed)
+    np.testing.assert_array_equal(found[:, 0], y == 0)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_a_rounded_sum_of_columns_is_dropped_without_a_word():

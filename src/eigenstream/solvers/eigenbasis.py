@@ -5,14 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import Matrix, Vector
-from eigenstream.errors import warn
-from eigenstream.solvers.eigen import NOISE, SINGLE_PRECISION, beyond_chance
+from eigenstream.errors import InputError, warn
+from eigenstream.solvers.eigen import NEEDS_DOUBLE, NOISE, SINGLE_PRECISION, beyond_chance
 
 # Correlation eigenvalues up to this share of the largest are null directions, unless they
 # correlate with the other side.
 _NULL = 1e-11
 # Rounding error alone can give a null direction a smaller squared correlation than this.
 _SLIGHT = 0.01
+_LOST = (
+    "A combination of columns is well correlated, but beside them it varies too little to tell "
+    "from rounding error. Store it in place of one of those columns, such as the difference of two "
+    "nearly equal ones in place of the second."
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Eigenbasis:
         return self.values[first:], self.vectors[:, first:]
 
     def whitener(self, cross: Matrix, other: "Eigenbasis", rows: int, varying: int) -> Matrix:
-        """Return W with WᵀCW = I, for the directions that are not null. Warn of any that is lost.
+        """Return W with WᵀCW = I, for the directions that are not null. Refuse to lose one.
 
         `cross` has the correlations of these columns, of which `varying` vary, with `other`'s.
         """
@@ -45,18 +50,11 @@ class Eigenbasis:
             squares = np.square(self.vectors[:, :weak].T @ cross @ vectors) @ (1 / values)
             squares /= np.maximum(self.values[:weak], NOISE[self.precision] * self.values[-1])
             telling = (squares > _SLIGHT) & beyond_chance(squares, rows, len(values))
-        sound = len(self.values) - self._count_below(SINGLE_PRECISION)
-        if self.precision == "single" and sound < varying < rows:
-            warn(
-                "Some columns are so nearly a combination of others that single precision cannot "
-                'resolve what is left of them. Use precision="double".'
-            )
-        elif telling[:lost].any():
-            warn(
-                "A combination of columns is well correlated, and was dropped: it varies too "
-                "little to tell from rounding error. Give it as a column of its own, such as the "
-                "difference of two nearly equal ones."
-            )
+        single = self.precision == "single"
+        if telling[:lost].any():
+            raise InputError(NEEDS_DOUBLE if single else _LOST)
+        if single and len(self.values) - self._count_below(SINGLE_PRECISION) < varying < rows:
+            warn(NEEDS_DOUBLE)
         values, vectors = self.above(0 if telling[lost:].any() else _NULL)
         return vectors / np.sqrt(values)
 

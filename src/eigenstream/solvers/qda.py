@@ -6,8 +6,8 @@ from numbers import Real
 import numpy as np
 import scipy.linalg
 
-from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Rows, Vector, dense
-from eigenstream.errors import InputError, listing, warn
+from eigenstream.blocks import EPSILON, Array, Matrix, Rows, Vector, dense
+from eigenstream.errors import InputError, warn
 from eigenstream.products.projection import centred_product
 from eigenstream.records import record
 from eigenstream.reductions.running_sums import SumsReduction
@@ -96,20 +96,26 @@ class QdaMethod:
             raise self._singular(sums, int(sums.counts.argmin()), int(varying.sum()))
         names = names or range(sums.width)
         pooled = whiten_within(sums, self.shrinkage, precision, names, self.rounding)
+        if self.pooling < 1 and _differ_in_weak_spread(sums, pooled, self.rounding):
+            pooled = pooled.with_weak()
         common, variances = pooled.matrix(), pooled.covariance.diagonal().copy()
         # Whitening magnifies rounding error by the condition of the pooled correlations.
-        error = 32 * EPSILON * pooled.values[-1] / pooled.values[0]
+        error = 32 * EPSILON * pooled.values[-1] / pooled.values[pooled.flat]
         null = max(error, _SINGLE_EPSILON if precision == "single" else 1e-13)
         whiteners = np.empty((len(classes), *common.shape))
         log_determinants, shrinkages = np.empty((2, len(classes)))
         for c, (covariance, intensity) in enumerate(self.covariances(sums, variances)):
-            factor = _cholesky(common.T @ covariance @ common, null)
+            white = common.T @ covariance @ common
+            # Where no class varies, each keeps the small variance that LDA gives.
+            white[: pooled.flat] = np.eye(pooled.flat, len(white))
+            white[:, : pooled.flat] = white[: pooled.flat].T
+            factor = _cholesky(white, null)
             if factor is None:
                 raise self._singular(sums, c, common.shape[1])
             whiteners[c] = scipy.linalg.solve_triangular(factor, common.T, lower=True).T
             log_determinants[c], shrinkages[c] = 2 * np.log(factor.diagonal()).sum(), intensity
         log_determinants += np.log(pooled.values).sum() + 2 * np.log(pooled.deviations).sum()
-        self._comment_on(sums, pooled, names)
+        self._comment_on(sums, len(pooled.values))
         shapes = (whiteners, log_determinants, shrinkages, variances)
         return ClassGaussians(classes, priors, sums.origins, sums.offsets, *shapes)
 
@@ -130,22 +136,15 @@ class QdaMethod:
             covariance[still, still] = pooled[still]
             yield covariance, intensity
 
-    def _comment_on(self, sums: Sums, pooled: Whitening, names: Sequence[object]) -> None:
-        """Warn of a class with barely enough rows, and of a dropped direction that mattered."""
+    def _comment_on(self, sums: Sums, rank: int) -> None:
+        """Warn of a class with barely enough rows."""
         assert sums.classes is not None
-        c, rank = int(sums.counts.argmin()), len(pooled.values)
+        c = int(sums.counts.argmin())
         rows = sums.rows * sums.counts[c] / sums.count
         if not (self.pooling or self.shrinkage) and are_few(rows, rank):
             warn(
                 f"Class {sums.classes[c].item()!r} has {sums.counts[c]:,.6g} rows, too few for "
                 f"{rank:,} columns: its covariance will mostly fit noise. {_REMEDY}"
-            )
-        if self.pooling < 1 and (lost := _of_unlike_spread(sums, pooled, self.rounding)).size:
-            warn(
-                f"The classes differ in spread along a combination of columns "
-                f"{listing(names[j] for j in lost.tolist())}, which was dropped: it varies next to "
-                "nothing beside them. Give it as a column of its own, such as the difference of "
-                "two nearly equal ones."
             )
 
     def _singular(self, sums: Sums, c: int, rank: int) -> InputError:
@@ -159,11 +158,11 @@ class QdaMethod:
         )
 
 
-def _of_unlike_spread(sums: Sums, pooled: Whitening, rounding: float) -> Indices:
-    """Return the columns of a dropped direction along which the classes' variances differ."""
+def _differ_in_weak_spread(sums: Sums, pooled: Whitening, rounding: float) -> bool:
+    """Return whether the classes' variances differ along a direction that LDA would drop."""
     assert sums.class_scatters is not None
     shares, sizes = sums.counts / sums.count, np.abs(sums.origins).max(axis=0)
-    for vector in () if pooled.weak is None else pooled.weak.T:
+    for vector in () if pooled.weak is None else pooled.weak[1].T:
         axis = np.zeros(sums.width)
         axis[pooled.columns] = vector / pooled.deviations
         variances = (sums.class_scatters @ axis) @ axis / sums.counts
@@ -171,8 +170,8 @@ def _of_unlike_spread(sums: Sums, pooled: Whitening, rounding: float) -> Indices
         if (mean := shares @ variances) > (rounding * np.abs(axis) @ sizes) ** 2:
             unlike = shares @ np.square(variances / mean - 1) / 2
             if unlike > 0.1 and beyond_chance(unlike, sums.rows, len(shares)):
-                return pooled.columns[np.abs(vector) > 0.1 * np.abs(vector).max()]
-    return np.empty(0, np.intp)
+                return True
+    return False
 
 
 def _cholesky(matrix: Matrix, null: float) -> Matrix | None:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from eigenstream.blocks import Matrix, Vector
-from eigenstream.errors import warn
+from eigenstream.errors import InputError
 from eigenstream.solvers.eigen import leading_eigenpairs
 
 _MOST_STEPS = 200
@@ -39,7 +39,10 @@ def trace_ratio(between: Matrix, within: Matrix, start: Matrix) -> tuple[Matrix,
                 break
         axes = step
     else:
-        warn(f"The trace ratio was still rising after {_MOST_STEPS} steps. Add some shrinkage.")
+        raise InputError(
+            f"The trace ratio was still rising after {_MOST_STEPS} steps. Pass shrinkage=0.01 "
+            "(--shrinkage 0.01), or more."
+        )
     ratios = _along(axes, between) / _along(axes, within)
     order = np.argsort(-ratios, kind="stable")
     return axes[order], ratios[order]

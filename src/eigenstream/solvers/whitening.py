@@ -11,10 +11,12 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector
 from eigenstream.errors import InputError, listing, warn
+from eigenstream.products.blas import add_gram, mirror
 from eigenstream.reductions.factored import FactoredSums, gram
 from eigenstream.reductions.sums import OVERFLOW, Sums
 from eigenstream.solvers.covariance import correlation_of
 from eigenstream.solvers.eigen import (
+    NEEDS_DOUBLE,
     NOISE,
     SINGLE_PRECISION,
     above_rounding,
@@ -30,7 +32,11 @@ from eigenstream.solvers.shrinkage import oas, shrink
 # the classes differ along them.
 _NULL = 1e-8
 _SHRINK = 'Pass shrinkage="auto" (on KernelLDA, a number)'
-# The share of its total variance that a column constant within each class is given.
+_SEPARATES = (
+    "{} is constant within each class but not between them, to within rounding, so it separates "
+    "them alone. Check that it does not leak labels."
+)
+# The share of its total variance that a direction constant within each class is given.
 _FLOOR = 1e-12
 
 
@@ -51,8 +57,21 @@ class Whitening:
     values: Vector
     isotropic: Array | None = None
     """Which of the columns also vary outside `vectors`, by 1 each way. No class mean does."""
-    weak: Matrix | None = None
-    """Columns: the eigenvectors that were dropped, though they are more than rounding error."""
+    flat: int = 0
+    """How many of the first `vectors` vary between the classes alone, and were given a variance."""
+    weak: tuple[Vector, Matrix] | None = None
+    """The eigenpairs that were dropped, though they are more than rounding error."""
+
+    def with_weak(self) -> "Whitening":
+        """Return the whitening that keeps the weak directions too."""
+        assert self.weak is not None
+        values, vectors = self.weak
+        at = [self.flat] * len(values)
+        values, vectors = (
+            np.insert(self.values, at, values),
+            np.insert(self.vectors, at, vectors, 1),
+        )
+        return replace(self, values=values, vectors=vectors, weak=None)
 
     def matrix(self) -> Matrix:
         """Return the d×r matrix W with WᵀCW = I."""
@@ -104,10 +123,7 @@ def whiten_within(
     d, kinds = sums.width, _Columns.of(sums, rounding)
     columns, perfect = kinds.varying, np.flatnonzero(kinds.floors)
     if len(perfect):
-        warn(
-            f"Column {listing(names[j] for j in perfect.tolist())} is constant within each class "
-            "but not between them, so it separates them alone. Check that it does not leak labels."
-        )
+        warn(_SEPARATES.format(f"Column {listing(names[j] for j in perfect.tolist())}"))
     if isinstance(sums, FactoredSums) and len(sums.factor) < len(columns):
         whitening, rank = _of_factor(sums, kinds, shrinkage)
     else:
@@ -116,7 +132,7 @@ def whiten_within(
     values, vectors, intensity = whitening.values, whitening.vectors, whitening.shrinkage
     first = int(np.searchsorted(values, _NULL, "right"))
     null, freedom = len(columns) - rank + first, sums.rows - len(sums.counts)
-    weak = None
+    whitening = replace(whitening, vectors=vectors[:, first:], values=values[first:])
     if null and freedom < len(columns):
         warn(
             f"{sums.rows:,} rows are too few for {d:,} columns, so {null:,} direction(s) with no "
@@ -126,23 +142,29 @@ def whiten_within(
         noise = values[-1] * NOISE[precision]
         means = kinds.means[:, columns] / whitening.deviations @ vectors
         separating = _separating(sums, means / np.sqrt(np.maximum(values, noise)), first)
-        if separating[values[:first] <= noise].any():
-            lost = np.abs(vectors[:, np.argmax(separating)])
-            warn(_inseparable([names[j] for j in columns[lost > 0.1 * lost.max()].tolist()]))
-        if (separating & (values[:first] > noise)).any():
-            first = int(np.searchsorted(values, noise, "right"))
-        weak = vectors[:, :first][:, values[:first] > noise]
-    if not intensity and len(columns) <= freedom and are_few(freedom, len(values) - first):
+        real = int(np.searchsorted(values[:first], noise, "right"))
+        whitening = replace(whitening, weak=(values[real:first], vectors[:, real:first]))
+        if separating[real:].any():
+            whitening = whitening.with_weak()
+        if len(flat := np.flatnonzero(separating[:real])):
+            if precision == "single":
+                raise InputError(NEEDS_DOUBLE)
+            sizes = np.abs(vectors[:, flat]).max(axis=1)
+            involved = listing(names[j] for j in columns[sizes > 0.1 * sizes.max()].tolist())
+            warn(_SEPARATES.format(f"A combination of columns {involved}"))
+            floors = np.maximum(_FLOOR * np.square(means[:, flat]).sum(axis=0), noise)
+            whitening = _with_flat(whitening, floors, vectors[:, flat])
+    if not intensity and len(columns) <= freedom and are_few(freedom, len(whitening.values)):
         warn(
             f"{sums.rows:,} rows are too few for {d:,} columns: the discriminants will mostly fit "
             f"noise, and do badly on other rows. {_SHRINK}."
         )
-    if precision == "single" and values[first] < SINGLE_PRECISION * values[-1]:
+    if precision == "single" and whitening.values[0] < SINGLE_PRECISION * values[-1]:
         warn(
             "The discriminants rest on within-class variances too small for single precision. "
             'Use precision="double", or shrinkage.'
         )
-    return replace(whitening, vectors=vectors[:, first:], values=values[first:], weak=weak)
+    return whitening
 
 
 def within_covariance(sums: Sums, shrinkage: float | str | None, rounding: float) -> Matrix:
@@ -263,9 +285,12 @@ def _separating(sums: Sums, white_means: Matrix, n_weak: int) -> Array:
     return beyond_chance(between, sums.rows, len(sums.counts))
 
 
-def _inseparable(names: list[object]) -> str:
-    return (
-        f"A combination of columns {listing(names)} separates the classes, and was dropped: within "
-        "them it varies too little to tell from rounding error. If it does not leak labels, give "
-        "it as a column of its own, such as the difference of two nearly equal ones."
-    )
+def _with_flat(whitening: Whitening, floors: Vector, vectors: Matrix) -> Whitening:
+    """Return the whitening with null directions added, which are given these variances."""
+    if whitening.covariance.size:
+        factor = np.zeros((len(floors), whitening.width))
+        factor[:, whitening.columns] = (vectors * np.sqrt(floors)).T * whitening.deviations
+        add_gram(whitening.covariance, factor)
+        mirror(whitening.covariance)
+    values, vectors = np.append(floors, whitening.values), np.hstack([vectors, whitening.vectors])
+    return replace(whitening, values=values, vectors=vectors, flat=len(floors))
