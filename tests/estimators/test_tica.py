@@ -1,9 +1,12 @@
+import re
+
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.signal
 import scipy.sparse
+import xarray as xr
 import zarr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -100,6 +103,48 @@ def test_no_pair_spans_two_trajectories():
     np.testing.assert_allclose(es.TICA(lag=5).fit(runs, None, weights).eigenvalues_, expected)
     strided = es.TICA(lag=5).fit(es.open("run*.npy")[::2])
     np.testing.assert_allclose(strided.eigenvalues_, eigenvalues([X[::2] for X in runs], 5))
+
+
+@pytest.mark.parametrize("form", ["array", "zarr", "dask", "turned", "files"])
+def test_the_last_sample_axis_is_time_and_the_others_part_the_trajectories(form):
+    runs = np.stack([walk(30, seed) + seed for seed in range(12)])
+    weights = 1.0 + np.arange(360).reshape(12, 30) % 7
+    np.save("a.npy", runs[:5]), np.save("b.npy", runs[5:])
+    given, samples = {
+        "array": (runs.reshape(3, 4, 30, 4), [0, 1, 2]),
+        "zarr": (zarr.create_array("X.zarr", data=runs, chunks=(5, 7, 4)), [0, 1]),
+        "dask": (da.from_array(runs, (5, 7, 4)), [0, 1]),
+        "turned": (runs.transpose(1, 2, 0), [2, 0]),
+        "files": ("*.npy", [0, 1]),
+    }[form]
+    source = es.open(given, samples=samples)
+    with es.options(workers=2):
+        model = es.TICA(lag=8).fit(source, sample_weight=weights.ravel())
+    np.testing.assert_allclose(model.eigenvalues_, eigenvalues(runs, 8, weights[:, :-8].ravel()))
+    strided = es.TICA(lag=4).partial_fit(source[::2])
+    np.testing.assert_allclose(strided.eigenvalues_, eigenvalues(runs[:, ::2], 4))
+
+
+def test_a_time_axis_that_is_not_the_last_sample_axis_is_refused():
+    runs = np.stack([walk(30, seed) for seed in range(12)])
+    field = xr.DataArray(runs.swapaxes(0, 1), dims=("time", "member", "x"))
+    with pytest.raises(es.InputError, match=r"samples=\['member', 'time'\]"):
+        es.TICA().fit(es.open(field, samples=["time", "member"]))
+    model = es.TICA().fit(es.open(field, samples=["member", "time"]))
+    np.testing.assert_allclose(model.eigenvalues_, eigenvalues(runs, 1))
+
+
+def test_a_lag_too_long_for_the_budget_is_named():
+    X = np.lib.format.open_memmap("X.npy", "w+", shape=(800_000, 4))
+    X[:] = walk(800_000)
+    for memory in ("10MB", "26MB"):
+        with es.options(memory=memory), pytest.raises(es.InputError, match="lag=700,000") as error:
+            es.TICA(lag=700_000).fit("X.npy")
+        with es.options(memory=re.search('memory="(.*?)"', str(error.value))[1]):
+            assert es.TICA(lag=700_000).fit("X.npy").n_samples_seen_ == 100_000
+    with es.options(memory="10MB"):
+        model = es.TICA(lag=70_000).fit(es.open("X.npy", rows=slice(None, None, 10)))
+    np.testing.assert_allclose(model.eigenvalues_, eigenvalues([X[::10]], 70_000), atol=1e-12)
 
 
 def test_a_pair_goes_if_either_row_does():

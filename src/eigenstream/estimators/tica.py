@@ -6,13 +6,18 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from eigenstream.blocks import Matrix, Vector
-from eigenstream.errors import as_flag, warn
+from eigenstream.engine.passes import Pass
+from eigenstream.engine.reader import BlockReader
+from eigenstream.engine.scheduler import runner_of
+from eigenstream.errors import InputError, as_flag, in_bytes, warn
 from eigenstream.estimators.attributes import read_only, with_components
 from eigenstream.estimators.inputs import as_data
 from eigenstream.estimators.paired import PairedModel, Sides
 from eigenstream.estimators.transformer import Scores
 from eigenstream.inputs.resolve import as_source
 from eigenstream.preprocessing.prepare import Prepare
+from eigenstream.preprocessing.preprocessor import Preprocessor
+from eigenstream.reductions.running_sums import SumsReduction
 from eigenstream.solvers.tica import TicaMethod
 from eigenstream.sources.base import Source
 from eigenstream.sources.data import Data
@@ -28,7 +33,8 @@ class TICA(PairedModel):
     pair of rows counted both forwards and backwards in time, as in deeptime's `TICA`.
 
     Each file, item of a list or iterator, or call of `partial_fit` is one trajectory, and no pair
-    spans two. A pair has its first row's weight, and is left out if either row is.
+    spans two. Of several sample axes the last is time, and the others part the trajectories. A pair
+    has its first row's weight, and is left out if either row is.
 
     Parameters
     ----------
@@ -151,10 +157,25 @@ class TICA(PairedModel):
                 f"too short for lag={lag:,} and so gives no pair{others}."
             )
         weights = weights and Lagged(weights.with_counts(), trajectories, lag, both=False)
-        return Data(Lagged(rows, trajectories, lag), None, weights)
+        pairs = Lagged(rows, trajectories, lag)
+        _require_room(pairs, lag)
+        return Data(pairs, None, weights)
 
     def _method_for(self, sides: Sides) -> TicaMethod:
         return TicaMethod(self.n_components, self.lag, as_flag("kinetic_map", self.kinetic_map))
+
+
+def _require_room(pairs: Lagged, lag: int) -> None:
+    """Refuse a pass that does not fit the budget, if the lag is much of the reason."""
+    data, reader = Data(pairs), BlockReader(Preprocessor(pairs.row_shape))
+    held, budget = pairs.waiting_bytes, runner_of(data).budget
+    if held > budget / 3 and not Pass(data, SumsReduction(), reader).fits():
+        raise InputError(
+            f"{pairs.name}: lag={lag:,} keeps that many rows in memory, which takes "
+            f"{in_bytes(held)}, and the memory budget is {in_bytes(budget)}. Raise the budget to "
+            f'memory="{(budget + 1.25 * held) / 1e6:.0f}MB". Or take every tenth row, with '
+            "rows=slice(None, None, 10) (--rows ::10), and a tenth of the lag."
+        )
 
 
 def _lists_arrays(X: Any) -> bool:

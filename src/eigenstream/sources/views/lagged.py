@@ -5,13 +5,16 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 import scipy.sparse
 
 from eigenstream.blocks import Rows, is_sparse, joined
+from eigenstream.errors import InputError
 from eigenstream.sources.base import Source
+from eigenstream.sources.labelled.field import Field
 from eigenstream.sources.reading import spans
 from eigenstream.sources.views.base import View, made_from
 from eigenstream.sources.views.chain import ChainSource
@@ -45,17 +48,29 @@ class Lagged(View):
             self._describe(row_shape=shape, feature_names=None, grid=None, entries=entries)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in self._ranges(start, stop):
-            if self._both:
-                blocks = self.source.read(low, high, block_rows)
-                yield from _pairs(blocks, self._lag, block_rows)
-            else:
-                yield from self.source.read(low, high - self._lag, block_rows)
+        ranges = list(self._ranges(start, stop))
+        if not self._both:
+            ranges = [(low, high - self._lag) for low, high in ranges]
+        if not ranges:
+            return
+        # One read serves them all, since a stored chunk may hold many trajectories.
+        bands = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
+        for _, pieces in groupby(_cut(bands, ranges), itemgetter(0)):
+            blocks = map(itemgetter(1), pieces)
+            yield from _pairs(blocks, self._lag, block_rows) if self._both else blocks
 
     def read_bytes(self, block_rows: int) -> int:
-        values = 4 * (self.info.entries or 0) or self.width
-        held = (self._lag // 2 + 3 * block_rows) * values * self.dtype.itemsize
-        return self.source.read_bytes(block_rows) + held * self._both
+        own = self.waiting_bytes + 3 * block_rows * self._pair_bytes if self._both else 0
+        return self.source.read_bytes(block_rows) + own
+
+    @property
+    def waiting_bytes(self) -> int:
+        """The memory of the rows that wait for their partners. Each is half of a pair."""
+        return self._lag // 2 * self._pair_bytes if self._trajectories else 0
+
+    @property
+    def _pair_bytes(self) -> int:
+        return (4 * (self.info.entries or 0) or self.width) * self.dtype.itemsize
 
     box = Source.box
 
@@ -86,6 +101,20 @@ class Lagged(View):
             first, last = self._edges[i : i + 2]
             shift = self._trajectories[i][0] - first
             yield max(start, first) + shift, min(stop, last) + shift + self._lag
+
+
+def _cut(bands: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Rows]]:
+    """Yield the rows of each range, with its number, from bands that begin where the first does."""
+    i, at = 0, ranges[0][0]
+    for band in bands:
+        end = at + band.shape[0]
+        while i < len(ranges) and ranges[i][0] < end:
+            low, high = ranges[i]
+            yield i, band[max(low - at, 0) : high - at]
+            if high > end:
+                break
+            i += 1
+        at = end
 
 
 def _pairs(bands: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
@@ -124,7 +153,11 @@ def _beside(earlier: list[Rows], later: Rows) -> Rows:
 
 
 def trajectories_of(source: Source) -> list[tuple[int, int]]:
-    """Return the first and the end row of each file, or item of a list, in a counted source."""
+    """Return the first and the end row of each trajectory in a counted source.
+
+    Each file, or item of a list, starts one. Of several sample axes the last is time, and the
+    others part the trajectories.
+    """
     return list(pairwise(_edges(source)))
 
 
@@ -134,6 +167,21 @@ def _edges(source: Source) -> list[int]:
         return [0, *(first + edge for first, part in parts for edge in _edges(part)[1:])]
     if isinstance(source, ChosenRows):
         return [bisect_left(source.numbers, edge) for edge in _edges(source.source)]
+    if isinstance(source, Field) and len(source.samples) > 1 and source.n_rows:
+        return list(range(0, source.n_rows + 1, source.samples[_time_axis(source)]))
     if isinstance(source, View) and source.n_rows == source.source.n_rows:
         return _edges(source.source)
     return [0, source.n_rows]
+
+
+def _time_axis(field: Field) -> str:
+    """Return the last sample axis, unless the names say that time runs along another."""
+    *others, last = field.samples
+    times = [axis for axis in others if axis.lower() in ("time", "frame")]
+    if times and not any(word in last.lower() for word in ("time", "frame", "step", "lead")):
+        order = [*(axis for axis in field.samples if axis != times[0]), times[0]]
+        raise InputError(
+            f"{field.name}: pairs of rows are taken along the last sample axis, which is {last} "
+            f"and not {times[0]}. Give samples={order!r} (--samples {','.join(order)})."
+        )
+    return last
