@@ -191,7 +191,7 @@ class TestAnnData:
         for path in ("all.zip/b.zarr", "all.zip/all/b.zarr"):
             assert_same_pca(es.PCA(2).fit(path), 2 * X)
 
-    def test_logarithms_are_not_taken_twice_without_a_word(self):
+    def test_logarithms_are_not_taken_twice(self):
         data = cells(np.abs(X), Y)
         data.uns["log1p"], data.layers["counts"] = {"base": None}, data.X
         data.write_h5ad("a.h5ad"), data.write_zarr("a.zarr")
@@ -203,7 +203,11 @@ class TestAnnData:
             ["a.h5ad", "a.zarr"],
             es.open("a.h5ad", rows=slice(50)),
         ):
+<<<<<<< HEAD
             with pytest.warns(es.EigenstreamWarning, match="already logarithms"):
+=======
+            with pytest.raises(es.InputError, match="already logarithms"):
+>>>>>>> fe27ba5 (Refuse steps that would repeat or undo another)
                 model.fit(given)
         assert_same_pca(model.fit("a.h5ad/layers/counts"), np.log1p(np.abs(X)))
 

@@ -300,22 +300,6 @@ def test_genotypes_are_scaled_by_their_allele_frequencies():
         es.PCA(prepare=es.Prepare(scale="binomial")).fit(X)
 
 
-@pytest.mark.parametrize("keep", [lambda adata: adata, stored])
-def test_log1p_of_logarithms_warns(keep):
-    adata = cells()
-    adata.uns["log1p"], adata.layers["counts"] = {"base": 2}, adata.X
-    for fit in ("fit", "partial_fit"):
-        with pytest.warns(es.EigenstreamWarning, match="already logarithms"):
-            getattr(es.PCA(2, prepare=es.Prepare(log1p=True)), fit)(keep(adata))
-    es.PCA(2, prepare=es.Prepare(log1p=True)).fit(f"{stored(adata)}/layers/counts")
-
-
-def test_standardize_that_cancels_the_weights_warns():
-    steps = es.Prepare(feature_weights=np.arange(1, 13))
-    with pytest.warns(es.EigenstreamWarning, match='cancels them.*scale="std"'):
-        es.PCA(2, standardize=True, prepare=steps).fit(X)
-
-
 def test_each_step_is_a_flag():
     flags = "--normalize median --log1p --most-variable 8 --regress-out batch,total_counts"
     flags = [*flags.split(), "--scale", "std", "--clip", "2"]

@@ -37,7 +37,7 @@ _CANCELLED = 1e-5
 _MILD = 1e3
 _NOT_LOGARITHMS = (
     '{}: variability="dispersion" takes the values for logarithms, as scanpy does, and they {}. '
-    "For counts, add log1p=True."
+    'For counts, add log1p=True (--log1p). For other values, use variability="variance".'
 )
 
 
@@ -113,7 +113,7 @@ class _Learner:
         except NotLogarithms:
             raise InputError(_NOT_LOGARITHMS.format(name, "are too large to be")) from None
         if found.whole and not steps.log1p:
-            warn(_NOT_LOGARITHMS.format(name, "are all whole numbers"))
+            raise InputError(_NOT_LOGARITHMS.format(name, "are all whole numbers"))
         return found.moments.take(self._keep(_dispersions(found.unlogged)))
 
     def _keep(self, scores: Vector) -> Indices:

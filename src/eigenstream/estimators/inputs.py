@@ -11,7 +11,7 @@ from eigenstream.engine.scheduler import runner_of
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.inputs.batches import samples_hint, unpaired
 from eigenstream.inputs.data import apart_from, data_of, is_stream
-from eigenstream.inputs.preparing import with_selected, without_covariates
+from eigenstream.inputs.preparing import check, with_selected, without_covariates
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
 from eigenstream.preprocessing.expected import ExpectedNames
@@ -108,6 +108,7 @@ def require_columns(rows: Source, preprocessor: Preprocessor, model: object) -> 
             f"{name} was fitted on other columns than {rows.name} has: {reason}. "
             "Give the same columns, in the same order."
         )
+    check(rows, preprocessor)
 
 
 def with_known_samples(X: Any, preprocessor: Preprocessor) -> Any:

@@ -1,13 +1,14 @@
 """What a `Prepare` needs from the data of a fit, and from any files that it names."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array
-from eigenstream.errors import InputError, one_of, warn
+from eigenstream.blocks import Array, values_of
+from eigenstream.errors import InputError, one_of
 from eigenstream.inputs.data import is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
 from eigenstream.preprocessing.aligned import Labelled
@@ -19,8 +20,14 @@ from eigenstream.sources.base import ColumnChoice, Source
 from eigenstream.sources.labelled.field import Field, loaded
 from eigenstream.sources.labelled.joining import require_clear_rows
 from eigenstream.sources.request import Request
+from eigenstream.sources.views.base import View
+from eigenstream.sources.views.chain import ChainSource
 from eigenstream.sources.views.covariates import stored_names
 from eigenstream.sources.views.matched import matched
+
+# So many values other than 0 are never all whole numbers once they are logged.
+_ENOUGH_VALUES = 1000
+_BLOCK_ROWS = 64
 
 
 def without_covariates(X: Any, prepare: Prepare | None) -> Any:
@@ -43,20 +50,62 @@ def with_selected(rows: Source, prepare: Prepare | None) -> Source:
 def preprocessor_for(
     rows: Source, prepare: Prepare | None, missing: str, standardize: bool = False
 ) -> Preprocessor:
-    """Return the preprocessor of a fresh fit, having warned of steps that look like a slip."""
+    """Return the preprocessor of a fresh fit, or refuse steps that would give a wrong result."""
     preprocessor = _with_steps(rows, prepare, missing)
-    if prepare is not None and prepare.log1p and rows.info.logged:
-        warn(
-            f'{rows.name} has uns["log1p"], so its values are already logarithms, and log1p takes '
-            "those again. Leave log1p off, or give the raw counts, which may be in a layer."
-        )
+    require_weights_kept(preprocessor, standardize)
+    check(rows, preprocessor)
+    return preprocessor
+
+
+def require_weights_kept(preprocessor: Preprocessor, standardize: bool) -> None:
+    """Refuse to standardise columns that were weighted, which would undo their weights."""
     weights = preprocessor.weights
     if standardize and weights is not None and not np.isin(weights, (-1, 0, 1)).all():
-        warn(
-            "standardize comes after feature_weights, and so cancels them. To scale the columns "
-            'and then weigh them, use Prepare(scale="std") (--scale std) in its place.'
+        raise InputError(
+            "standardize comes after feature_weights, and so would cancel them. To scale the "
+            'columns and then weigh them, use Prepare(scale="std") (--scale std) in place of '
+            "standardize. To weigh them alike, leave out feature_weights."
         )
-    return preprocessor
+
+
+def check(rows: Source, preprocessor: Preprocessor) -> None:
+    """Refuse rows that have already been through a step that the preprocessor would repeat."""
+    if preprocessor.prepare is None or not preprocessor.prepare.log1p:
+        return
+    for part in _marked_as_logged(rows):
+        # The mark stays when counts are put back in X, or when only a layer was logged.
+        if not _holds_counts(part):
+            raise InputError(
+                f'{part.name} has uns["log1p"] and values that are not whole numbers, so they are '
+                "already logarithms, and log1p would take those again. Give the raw counts, which "
+                "may be in a layer, as in cells.h5ad/layers/counts. Or fit without normalize and "
+                "log1p (--normalize, --log1p)."
+            )
+
+
+def _marked_as_logged(rows: Source) -> Iterator[Source]:
+    """Yield each file, or object, among the rows that says that it holds logarithms."""
+    if isinstance(rows, ChainSource):
+        for part in rows.parts:
+            yield from _marked_as_logged(part)
+    elif isinstance(rows, View) and rows.source.info.logged:
+        yield from _marked_as_logged(rows.source)
+    elif rows.info.logged:
+        yield rows
+
+
+def _holds_counts(rows: Source) -> bool:
+    """Return whether the first values that are neither 0 nor missing are whole numbers."""
+    if rows.dtype.kind != "f":
+        return True
+    seen = 0
+    for block in rows.read(0, rows.n_rows, _BLOCK_ROWS):
+        values = np.ma.masked_invalid(values_of(block)).compressed()
+        if (values != np.rint(values)).any():
+            return False
+        if (seen := seen + np.count_nonzero(values)) >= _ENOUGH_VALUES:
+            break
+    return True
 
 
 def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preprocessor:
