@@ -71,23 +71,55 @@ def test_a_block_is_numbered_without_sorting_the_classes_so_far(monkeypatch):
     assert numbers[np.argsort(names)].tolist() == numbering.numbers.tolist()
 
 
-def test_scoring_labels_that_are_spelled_another_way_is_reported():
+def test_whole_numbers_and_floats_in_two_text_files_are_the_same_classes():
     frame_of(X, y=y).to_csv("a.csv", index=False)
     frame_of(X, y=y * 1.0).to_csv("b.csv", index=False)
-    lda = es.LDA().fit("a.csv", "y")
-    assert_same_lda(lda, X, y.astype(str))
-    with pytest.warns(es.EigenstreamWarning, match=r"'0' and '0\.0' differ only in spelling"):
-        assert lda.score("b.csv", "y") == 0
+    whole, floats = es.LDA().fit("a.csv", "y"), es.LDA().fit("b.csv", "y")
+    assert floats.classes_.tolist() == ["0.0", "1.0", "2.0"]
+    expected = es.LDA().fit(X, y).score(X, y)
+    assert whole.score("b.csv", "y") == floats.score("a.csv", "y") == expected
+    floats.save("floats.npz")
+    for both in (
+        es.LDA().fit(["b.csv", "a.csv"], "y"),
+        whole.merge(floats),
+        es.load("floats.npz").partial_fit("a.csv", "y"),
+    ):
+        assert_same_lda(both, np.vstack([X, X]), np.tile(y, 2).astype(str))
 
 
-@pytest.mark.parametrize("pair", [("1", "1.0"), ("Cat", "cat"), ("caf\xe9", "cafe\u0301")])
+def ways_to_learn(first, second):
+    yield lambda: es.LDA().fit(np.vstack([X, X]), np.concatenate([first, second]))
+    yield lambda: es.LDA().fit(iter([(X, first), (X, second)]))
+    yield lambda: es.LDA().fit(X, first).partial_fit(X, second)
+    yield lambda: es.LDA().partial_fit(X, first).partial_fit(X, second)
+    yield lambda: es.LDA().fit(X, first).merge(es.LDA().fit(X, second))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("1", "1.0"), ("12", "1.200000e+01"), ("TRUE", "true"), ("caf\xe9", "cafe\u0301")],
+)
+def test_two_spellings_of_one_value_are_one_class(pair):
+    # The other classes sort between the two spellings.
+    short, long = (np.array([label, "1-2", "cafg"])[y] for label in pair)
+    for learn in (*ways_to_learn(short, long), *ways_to_learn(long, short)):
+        assert_same_lda(learn(), np.vstack([X, X]), np.tile(short, 2))
+
+
+@pytest.mark.parametrize("pair", [("1", "01"), ("1.1", "1.10"), ("1", "1e0")])
+def test_codes_that_are_equal_only_as_numbers_stay_apart(pair):
+    assert len(es.LDA().fit(X, np.array([*pair, "x"])[y]).classes_) == 3
+
+
+def test_scoring_a_label_that_only_looks_like_a_class_is_refused():
+    lda = es.LDA().fit(X, np.array(["cat", "x", "y"])[y])
+    with pytest.raises(es.InputError, match=r"'Cat' is no class.*from the class 'cat'"):
+        lda.score(X, np.array(["Cat", "x", "y"])[y])
+
+
+@pytest.mark.parametrize("pair", [("1", "1.000"), ("Cat", "cat")])
 def test_classes_that_differ_only_in_spelling_are_reported(pair):
     first, second = (np.array([label, "x", "y"])[y] for label in pair)
-    for learn in (
-        lambda: es.LDA().fit(np.vstack([X, X]), np.concatenate([first, second])),
-        lambda: es.LDA().fit(X, first).partial_fit(X, second),
-        lambda: es.LDA().partial_fit(X, first).partial_fit(X, second),
-        lambda: es.LDA().fit(X, first).merge(es.LDA().fit(X, second)),
-    ):
+    for learn in ways_to_learn(first, second):
         with pytest.warns(es.EigenstreamWarning, match="differ only in spelling"):
             assert len(learn().classes_) == 4

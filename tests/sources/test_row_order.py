@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.model_selection import KFold, cross_val_score, train_test_split
+from sklearn.utils import shuffle
 
 import eigenstream as es
 from eigenstream.sources import row_order
@@ -99,18 +101,102 @@ def test_ids_of_any_type_are_compared_with_those_in_a_file(index):
             es.LDA().fit(given, labels[::-1])
 
 
-def test_a_default_index_on_one_side_is_a_warning():
+def test_a_shuffled_index_beside_a_default_one_is_refused_until_ids_are_turned_off():
     frame, labels = frame_of(X), pd.Series(y)
-    for rows, values in [(frame, labels[::-1]), (frame[::-1], labels)]:
-        with pytest.warns(es.EigenstreamWarning, match="numbered in different orders"):
+    for rows, values in [(frame, labels[::-1]), (frame.sample(frac=1, random_state=0), labels)]:
+        with pytest.raises(es.InputError, match=f"{REFUSED}.*ids=None"):
             es.LDA().fit(rows, values)
+        for given in [(es.open(rows, ids=None), values), (rows, es.open(values, ids=None))]:
+            assert_same_lda(es.LDA().fit(*given), rows.to_numpy(), values.to_numpy())
+
+
+def test_rows_and_labels_that_were_split_or_shuffled_alike_pair_up():
+    frame, labels = frame_of(X), pd.Series(y)
+    rows, _, values, _ = train_test_split(frame, labels, random_state=0)
+    for given in (values, values.reset_index(drop=True), values.to_numpy()):
+        assert_same_lda(es.LDA().fit(rows, given), rows.to_numpy(), values.to_numpy())
+    folds = KFold(3, shuffle=True, random_state=0)
+    scores = cross_val_score(es.LDA(), *shuffle(frame, labels, random_state=0), cv=folds)
+    expected = cross_val_score(es.LDA(), *shuffle(X, y, random_state=0), cv=folds)
+    np.testing.assert_array_equal(scores, expected)
+
+
+def test_labels_indexed_by_the_id_column_of_a_frame_pair_up_with_it():
+    frame = frame_of(X, y=y, id=np.random.default_rng(0).permutation(90))
+    assert_same_lda(es.LDA().fit(frame, frame.set_index("id")["y"]), X, y)
+
+
+@pytest.mark.parametrize("index", [IDS, np.arange(90) * 7])
+def test_ids_that_are_partly_shared_and_in_other_rows_are_refused(index):
+    frame, labels = FRAME.set_axis(index), LABELS.set_axis(index)
+    with pytest.raises(es.InputError, match="some of the same row ids, in different rows"):
+        es.LDA().fit(frame[:-30], labels[30:])
+
+
+def test_an_id_column_that_two_files_have_is_compared_wherever_it_stands():
+    rows = frame_of(X, sample_id=range(90))
+    rows.insert(0, "site", "north")
+    rows.to_csv("x.csv", index=False)
+    labels = pd.DataFrame({"y": y, "sample_id": range(90)})
+    labels.to_parquet("y.parquet", index=False)
+    assert_same_lda(es.LDA().fit("x.csv", "y.parquet/y"), X, y)
+    labels[::-1].to_parquet("y.parquet", index=False)
+    with pytest.raises(es.InputError, match=REFUSED):
+        es.LDA().fit("x.csv", "y.parquet/y")
+
+
+def test_named_ids_are_compared_with_the_column_of_that_name_beside_the_labels():
+    frame_of(X, ring=range(90)).to_parquet("x.parquet", index=False)
+    labels = pd.DataFrame({"y": y.astype(str), "ring": range(90)})
+    labels.to_parquet("y.parquet", index=False)
+    labels[::-1].to_parquet("z.parquet", index=False)
+    rows = es.open("x.parquet", ids="ring")
+    assert_same_lda(es.LDA().fit(rows, "y.parquet/y"), X, y.astype(str))
+    for given in [(rows, "z.parquet/y"), ("x.parquet", es.open("z.parquet/y", ids="ring"))]:
+        with pytest.raises(es.InputError, match=REFUSED):
+            es.LDA().fit(*given)
+
+
+def field(times, seed):
+    values = np.random.default_rng(seed).normal(size=(len(times), 3))
+    return xr.DataArray(values, {"time": times}, ("time", "x"), name="v")
+
+
+TIMES = {
+    "dates": lambda year: pd.date_range(str(year), periods=50, freq="YS"),
+    "numbers": lambda year: np.arange(year, year + 50),
+    "noleap": lambda year: xr.date_range(str(year), periods=50, freq="YS", calendar="noleap"),
+}
+
+
+@pytest.mark.parametrize("start", [1948, 1962, 1900])
+@pytest.mark.parametrize("times", TIMES)
+def test_fields_of_different_times_are_refused_unless_a_lag_is_allowed(times, start):
+    sst, slp = field(TIMES[times](1963), 0), field(TIMES[times](start), 1)
+    sst.to_netcdf("sst.nc")
+    for first in (sst, "sst.nc"):
+        with pytest.raises(es.InputError, match=r"different times: row 0 is '1963.*ids=None"):
+            es.CCA(2).fit(first, slp)
+    expected = es.CCA(2).fit(sst.values, slp.values).correlations_
+    for given in [(es.open("sst.nc", ids=None), slp), (sst, es.open(slp, ids=None))]:
+        np.testing.assert_allclose(es.CCA(2).fit(*given).correlations_, expected)
+
+
+def test_monthly_means_pair_up_whichever_day_and_calendar_dates_them():
+    starts = pd.date_range("1990", periods=50, freq="MS")
+    noleap = xr.date_range("1990", periods=50, freq="MS", calendar="noleap")
+    expected = es.CCA(2).fit(field(starts, 0).values, field(starts, 1).values).correlations_
+    for times in (starts + pd.Timedelta(days=14), starts + pd.offsets.MonthEnd(), noleap):
+        model = es.CCA(2).fit(field(starts, 0), field(times, 1))
+        np.testing.assert_allclose(model.correlations_, expected)
 
 
 def test_other_ids_or_none_leave_rows_paired_by_position():
     order = np.random.default_rng(0).permutation(90)
     for rows, labels in [
         (FRAME, pd.Series(y)),
-        (FRAME, LABELS.set_axis([*IDS[1:], "other"])),
+        (FRAME, LABELS.set_axis([*IDS[:-1], "other"])),
+        (FRAME, LABELS.add_prefix("y")),
         (X, pd.Series(y, order)),
         (frame_of(X).set_axis(order), pd.Series(y, order)),
     ]:
@@ -169,12 +255,19 @@ def test_rows_and_labels_share_one_call_of_the_users_function():
     assert calls == [30, 30, 30]
 
 
-def test_arrays_that_were_shuffled_apart_are_refused_and_labels_in_memory_doubted():
+def test_arrays_that_were_shuffled_apart_and_labels_in_memory_are_refused():
     G, whole = merged()
     with pytest.raises(es.InputError, match="another order each time"):
         es.LDA().fit(G[["c0", "c1"]].values, G["y"].values)
-    with pytest.warns(es.EigenstreamWarning, match="merge, sort or shuffle"):
+    with pytest.raises(es.InputError, match=r"merge, sort or shuffle.*ids=None"):
         es.LDA().fit(G[["c0", "c1"]], whole["y"].to_numpy())
+
+
+def test_a_sorted_dask_frame_takes_labels_that_have_its_ids_or_are_vouched_for():
+    frame = frame_of(X, key=np.random.default_rng(0).permutation(90) + 1)
+    rows, labels = dd.from_pandas(frame, 3).set_index("key"), pd.Series(y, frame["key"])
+    assert_same_lda(es.LDA().fit(rows, labels.sort_index()), X, y)
+    assert_same_lda(es.LDA().fit(es.open(rows, ids=None), labels.sort_index().to_numpy()), X, y)
 
 
 @pytest.mark.parametrize("columns", [["c0", "c1"], ["id", "c0", "c1", "y", "w"]])

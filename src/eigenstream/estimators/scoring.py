@@ -8,7 +8,7 @@ from eigenstream.blocks import Block
 from eigenstream.errors import InputError
 from eigenstream.records import added, record
 from eigenstream.reductions.base import Cost
-from eigenstream.reductions.labels import common_type, look_alikes, warn_of_look_alikes
+from eigenstream.reductions.labels import common_type, look_alikes, loosely, meaning
 
 _MOST_STRANGERS = 1000
 
@@ -27,7 +27,12 @@ class Average:
     def value(self) -> float:
         if not self.weight:
             raise InputError("There are no rows to score. Give at least one.")
-        warn_of_look_alikes(self.look_alikes)
+        if self.look_alikes:
+            known, label = self.look_alikes
+            raise InputError(
+                f"The label {label!r} is no class of the model, and differs only in spelling from "
+                f"the class {known!r}. Spell them alike, or choose other rows with rows= (--rows)."
+            )
         return self.total / self.weight
 
 
@@ -58,15 +63,22 @@ class ScoreAccumulator:
             values = self._solution.log_likelihood(block.rows)
         else:
             common_type(self._solution.classes, block.labels)
-            values = self._solution.predict(block.rows) == block.labels
-            if block.labels.dtype.kind == "U" and len(self._strangers) < _MOST_STRANGERS:
-                wrong = set(block.labels[~values].tolist())
-                self._strangers |= wrong.difference(self._solution.classes.tolist())
+            predicted = self._solution.predict(block.rows)
+            values = predicted == block.labels
+            if block.labels.dtype.kind == "U":
+                guesses, wrong = predicted[~values].tolist(), block.labels[~values].tolist()
+                pairs = zip(guesses, wrong, strict=True)
+                values[~values] = [meaning(guess) == meaning(label) for guess, label in pairs]
+                if len(self._strangers) < _MOST_STRANGERS:
+                    self._strangers |= set(wrong).difference(self._solution.classes.tolist())
         weights = np.ones(len(block)) if block.weights is None else block.weights
         self._average += Average(float(weights @ values), float(weights.sum()))
 
     def finish(self) -> Average:
-        if not self._strangers:
+        # Where the model's own classes look alike, as "AA" and "aa" do, spelling is meant to count.
+        if not self._strangers or look_alikes(self._solution.classes):
             return self._average
-        labels = np.array([*self._solution.classes.tolist(), *sorted(self._strangers)])
-        return self._average + Average(look_alikes=look_alikes(labels))
+        classes = {loosely(name): name for name in self._solution.classes.tolist()}
+        pairs = ((classes.get(loosely(label), label), label) for label in sorted(self._strangers))
+        alike = next((pair for pair in pairs if meaning(pair[0]) != meaning(pair[1])), None)
+        return self._average + Average(look_alikes=alike)

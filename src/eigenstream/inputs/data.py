@@ -10,6 +10,7 @@ from eigenstream.errors import InputError
 from eigenstream.inputs.batches import is_one_batch, samples_hint
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, in_memory, is_path
+from eigenstream.inputs.target_columns import columns_given_as
 from eigenstream.io.location import Location
 from eigenstream.io.remote import same_store
 from eigenstream.sources.base import ColumnChoice, Source
@@ -72,8 +73,8 @@ def _shape_hint(rows: Source, values: Source) -> str:
 
 
 def apart_from(rows: Source, *given: Any) -> Source:
-    """Return the rows less the columns that labels or weights name, bare or by their full path."""
-    names = []
+    """Return the rows less the columns that labels or weights name, or hold the values of."""
+    names = [name for item in given if item is not None for name in columns_given_as(rows, item)]
     for path in map(os.fspath, filter(is_path, given)):
         folder, _, column = path.rpartition("/")
         names.append(path)
@@ -123,7 +124,7 @@ def _are_paths(values: Sequence[Any], rows: Source) -> bool:
 
 def _weights_beside(rows: Source, weights: Any) -> Source | None:
     if isinstance(weights, int | float) and rows.info.counted:
-        weights = np.broadcast_to(float(weights), rows.n_rows)
+        return MemorySource(np.broadcast_to(float(weights), rows.n_rows), "sample_weight")
     source = values_beside(rows, weights, "sample_weight")
     if isinstance(source, MemorySource) and source.dtype.kind == "O":
         source = MemorySource(as_numbers(source.array, source.name), source.name)
@@ -149,6 +150,8 @@ def _require_matrix(rows: Source) -> None:
             f"{rows.name} has one axis, and rows need two. Reshape your data: (-1, 1) for one "
             "column, or (1, -1) for one row."
         )
+    if not rows.width and (reasons := rows.warnings()):
+        raise InputError(f"{rows.name} has no column that is surely a feature. {reasons[0]}")
     if not rows.width:
         raise InputError(
             f"{rows.name} has 0 feature(s) (shape={(rows.n_rows, *rows.row_shape)}) while a "

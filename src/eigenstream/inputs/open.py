@@ -5,6 +5,8 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
+import numpy as np
+
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import OpenedBatches, is_one_batch, with_rows
 from eigenstream.inputs.data import is_stream, values_beside
@@ -12,7 +14,7 @@ from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, is_path, located
 from eigenstream.inputs.text_options import with_text_options
 from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
+from eigenstream.sources.request import Request, is_a
 from eigenstream.sources.views.nodata import as_nodata
 
 
@@ -20,6 +22,7 @@ def open(
     path: Any,
     *,
     columns: str | Sequence[str] | None = None,
+    ids: str | Sequence[str] | None = "infer",
     samples: str | int | Sequence[str | int] | None = None,
     rows: Any = None,
     nodata: float | str | None = None,
@@ -40,6 +43,10 @@ def open(
     columns : name or list of names, optional
         The columns to use, in this order. In a NetCDF file, a Zarr or HDF5 group or a `Dataset`,
         they are variables to put side by side.
+    ids : "infer", name, list of names or None, default "infer"
+        The columns that identify the rows. They are no features, results carry them, and they are
+        compared with the ids of labels, weights and a second input. With None no ids are compared,
+        so rows pair by position unchecked. Only `columns` makes an id a feature.
     samples : axis or list of axes, optional
         The axes that count rows, by name or by number. The others are flattened into columns.
         `[0, 1]` makes a row of each token of a (batch, tokens, width) tensor.
@@ -78,8 +85,9 @@ def open(
     ((600, 5), (300, 5))
     """
     marker = None if nodata is None else as_nodata(nodata)
-    labels = marker is not None and getattr(path, "ndim", None) == 1
-    request = Request(labels, _as_tuple(columns), _as_tuple(samples), marker)
+    id_names = _id_names(ids)
+    labels = (marker, id_names) != (None, None) and _is_one_column(path)
+    request = Request(labels, _as_tuple(columns), _as_tuple(samples), marker, id_names)
     request = with_text_options(request, header, delimiter, decimal, thousands, na_values, encoding)
     if rows is not None and (is_stream(path) or is_one_batch(path)):
         raise InputError("rows= cannot choose among batches. Index each one, or give it weights.")
@@ -101,6 +109,24 @@ def _lists_batches(data: Any, request: Request) -> bool:
         return False
     arrays = all(hasattr(item, "__dlpack__") and item.ndim > len(request.samples) for item in data)
     return bool(data) and arrays
+
+
+def _is_one_column(data: Any) -> bool:
+    return getattr(data, "ndim", None) == 1 or is_a(data, "polars", "Series")
+
+
+def _id_names(ids: Any) -> tuple[str, ...] | None:
+    if ids is None:
+        return ()
+    if isinstance(ids, str) and ids == "infer":
+        return None
+    names = list(ids) if np.iterable(ids) and not isinstance(ids, str) else [ids]
+    if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in names):
+        raise InputError(
+            f'ids={ids!r:.60} cannot be used. Give "infer", the name of a column, a list of names, '
+            "or None to compare no ids."
+        )
+    return tuple(map(str, names))
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...] | None:

@@ -1,6 +1,7 @@
 """From whatever the user gave to a source."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from eigenstream.sources.memory import MemorySource, as_numbers
 from eigenstream.sources.request import Request, is_a
 from eigenstream.sources.tensor import as_numpy, tensor_source
 from eigenstream.sources.views.columns import named_columns
+from eigenstream.sources.views.identified import with_ids
 from eigenstream.sources.views.nodata import with_nodata
 
 
@@ -32,6 +34,7 @@ def as_source(
     if not _is_stored_list(data):
         return _of_object(data, request, name)
     files = FileList()
+    request = replace(request, inferred_ids={})
     for item in data:
         if isinstance(item, Location):
             for place in item.matches():
@@ -81,6 +84,8 @@ def _with_views(source: Source, request: Request) -> Source:
     for name in request.text_options.keys() - source.stamp.options.keys():
         raise InputError(f"{source.name} is not the path of a text table. Leave {name}= off.")
     source = with_stored_variants(source, request.columns)
+    if request.ids is not None and "ids" not in source.stamp.options:
+        source = with_ids(source, request.ids)
     if request.columns is not None and "columns" not in source.stamp.options:
         source = named_columns(source, request.columns)
     if request.samples is not None and "samples" not in source.stamp.options:

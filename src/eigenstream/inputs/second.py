@@ -55,6 +55,8 @@ def _matrix_beside(rows: Source, y: Any) -> Source:
         second = as_source(given, name="y", storage_options=options_for(y, rows))
         if rows.info.follow and not second.info.in_memory and "rows" not in second.stamp.options:
             second = rows.info.follow(second)
+    if not second.width and (reasons := second.warnings()):
+        raise InputError(f"{second.name} has no column that is surely a feature. {reasons[0]}")
     if second.dtype.kind not in "biuf" or not second.width:
         raise InputError(
             f"{second.name} holds {second.width:,} column(s) of {second.dtype}, and y must be real "

@@ -7,6 +7,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Vector, as_text, past_floats
 from eigenstream.preprocessing.faults import BadValue, MissingValue
+from eigenstream.reductions.labels import spelled_alike
 
 
 def clean_labels(raw: Array) -> tuple[Array, Array | None]:
@@ -22,7 +23,7 @@ def clean_labels(raw: Array) -> tuple[Array, Array | None]:
     if labels.dtype.kind == "S":
         labels = np.array([as_text(label) for label in labels.tolist()], str)
     if labels.dtype.kind == "U":
-        gaps = gaps | (labels == "")
+        labels, gaps = spelled_alike(labels), gaps | (labels == "")
     elif labels.dtype.kind == "f":
         gaps = gaps | np.isnan(labels)
         continuous = ~gaps & (np.isinf(labels) | (labels != np.floor(labels)))

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,42 @@ from eigenstream.blocks import Array, Indices, past_floats
 from eigenstream.errors import InputError, warn
 
 _ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0*$")
+# As pandas and `np.savetxt` write a float. In "1.000" the point may mark thousands.
+_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})\.(?!000$)(0+|\d+e\+0\d)", re.ASCII)
+
+
+@lru_cache(maxsize=2**12)
+def meaning(label: str) -> str:
+    """Return the one spelling of the text labels that are one class, such as '1' and '1.0'."""
+    if _FLOAT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return unicodedata.normalize("NFC", label)
+
+
+def spelled_as(classes: Iterable[str], labels: Array) -> Array:
+    """Return text labels, with each that means one of the classes spelled as that class is."""
+    known = set(classes)
+    if not (others := set(labels.tolist()) - known):
+        return labels
+    spellings = {meaning(name): name for name in sorted(known, key=_by_length, reverse=True)}
+    return _respelled(labels, {label: spellings.get(meaning(label), label) for label in others})
+
+
+def spelled_alike(labels: Array) -> Array:
+    """Return text labels with one spelling for each class, which is the shortest that it has."""
+    seen = sorted(set(labels.tolist()), key=_by_length, reverse=True)
+    shortest = {meaning(label): label for label in seen}
+    return labels if len(shortest) == len(seen) else spelled_as(shortest.values(), labels)
+
+
+def _by_length(label: str) -> tuple[int, str]:
+    return len(label), label
+
+
+def _respelled(labels: Array, spellings: dict[str, str]) -> Array:
+    return np.array([spellings.get(label, label) for label in labels.tolist()], str)
 
 
 def common_type(ours: Array, theirs: Array) -> np.dtype:
@@ -43,30 +81,44 @@ def common_type(ours: Array, theirs: Array) -> np.dtype:
 def union(ours: Array, theirs: Array) -> tuple[Array, Indices, Indices]:
     """Return the sorted union of two sorted sets of classes, and where each set lies in it."""
     common = common_type(ours, theirs)
+    if common.kind == "U" and (spellings := _shared_spellings(ours, theirs)):
+        ours, theirs = _respelled(ours, spellings), _respelled(theirs, spellings)
     ours, theirs = ours.astype(common), theirs.astype(common)
     classes = np.union1d(ours, theirs)
     return classes, np.searchsorted(classes, ours), np.searchsorted(classes, theirs)
 
 
+def _shared_spellings(ours: Array, theirs: Array) -> dict[str, str]:
+    """Return the shorter spelling of each class that the two sets spell differently."""
+    left, right = set(ours.tolist()), set(theirs.tolist())
+    if left <= right or right <= left:
+        return {}
+    only_ours = {meaning(label): label for label in sorted(left - right)}
+    only_theirs = {meaning(label): label for label in sorted(right - left)}
+    pairs = ((only_ours[key], only_theirs[key]) for key in only_ours.keys() & only_theirs.keys())
+    return {max(pair, key=_by_length): min(pair, key=_by_length) for pair in pairs}
+
+
 def look_alikes(classes: Array) -> tuple[str, str] | None:
-    """Return two text classes that were probably meant to be one, such as '1' and '1.0'."""
+    """Return two text classes that may have been meant to be one, such as 'cat' and 'Cat'."""
     seen: dict[str, str] = {}
     for label in classes.tolist() if classes.dtype.kind == "U" else ():
-        plain = _ZERO_FRACTION.sub("", unicodedata.normalize("NFKC", label).strip().casefold())
-        if seen.setdefault(plain, label) != label:
-            return seen[plain], label
+        if meaning(first := seen.setdefault(loosely(label), label)) != meaning(label):
+            return first, label
     return None
+
+
+def loosely(label: str) -> str:
+    """Return what a label has in common with those that look like it."""
+    return _ZERO_FRACTION.sub("", unicodedata.normalize("NFKC", label).strip().casefold())
 
 
 def warn_of_look_alikes(pair: tuple[str, str] | None) -> None:
     """Warn of two labels that `look_alikes` found, if it found any."""
     if pair is not None:
-        first, second = pair
-        same = unicodedata.normalize("NFKC", first) == unicodedata.normalize("NFKC", second)
-        shown = " and ".join(map(ascii if same else repr, pair))
         warn(
-            f"The labels {shown} differ only in spelling, and count as two classes. "
-            "If they are one, spell them alike."
+            f"The labels {pair[0]!r} and {pair[1]!r} differ only in spelling, and count as two "
+            "classes. If they are one, spell them alike."
         )
 
 
@@ -75,6 +127,8 @@ class Numbering:
 
     def __init__(self) -> None:
         self._numbers: dict[Any, int] = {}
+        # Text classes are numbered by their meaning, and shown in their shortest spelling.
+        self._spellings: dict[str, str] = {}
         # The least and the greatest class, in the type that holds them all.
         self._ends: Array = np.empty(0, np.int64)
         self._table: Indices = np.empty(0, np.intp)
@@ -102,7 +156,8 @@ class Numbering:
         seen, inverse = np.unique(labels, return_inverse=True)
         known, before = self._numbers, (len(self), self._ends.dtype)
         self._ends = union(self._ends, np.unique(seen[[0, -1]]))[0][[0, -1]]
-        numbers = np.array([known.setdefault(item, len(known)) for item in seen.tolist()], np.intp)
+        items = map(self._key, seen.tolist()) if seen.dtype.kind == "U" else seen.tolist()
+        numbers = np.array([known.setdefault(item, len(known)) for item in items], np.intp)
         if before != (len(self), self._ends.dtype):
             self._sorted = None
         # Small whole numbers, the usual labels, are looked up in a table: sorting costs more.
@@ -114,9 +169,16 @@ class Numbering:
             self._table[seen] = numbers
         return numbers[inverse]
 
+    def _key(self, label: str) -> str:
+        key = meaning(label)
+        spelling = self._spellings.setdefault(key, label)
+        if label != spelling and _by_length(label) < _by_length(spelling):
+            self._spellings[key], self._sorted = label, None
+        return key
+
     def _in_order(self) -> tuple[Array, Indices]:
         if self._sorted is None:
-            classes = np.array(list(self._numbers), self._ends.dtype)
+            classes = np.array([*(self._spellings.values() or self._numbers)], self._ends.dtype)
             order = np.argsort(classes, kind="stable")
             self._sorted = classes[order], order
         return self._sorted

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eigenstream.errors import InputError, listing
@@ -22,6 +22,10 @@ class Request:
     columns: tuple[str, ...] | None = None
     samples: tuple[str | int, ...] | None = None
     nodata: NoData | None = None
+    ids: tuple[str, ...] | None = None
+    """What identifies the rows. If it is empty no ids are compared, and None infers them."""
+    inferred_ids: dict[str, bool] | None = field(default=None, compare=False)
+    """Whether each name is that of an id. The first of several files fills it in for the rest."""
 
     header: tuple[int, ...] | None = None
     """The header's lines, from 0, which are none if it is empty. None leaves it to be inferred."""

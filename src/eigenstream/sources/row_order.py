@@ -1,78 +1,110 @@
 """Rows are paired by position. This refuses a pairing that their ids show to be wrong."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product, zip_longest
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from dask.utils import key_split
 
 from eigenstream.blocks import Array, as_text
-from eigenstream.errors import InputError, warn
+from eigenstream.errors import InputError
 from eigenstream.sources.base import Source
+from eigenstream.sources.ids import is_id_name
 from eigenstream.sources.reading import spans
 from eigenstream.sources.result import in_blocks_of
 
 _PIECE_ROWS = 2**14
-_BY_POSITION = "Rows are paired by position, so put both in one order"
+_MOST_UNMATCHED = 2**14
+_NO_ID = frozenset(("", "None", "nan", "NaT"))
+_UNCHECKED = "To pair them as they are, open either with ids=None (--ids none)."
 # The names of the Dask tasks that move a frame's rows between partitions.
 _STABLE_SHUFFLE = re.compile(r"(task|simple)shuffle")
 _UNSTABLE_SHUFFLE = re.compile(r"zpartd|(shuffle|hash-join)-transfer")
 
 
 def require_same_order(rows: Source, other: Source) -> None:
-    """Refuse two sources that have the same row ids in different orders.
+    """Refuse two sources whose ids show that their rows do not pair up.
 
-    If one of them has only a default index, that is a warning. Ids are compared in bounded memory,
-    and nothing is read unless both sides have some.
+    Ids are compared in bounded memory, and nothing is read unless both sides have some.
     """
+    if () in (rows.stamp.options.get("ids"), other.stamp.options.get("ids")):
+        return
     if rows.info.order is not None and rows.info.order == other.info.order:
         return
-    _require_same_shuffles(rows, other)
     if rows.info.counted and other.info.counted and rows.n_rows != other.n_rows:
         return
-    for ours, theirs in product(_ids_of(rows), _ids_of(other)):
-        # A default index says nothing of another, nor of a column that only looks like ids.
-        if (ours.columns and theirs.columns) or ours.is_index or theirs.is_index:
-            _compare_by_name(rows, other, ours, theirs)
+    ours, theirs = _ids_of(rows, other), _ids_of(other, rows)
+    if ours.columns.keys().isdisjoint(theirs.columns):
+        _compare_id_columns(rows, other)
+    if ours.columns and theirs.columns and _compare_by_name(rows, other, ours, theirs):
+        return
+    # A default index says nothing of another, nor of a column of ids.
+    if ours.kind == "index" and other.info.default_index and theirs.kind != "given":
+        _compare_by_name(rows, other, ours, _Ids({}, "default"))
+    if theirs.kind == "index" and rows.info.default_index and ours.kind != "given":
+        _compare_by_name(rows, other, _Ids({}, "default"), theirs)
+    _require_same_shuffles(rows, other)
 
 
-def _compare_by_name(rows: Source, other: Source, ours: "_Ids", theirs: "_Ids") -> None:
+def _compare_id_columns(rows: Source, other: Source) -> None:
+    """Compare a column of ids that two tables both have, though it is the first of only one."""
+    names = (rows.info.id_column, other.info.id_column)
+    if None in names or "ids" in {*rows.stamp.options, *other.stamp.options}:
+        return
+    for name in filter(is_id_name, map(str, names)):
+        ours, theirs = _stored_ids(rows, [name], "guess"), _stored_ids(other, [name], "guess")
+        if ours and theirs:
+            _compare(rows, other, ours, theirs, True)
+
+
+def _compare_by_name(rows: Source, other: Source, ours: "_Ids", theirs: "_Ids") -> bool:
     names = [name for name in ours.columns if name in theirs.columns]
     if names:
-        _compare(rows, other, ours.only(names), theirs.only(names), names != ["index"])
-    elif max(len(ours.columns), 1) == max(len(theirs.columns), 1):
-        _compare(rows, other, ours, theirs, False)
-    elif 1 in (len(ours.columns), len(theirs.columns)):
-        # One of several columns may identify the rows alone, as PLINK's iid does beside its fid.
-        for our, their in product(ours.columns, theirs.columns):
-            _compare(rows, other, ours.only([our]), theirs.only([their]), False)
+        return _compare(rows, other, ours.only(names), theirs.only(names), names != ["index"])
+    if max(len(ours.columns), 1) == max(len(theirs.columns), 1):
+        return _compare(rows, other, ours, theirs, False)
+    if 1 not in (len(ours.columns), len(theirs.columns)):
+        return False
+    # One of several columns may identify the rows alone, as PLINK's iid does beside its fid.
+    pairs = [(ours.only([a]), theirs.only([b])) for a, b in product(ours.columns, theirs.columns)]
+    agree = [_compare(rows, other, *pair, False) for pair in pairs]
+    return any(agree)
 
 
-def _compare(rows: Source, other: Source, ours: "_Ids", theirs: "_Ids", named: bool) -> None:
-    """If `named`, the ids go by the same name on both sides, and so are meant to agree."""
-    found = _reordering(ours, theirs, whole=rows.info.in_memory or other.info.in_memory)
-    if found is None:
-        return
-    if not named and (ours.guessed or theirs.guessed) and found.our_id.isdigit():
+def _compare(rows: Source, other: Source, ours: "_Ids", theirs: "_Ids", named: bool) -> bool:
+    """Return whether the ids are equal, or refuse them if they show the rows to be mismatched.
+
+    If `named`, the ids go by the same name on both sides, and so are meant to agree.
+    """
+    found = _Comparison(ours, theirs, named)
+    if not found.read(whole=rows.info.in_memory or other.info.in_memory):
+        return False
+    if found.first is None:
+        return True
+    row, our_id, their_id = found.first
+    kinds = {ours.kind, theirs.kind}
+    if not named and our_id.isdigit() and not kinds <= {"index", "default"}:
         # Two unrelated ways to number the rows would be the same set as well.
-        return
-    place = (
-        f"row {found.row:,} is {found.our_id!r} in {rows.name} and {found.their_id!r} in "
-        f"{other.name}"
-    )
-    if found.numbered and not named:
-        warn(
-            f"{rows.name} and {other.name} have their rows numbered in different orders: {place}. "
-            f"{_BY_POSITION}, or drop the index with reset_index(drop=True) if they already are."
-        )
-        return
+        return False
+    # Rows that were numbered afresh share some numbers with any others, by chance.
+    renumbered = any(found.numbered) or (our_id.isdigit() and [*ours.columns] != [*theirs.columns])
+    if not found.balance:
+        problem = "the same row ids in different orders"
+        remedy = "put both in one order, as y.loc[X.index] does in pandas"
+    elif found.other_times:
+        problem, remedy = "rows of different times", "choose the times that both have"
+    elif found.displaced and (named or not (renumbered or "guess" in kinds)):
+        problem = "some of the same row ids, in different rows"
+        remedy = "choose the rows that both have, in one order"
+    else:
+        return False
     raise InputError(
-        f"{rows.name} and {other.name} have the same row ids in different orders: {place}. "
-        f"{_BY_POSITION}, as y.loc[X.index] does in pandas."
+        f"{rows.name} and {other.name} have {problem}: row {row:,} is {our_id!r} in {rows.name} "
+        f"and {their_id!r} in {other.name}. Rows are paired by position, so {remedy}. {_UNCHECKED}"
     )
 
 
@@ -99,7 +131,10 @@ def _require_same_shuffles(rows: Source, other: Source) -> None:
     unstable = any(_UNSTABLE_SHUFFLE.match(key_split(name)) for name in ours ^ theirs)
     if unstable and ours and theirs:
         raise InputError(f"{cause}, whose rows come in another order each time. {remedy}")
-    warn(f"{cause}, so its rows may not be in the order that they are paired in. {remedy}")
+    raise InputError(
+        f"{cause}, so its rows may not be in the order that they are paired in. {remedy} "
+        f"{_UNCHECKED}"
+    )
 
 
 @dataclass(frozen=True)
@@ -107,40 +142,38 @@ class _Ids:
     """The columns that identify some rows. A default index has none."""
 
     columns: dict[str, Source]
-    guessed: bool = False
-
-    @property
-    def is_index(self) -> bool:
-        return bool(self.columns) and not self.guessed
+    kind: Literal["given", "index", "guess", "default"]
+    """Named by ids=, an index or coordinates, a column that looks like ids, or the row numbers."""
 
     def only(self, names: list[str]) -> "_Ids":
-        return _Ids({name: self.columns[name] for name in names}, self.guessed)
+        return _Ids({name: self.columns[name] for name in names}, self.kind)
 
     def pieces(self, whole: bool) -> Iterator[tuple[Array, ...]]:
         columns = (in_blocks_of(_values(ids, whole), _PIECE_ROWS) for ids in self.columns.values())
         return zip(*columns, strict=True)
 
 
-@dataclass(frozen=True)
-class _Reordering:
-    """The first row at which two orders of the same ids differ."""
+def _ids_of(source: Source, partner: Source) -> _Ids:
+    """Return a source's ids. Those that were named for its partner hold for it too."""
+    columns = {name.casefold(): ids for name, ids in source.row_ids().items()}
+    if "ids" in source.stamp.options:
+        return _Ids(columns, "given")
+    if stored := _stored_ids(source, partner.stamp.options.get("ids", ()), "given"):
+        return stored
+    if columns:
+        return _Ids(columns, "index")
+    guess = [] if source.info.id_column is None else [source.info.id_column]
+    return _stored_ids(source, guess, "guess") or _Ids({}, "default")
 
-    row: int
-    our_id: str
-    their_id: str
-    numbered: bool
-    """One side counts from 0 to n − 1."""
 
-
-def _ids_of(source: Source) -> Iterator[_Ids]:
-    if columns := source.row_ids():
-        yield _Ids({name.casefold(): ids for name, ids in columns.items()})
-        return
-    if (name := source.info.id_column) is not None:
-        with suppress(InputError):
-            yield _Ids({name.casefold(): source.sibling(name)}, guessed=True)
-    if source.info.default_index:
-        yield _Ids({})
+def _stored_ids(
+    source: Source, names: Sequence[str], kind: Literal["given", "guess"]
+) -> _Ids | None:
+    with suppress(InputError):
+        columns = {name.casefold(): source.sibling(name) for name in names}
+        if columns and all(ids.width == 1 for ids in columns.values()):
+            return _Ids(columns, kind)
+    return None
 
 
 def _values(ids: Source, whole: bool) -> Iterator[Array]:
@@ -151,30 +184,78 @@ def _values(ids: Source, whole: bool) -> Iterator[Array]:
     return (block[:, 0] for block in ids.read(0, ids.n_rows, _PIECE_ROWS))
 
 
-def _reordering(ours: _Ids, theirs: _Ids, whole: bool) -> _Reordering | None:
-    """Return where the ids first differ, if they are the same ones in another order."""
-    first, start, balance, numbered = None, 0, 0, [True, True]
-    for pieces in zip_longest(ours.pieces(whole), theirs.pieces(whole)):
-        numbers = np.arange(start, start + len(next(filter(None, pieces))[0]))
-        a, b = (
-            piece if ids.columns else (numbers,)
-            for piece, ids in zip(pieces, (ours, theirs), strict=True)
-        )
-        if a is None or b is None or len(a[0]) != len(b[0]):
-            return None
-        numbered = [
-            so_far and _counts_up(side, numbers)
-            for so_far, side in zip(numbered, (a, b), strict=True)
+class _Comparison:
+    """How two sets of ids differ, as far as they have been read."""
+
+    def __init__(self, ours: _Ids, theirs: _Ids, named: bool) -> None:
+        self._sides = ours, theirs
+        self.first: tuple[int, str, str] | None = None
+        """The first row whose ids differ, and those ids."""
+        self.balance = 0
+        """0 if both sides have the same ids. A sum of hashes is the same in any order."""
+        self.numbered = [True, True]
+        """Whether each side counts from 0 to n − 1."""
+        self.displaced = False
+        """Some id is in one row on our side, and in another on theirs."""
+        self.other_times = False
+        self._unmatched = set[int](), set[int]()
+        pairs = zip(ours.columns.items(), theirs.columns.values(), strict=False)
+        self._times = [
+            j for j, ((name, a), b) in enumerate(pairs) if _are_times(a, b, name if named else "")
         ]
-        if not all(x.dtype == y.dtype and np.array_equal(x, y) for x, y in zip(a, b, strict=True)):
-            left, right = _keys(a), _keys(b)
-            # A sum of hashes is the same in any order, and takes no memory.
-            balance += sum(map(hash, left)) - sum(map(hash, right))
-            if first is None and left != right:
-                at = next(i for i, key in enumerate(left) if key != right[i])
-                first = (start + at, left[at], right[at])
-        start += len(numbers)
-    return None if first is None or balance else _Reordering(*first, any(numbered))
+
+    def read(self, whole: bool) -> bool:
+        """Compare all the ids, and return whether the two sides have equally many."""
+        start = 0
+        for pieces in zip_longest(*(ids.pieces(whole) for ids in self._sides)):
+            numbers = np.arange(start, start + len(next(filter(None, pieces))[0]))
+            a, b = (
+                piece if ids.columns else (numbers,)
+                for piece, ids in zip(pieces, self._sides, strict=True)
+            )
+            if a is None or b is None or len(a[0]) != len(b[0]):
+                return False
+            self.numbered = [
+                so_far and _counts_up(side, numbers)
+                for so_far, side in zip(self.numbered, (a, b), strict=True)
+            ]
+            columns = zip(a, b, strict=True)
+            if not all(x.dtype == y.dtype and np.array_equal(x, y) for x, y in columns):
+                self._add(start, _keys(a), _keys(b))
+                self.other_times |= any(_a_step_apart(a[j], b[j]) for j in self._times)
+            start += len(numbers)
+        return True
+
+    def _add(self, start: int, left: list[str], right: list[str]) -> None:
+        rows = [i for i, key in enumerate(left) if key != right[i]]
+        if rows and self.first is None:
+            self.first = (start + rows[0], left[rows[0]], right[rows[0]])
+        self.balance += sum(map(hash, left)) - sum(map(hash, right))
+        ours, theirs = (
+            {hash(keys[i]) for i in rows if keys[i] not in _NO_ID} for keys in (left, right)
+        )
+        our_earlier, their_earlier = self._unmatched
+        self.displaced |= bool(ours & theirs or ours & their_earlier or theirs & our_earlier)
+        if max(map(len, self._unmatched)) < _MOST_UNMATCHED:
+            our_earlier |= ours
+            their_earlier |= theirs
+
+
+def _are_times(ours: Source, theirs: Source, name: str) -> bool:
+    if all(ids.dtype.kind in "iuf" for ids in (ours, theirs)):
+        return name in ("time", "year")
+    return all(ids.dtype.kind == "M" or ids.info.calendar for ids in (ours, theirs))
+
+
+def _a_step_apart(ours: Array, theirs: Array) -> bool:
+    """Return whether two runs of times are a whole step or more apart.
+
+    Less than that is a convention: a monthly mean may be dated on any day of its month.
+    """
+    if "O" in (ours.dtype.kind, theirs.dtype.kind):
+        ours, theirs = np.array(as_keys(ours)), np.array(as_keys(theirs))
+    a, b = np.unique(ours), np.unique(theirs)
+    return len(a) == len(b) and bool((a[:-1] >= b[1:]).any() or (b[:-1] >= a[1:]).any())
 
 
 def _counts_up(piece: tuple[Array, ...], numbers: Array) -> bool:
@@ -184,15 +265,18 @@ def _counts_up(piece: tuple[Array, ...], numbers: Array) -> bool:
 
 
 def _keys(piece: tuple[Array, ...]) -> list[str]:
-    """Return each row's id as text, since a CSV file spells what a frame holds as a number."""
-    columns = [
-        np.datetime_as_string(ids, "auto").tolist()
-        if ids.dtype.kind == "M"
-        else [_key(item) for item in ids.tolist()]
-        for ids in piece
-    ]
+    columns = list(map(as_keys, piece))
     return columns[0] if len(columns) == 1 else list(map(", ".join, zip(*columns, strict=True)))
 
 
+def as_keys(values: Array) -> list[str]:
+    """Return values as text, since a CSV file spells what a frame holds as a number."""
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, "auto").tolist()
+    return [_key(item) for item in values.tolist()]
+
+
 def _key(item: Any) -> str:
-    return str(int(item) if isinstance(item, float) and item.is_integer() else as_text(item))
+    text = str(int(item) if isinstance(item, float) and item.is_integer() else as_text(item))
+    # A date of another calendar is text, and has its time even at midnight.
+    return text.removesuffix("T00:00:00")

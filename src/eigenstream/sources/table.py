@@ -14,11 +14,14 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.errors import InputError, listing
 from eigenstream.sources.base import ColumnChoice, Source
+from eigenstream.sources.ids import hold_ids, is_certain_id_name, is_id_name
 from eigenstream.sources.info import Info
 from eigenstream.sources.request import Request
 
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
 _CHOOSE = "Name the columns to use with columns= (--columns)."
+# The columns that Spark's models keep beside their vectors, which are doubles whatever they hold.
+_BESIDE_VECTORS = ("label", "weight", "prediction")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Schema:
         first_is_text = 0 not in self.numbers and 0 not in self.lists
         found = self.lookup("id") or self.lookup("iid") or [0] * first_is_text
         return self.names[found[0]] if found else None
+
+    @cached_property
+    def named_like_ids(self) -> list[int]:
+        """The columns that have the name of an id, whatever they hold."""
+        names = self.names if self.named and len(self.names) > 1 else ()
+        return [j for j, name in enumerate(names) if is_id_name(name) and j not in self.lists]
 
     def lookup(self, name: str) -> list[int]:
         """Return the columns with exactly this name, or else with it in any letter case."""
@@ -91,6 +100,8 @@ class TableSource(Source):
     chosen: tuple[int, ...] = ()
     apart: tuple[int, ...] = ()
     """The columns that are read beside these, as labels, weights or ids."""
+    _ids: tuple[int, ...] = ()
+    """The columns of numbers that were inferred to be ids."""
     _by_name = False
     _as_values = False
 
@@ -112,16 +123,21 @@ class TableSource(Source):
     def opened(self, request: Request, inner: str = "") -> Self:
         """Return the source for a request, and for the column that the path names, if it does."""
         schema = self.schema
-        self._describe(id_column=schema.id_column)
+        likely = (schema.names[j] for j in schema.named_like_ids if j not in schema.index)
+        self._describe(id_column=schema.id_column or next(likely, None))
         if inner and request.columns is not None:
             raise InputError(f"{schema.table}/{inner} names a column, so leave columns= off.")
         names = (inner,) if inner else request.columns
-        if request.labels:
+        # Labels that need ids= are opened like data, before it is known what they are for.
+        if request.labels or (request.ids is not None and self._is_text(inner)):
             return self.sibling(names[0]) if names else self._values(self._only_column())
+        if names is None:
+            self._ids = self._infer_ids(request.inferred_ids)
         if request.samples and str(request.samples[0]) not in ("0", "dim_0"):
             # Each row is to become a column, which its id will name.
-            if schema.id_column not in (None, *(names or ())) and not self.row_ids():
-                self.schema = replace(schema, index=(schema.find(str(schema.id_column)),))
+            id_column = schema.id_column or next((schema.names[j] for j in self._ids), None)
+            if id_column not in (None, *(names or ())) and not self.row_ids():
+                self.schema = replace(schema, index=(schema.find(str(id_column)),))
             self.apart = self.schema.index
         source = self._default(self.apart) if names is None else self._named(names)
         source.stamp = self.stamp.with_options(columns=request.columns)
@@ -146,7 +162,40 @@ class TableSource(Source):
         names = self.schema.names
         return {_index_name(names[j], i): self._values(j) for i, j in enumerate(self.schema.index)}
 
+    def with_ids_as_in(self, features: Sequence[str] | None) -> Self:
+        """Return the source with a model's choice of which columns are ids and which features."""
+        if self._by_name or features is None or not (doubtful := self._possible_ids()):
+            return self
+        source = copy.copy(self)
+        source._ids = tuple(j for j in doubtful if self.schema.names[j] not in features)
+        return source._default(self.apart)
+
+    def _possible_ids(self) -> list[int]:
+        schema = self.schema
+        numbers = (j for j in schema.named_like_ids if j in schema.numbers)
+        return [j for j in numbers if j not in schema.index and schema.numbers[j].kind != "b"]
+
+    def _infer_ids(self, decided: dict[str, bool] | None) -> tuple[int, ...]:
+        """Return the columns of numbers that are ids, and add them to what is `decided`."""
+        schema, decided = self.schema, {} if decided is None else decided
+        names = {j: schema.names[j] for j in self._possible_ids()}
+        for j, name in names.items():
+            if is_certain_id_name(name) and schema.numbers[j].kind in "iu":
+                decided.setdefault(name, True)
+        if unread := [j for j, name in names.items() if name not in decided]:
+            # A text file is parsed by whole rows, so fewer are read of a wide one.
+            count = min(max(2**20 // len(schema.names), 256), 2**16)
+            verdicts = hold_ids(self._matrix(unread, by_name=True), count)
+            decided.update(zip((names[j] for j in unread), verdicts, strict=True))
+        return tuple(j for j, name in names.items() if decided[name])
+
+    def _is_text(self, name: str) -> bool:
+        found = self.schema.lookup(name) if name else []
+        return any(j not in self.schema.numbers and j not in self.schema.lists for j in found)
+
     def _without(self, names: Sequence[str]) -> Self:
+        if self._as_values:
+            return self
         apart = (*self.apart, *(j for name in names for j in self.schema.lookup(name)))
         return self._matrix(self.chosen, True, apart) if self._by_name else self._default(apart)
 
@@ -167,13 +216,16 @@ class TableSource(Source):
         if self._by_name or not left:
             return []
         index = [j for j in left if j in schema.index]
-        others = [j for j in left if j not in schema.index]
+        ids = [j for j in left if j in self._ids and j not in schema.index]
+        others = sorted(set(left).difference(index, ids))
         why = "not numbers"
         if self.is_list:
             why = f"beside the lists in {schema.listed(self.chosen)}"
+        elif not self.chosen and not schema.lists.keys().isdisjoint(others):
+            why = "either the lists or the single numbers could be the features"
         elif not schema.lists.keys().isdisjoint(others):
             why = "not single numbers"
-        groups = [(others, why), (index, "a saved index")]
+        groups = [(others, why), (index, "a saved index"), (ids, "ids")]
         said = " and ".join(f"{schema.listed(group)} ({why})" for group, why in groups if group)
         return [f"{schema.table}: left out {said}. {_CHOOSE}"]
 
@@ -191,22 +243,12 @@ class TableSource(Source):
 
     def _default(self, apart: tuple[int, ...]) -> Self:
         schema = self.schema
-        unwanted = {*apart, *schema.index}
-        chosen = [j for j in schema.numbers if j not in unwanted]
+        unwanted = {*apart, *schema.index, *self._ids}
+        numbers = [j for j in schema.numbers if j not in unwanted]
         vectors = [j for j in schema.lists if j not in unwanted]
-        # Whole numbers beside embeddings are ids and counts, and not what is to be reduced.
-        embeddings = [j for j in vectors if schema.lists[j].kind == "f"]
-        # Lists of integers are quantised embeddings if they are narrow, or stand beside an id.
-        embeddings = embeddings or [
-            j for j in vectors if schema.lists[j].itemsize <= 2 or len(chosen) == 1
-        ]
-        if not chosen or (embeddings and all(schema.numbers[j].kind != "f" for j in chosen)):
-            chosen = embeddings or vectors
-            if len(chosen) > 1:
-                raise InputError(
-                    f"{schema.table} has several list columns: {schema.listed(chosen)}. {_CHOOSE}"
-                )
-        if schema.names and not chosen:
+        chosen = self._numbers_or_list(numbers, vectors) if vectors else numbers
+        # With only ids, or in doubt, none is chosen. A model may still name its columns.
+        if schema.names and not (numbers or vectors or set(self._ids).difference(apart)):
             besides = f" but {schema.listed(sorted(unwanted))}" * bool(unwanted)
             raise InputError(
                 f"{schema.table} has no column of numbers{besides}. Its columns are "
@@ -218,6 +260,28 @@ class TableSource(Source):
             for j in chosen:
                 schema.find(schema.names[j])
         return self._matrix(chosen, by_name=False, apart=apart)
+
+    def _numbers_or_list(self, numbers: list[int], vectors: list[int]) -> list[int]:
+        """Return the columns of numbers, or one of lists, or none if either could be meant."""
+        schema = self.schema
+        embeddings = [j for j in vectors if schema.lists[j].kind == "f"]
+        # Lists of integers are quantised embeddings if they are narrow, or stand beside an id.
+        embeddings = embeddings or [
+            j for j in vectors if schema.lists[j].itemsize <= 2 or len(numbers) <= 1
+        ]
+        # Whole numbers beside embeddings are ids and counts, and not what is to be reduced.
+        floats = [j for j in numbers if schema.numbers[j].kind == "f"]
+        measured = any(_loosely(schema.names[j]) not in _BESIDE_VECTORS for j in floats)
+        if not embeddings:
+            return numbers
+        if len(embeddings) == 1 and (len(numbers) == 1 or not measured):
+            return embeddings
+        if not floats:
+            raise InputError(
+                f"{schema.table} has several list columns: {schema.listed(embeddings)}. {_CHOOSE}"
+            )
+        longer = any(self.list_length(j) > len(numbers) for j in embeddings)
+        return [] if longer else numbers
 
     def _named(self, names: Sequence[str], remedy: str = "") -> Self:
         schema = self.schema
