@@ -51,6 +51,13 @@ _run = functools.partial(_flag, "Running")
 @dataclass(frozen=True)
 class Reading:
     columns: Annotated[str | None, _read("The columns to use, by name.", metavar="A,B")] = None
+    ids: Annotated[
+        str,
+        _read(
+            "The columns that identify the rows. With none, rows pair by position unchecked.",
+            metavar="A,B|none",
+        ),
+    ] = "infer"
     samples: Annotated[str | None, _read("The axes that count rows.", metavar="A,B")] = None
     rows: Annotated[
         str | None,

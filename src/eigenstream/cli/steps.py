@@ -78,7 +78,8 @@ def _client(address: str) -> Any:
 def open_data(paths: Sequence[str], reading: Reading) -> Source:
     """Return the source for the command's data."""
     columns, samples, rows = items(reading.columns), items(reading.samples), _rows(reading.rows)
-    options = {"nodata": reading.nodata, **_text_options(reading)}
+    ids = {"infer": "infer", "none": None}.get(reading.ids.lower(), items(reading.ids))
+    options = {"ids": ids, "nodata": reading.nodata, **_text_options(reading)}
     return es.open(list(paths), columns=columns, samples=samples, rows=rows, **options)
 
 
