@@ -216,7 +216,7 @@ class TableSource(Source):
         if self._by_name or not left:
             return []
         index = [j for j in left if j in schema.index]
-        ids = [j for j in left if j in self._ids and j not in schema.index]
+        ids = [j for j in left if j in self._ids and j not in index and not self.is_list]
         others = sorted(set(left).difference(index, ids))
         why = "not numbers"
         if self.is_list:
