@@ -52,6 +52,10 @@ class Location:
             require("s3fs", "s3")
             pool = {"max_pool_connections": 2 * OVERLAP}
             options["config_kwargs"] = pool | (options.get("config_kwargs") or {})
+        if re.match(r"https?://.*\.gz(/[^/]*)?$", name):
+            # Servers mark such a file as encoded, and the client would unpack it before we do.
+            raw = {"auto_decompress": False}
+            options["client_kwargs"] = raw | (options.get("client_kwargs") or {})
         try:
             fs, inner = fsspec.core.url_to_fs(text, **options)
         except Exception as error:
@@ -78,15 +82,15 @@ class Location:
 
     @property
     def basename(self) -> str:
-        return posixpath.basename(self.path)
+        return posixpath.basename(self._bare)
 
     @property
     def suffix(self) -> str:
-        return posixpath.splitext(self.path)[1].lower()
+        return posixpath.splitext(self._bare)[1].lower()
 
     @property
     def parent(self) -> "Location":
-        path = posixpath.dirname(self.path)
+        path = posixpath.dirname(self._bare) + self._query
         named = posixpath.basename(self.name) == self.basename
         name = (posixpath.dirname(self.name) or ".") if named else redacted(path)
         return replace(self, name=name + "//" * name.endswith(":"), path=path)
@@ -95,7 +99,7 @@ class Location:
         if not child:
             return self
         name = child if self.name == "." else posixpath.join(self.name, child)
-        return replace(self, name=name, path=posixpath.join(self.path, child))
+        return replace(self, name=name, path=posixpath.join(self._bare, child) + self._query)
 
     def exists(self) -> bool:
         return os.path.exists(self.path) if self.is_local else self._kind() is not None  # noqa: PTH110
@@ -105,6 +109,9 @@ class Location:
 
     def is_store(self) -> bool:
         """Return whether this is a Zarr array or group, which takes no right to list it."""
+        if self._query:
+            # zarr-python would put each key after the signature.
+            return False
         for marker in ZARR_MARKERS:
             path = f"{self.path}/{marker}"
             with suppress(OSError):
@@ -168,7 +175,12 @@ class Location:
                 denied = denied or error
             if place._is_top():
                 break
-            place, rest = place.parent, [place.basename, *rest]
+            if after_query := re.search("/([^/=&]+)$", place._query):
+                # A name inside a file may also be added to the end of its whole URL.
+                path = place.path.removesuffix(after_query[0])
+                place, rest = replace(place, path=path), [after_query[1], *rest]
+            else:
+                place, rest = place.parent, [place.basename, *rest]
         # Where listing is forbidden, a name inside a file is denied rather than not found.
         if denied and (place._is_top() or (place.is_folder() and not place.is_store())):
             raise denied
@@ -176,7 +188,7 @@ class Location:
 
     def matches(self) -> list["Location"]:
         """Return what a glob stands for, in natural order. Any other path stands for itself."""
-        if not has_magic(self.path):
+        if self._query or not has_magic(self.path):
             return [self]
         folder, rest = self.split()
         if not has_magic(rest) or not folder.is_folder():
@@ -199,8 +211,19 @@ class Location:
         folder = "The current folder" if self.name == "." else self.name
         return f"{folder} holds {listing(names) or 'nothing'}."
 
+    @property
+    def _query(self) -> str:
+        """The end of a web address from its "?", such as a signature. It is no part of a name."""
+        found = re.fullmatch(r"https?://[^?]*(\?.*=.*)", self.path)
+        return found[1] if found else ""
+
+    @property
+    def _bare(self) -> str:
+        return self.path.removesuffix(self._query)
+
     def _is_top(self) -> bool:
-        return self.parent.path in (self.path, "") or self.parent.path.endswith(":")
+        above = self.parent._bare
+        return above in (self._bare, "") or above.endswith(":")
 
     def _kind(self) -> str | None:
         """Return "file" or "directory" for a remote place, or None if nothing is there."""
