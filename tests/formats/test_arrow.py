@@ -1,5 +1,6 @@
 """Arrow IPC files, streams and Feather."""
 
+import warnings
 from pathlib import Path
 
 import fsspec
@@ -91,6 +92,26 @@ def test_a_stream_that_stops_between_batches_is_reported():
     Path("t.arrow").write_bytes(whole[: len(two) - 8])
     with pytest.warns(es.EigenstreamWarning, match="may be cut short"):
         assert_same_pca(es.PCA().fit("t.arrow"), X[:60])
+
+
+@pytest.mark.parametrize("path", ["t.feather", "memory://t.feather"])
+def test_the_first_version_of_feather_is_read(path):
+    with warnings.catch_warnings(action="ignore"):
+        pyarrow.feather.write_feather(frame_of(X, kind=NAMES), "t.feather", version=1)
+    fsspec.filesystem("memory").put("t.feather", "/t.feather")
+    assert_same_lda(es.LDA().fit(es.open(path, columns=["c2", "c0"]), "kind"), X[:, [2, 0]], NAMES)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("kind", [pa.list_(pa.float64()), pa.list_(pa.float64(), 64)])
+def test_a_compressed_batch_past_the_budget_is_refused_undecoded(stream, kind):
+    table = pa.table({"e": lists_of(np.zeros((40_000, 64))).cast(kind)})
+    path, pool = save(table, stream=stream, compression="zstd", rows=None), pa.default_memory_pool()
+    before = pool.total_bytes_allocated()
+    with es.options(memory="10MB"), pytest.raises(es.InputError, match="memory budget"):
+        es.PCA(2).fit(path)
+    assert pool.total_bytes_allocated() - before < 1e6
+    assert es.open(path).shape == (40_000, 64)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ compressed, any rows can then be read alone, however large its record batches ar
 """
 
 import mmap
+import struct
 import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
@@ -13,7 +14,8 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, require
+from eigenstream.formats.arrow.messages import BatchHeader, batch_headers
 from eigenstream.io.location import Location
 from eigenstream.sources.arrow import BatchSource, first_length, pa
 from eigenstream.sources.forwards import Forwards, Piece
@@ -21,6 +23,7 @@ from eigenstream.sources.reading import reading
 from eigenstream.sources.stamp import Stamp
 
 _RELEASE_BYTES = 2**23
+_FEW_NUMBERS = 2**18
 _STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -35,25 +38,28 @@ class IpcSource(BatchSource):
         self.location, self.stamp, self._token = location, Stamp.of(location), uuid.uuid4().hex
         with location.open(ahead=False) as file:
             head, self._size = file.read(6), file.seek(0, 2)
+            self._is_version_1, self._is_stream = head.startswith(b"FEA1"), head != b"ARROW1"
             file.seek(max(self._size - len(_STREAM_END), 0))
-            self._ends_well = head == b"ARROW1" or file.read() == _STREAM_END
-        if head.startswith(b"FEA1"):
-            raise InputError(
-                f"{location.name} is in the first version of Feather, which can only be read "
-                "whole. Write it again with pyarrow.feather.write_feather."
-            )
-        self._is_stream = head != b"ARROW1"
-        try:
-            with self._open(()) as opened:
-                fields = opened.reader.schema
-            self._types = fields.types
-            self._in_place = location.is_local and self._is_uncompressed()
-            lengths = self._batch_lengths()
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{location.name} is damaged or cut short ({str(error).strip()}). "
-                "Copy or write the file again."
-            ) from error
+            self._ends_well = head.startswith((b"ARROW1", b"FEA1")) or file.read() == _STREAM_END
+            try:
+                with self._open(()) as opened:
+                    fields = opened.reader.schema
+                    headers = (
+                        (BatchHeader(len(batch), False, b"") for batch in opened.reader)
+                        if self._is_version_1
+                        else batch_headers(file, self._is_stream)
+                    )
+                    lengths, self._first = [], BatchHeader(0, False, b"")
+                    for header in headers:
+                        lengths.append(header.rows)
+                        self._first = self._first if self._first.rows else header
+            except (pa.ArrowException, OSError, struct.error) as error:
+                raise InputError(
+                    f"{location.name} is damaged or cut short ({str(error).strip()}). "
+                    "Copy or write the file again."
+                ) from error
+        self._types = fields.types
+        self._in_place = location.is_local and not self._first.compressed
         self._edges = list(accumulate(lengths, initial=0))
         self._batch_rows, self._lengths = max([*lengths, 1]), dict[int, int]()
         whole = self._is_stream and not self._in_place
@@ -98,6 +104,12 @@ class IpcSource(BatchSource):
         return self._edges[bisect_left(self._edges, min(row, self.n_rows))]
 
     def list_length(self, column: int) -> int:
+        if self._first.compressed and not pa.types.is_struct(self._types[column]):
+            # To decode a large batch would take the memory that the plan may yet refuse.
+            node = sum(map(_count_arrays, self._types[:column]))
+            count, numbers = self._first.values_in(node), self._first.length_of(node + 1)
+            if count and numbers > _FEW_NUMBERS and not numbers % count:
+                return first_length(self._types[column], ()) or numbers // count
         if column not in self._lengths:
             batches = (piece.content[0] for piece in self._pieces((column,), 0))
             lists = (b.column(0).slice(at, 1024) for b in batches for at in range(0, len(b), 1024))
@@ -110,25 +122,7 @@ class IpcSource(BatchSource):
             f"{self.location.name} lacks the mark that ends an Arrow stream, and may be cut short. "
             "Close its writer, or copy it again."
         )
-        return super().warnings() + [cut] * (not self._ends_well)
-
-    def _is_uncompressed(self) -> bool:
-        """Return whether the first rows come as slices of what is stored. Arrow does not say."""
-        small = [j for j, kind in enumerate(self._types) if _bits(kind) <= 64]
-        with self._open(small[:1]) as opened:
-            batches = islice(filter(len, self._record_batches(opened.reader, 0)), 1)
-            buffers = (it for batch in batches for column in batch for it in column.buffers())
-            return all(buffer.parent is not None for buffer in buffers if buffer)
-
-    def _batch_lengths(self) -> list[int]:
-        # A compressed batch gives its length only once some column is decoded.
-        narrowest = sorted(range(len(self._types)), key=lambda j: _bits(self._types[j]))[:1]
-        lengths = []
-        with self._open(() if self._in_place else narrowest) as opened:
-            for batch in self._record_batches(opened.reader, 0):
-                lengths.append(batch.num_rows)
-                opened.release()
-        return lengths
+        return super().warnings() + ([] if self._ends_well else [cut])
 
     def _pieces(self, columns: tuple[int, ...], row: int) -> Generator[Piece]:
         # Arrow copies the columns that it is asked for, and copies nothing if asked for all.
@@ -156,6 +150,8 @@ class IpcSource(BatchSource):
         open_reader = partial(
             pa.ipc.open_stream if self._is_stream else pa.ipc.open_file, options=options
         )
+        if self._is_version_1:
+            open_reader = partial(_open_version_1, columns=list(columns) or None)
         with self.location.open() as file:
             if not self.location.is_local:
                 yield _Opened(open_reader(file), lambda: None)
@@ -170,8 +166,13 @@ def _release(mapping: mmap.mmap) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def _bits(kind: Any) -> int:
-    """Return about how large a value is. A column of nulls has no buffer to judge by."""
-    if pa.types.is_null(kind):
-        return 2**21
-    return kind.bit_width if pa.types.is_primitive(kind) else 2**20 if kind.num_fields else 2**10
+def _open_version_1(file: Any, columns: list[int] | None) -> Any:
+    """Return Feather's first version as a stream of one batch, which is never compressed."""
+    file = pa.BufferReader(file) if isinstance(file, pa.Buffer) else file
+    return require("pyarrow.feather", "tables").read_table(file, columns).to_reader()
+
+
+def _count_arrays(kind: Any) -> int:
+    """Return how many arrays of a record batch store a column of this type."""
+    kind = getattr(kind, "storage_type", kind)
+    return 1 + sum(_count_arrays(kind.field(i).type) for i in range(kind.num_fields))
