@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from pathlib import Path
 
@@ -130,10 +131,79 @@ def test_a_header_of_numbers_is_found_and_reported(header):
         assert_same_pca(es.PCA().fit("t.csv"), X)
 
 
-def test_a_first_row_that_may_be_a_header_of_numbers_is_reported():
+def test_a_first_row_that_may_be_a_header_of_numbers_is_refused():
     np.savetxt("t.csv", X, delimiter=",", header="7157,1956,4609", comments="")
-    with pytest.warns(es.EigenstreamWarning, match="line 1 .* taken as data"):
-        assert es.PCA().fit("t.csv").n_samples_seen_ == 61
+    assert "line 1 holds numbers unlike those below it" in refusal("pca", "t.csv")
+    assert facts("pca", "t.csv", "--header", 0)["n_samples_seen"] == 60
+
+
+@pytest.mark.parametrize("first", ["0,0,0", "1,0,0", "-999,-999,-999"])
+def test_a_first_row_that_repeats_a_number_is_data(first):
+    np.savetxt("t.csv", X, delimiter=",", header=first, comments="")
+    assert es.PCA().fit("t.csv").n_samples_seen_ == 61
+
+
+def test_a_first_row_of_ratings_that_happens_to_count_up_is_data():
+    ratings = np.vstack([[1, 2, 3], np.random.default_rng(0).integers(1, 6, (80, 3))])
+    np.savetxt("t.csv", ratings, "%d", ",")
+    assert_same_pca(es.PCA().fit("t.csv"), ratings)
+
+
+def test_a_rare_first_label_is_no_header():
+    assert es.open(saved(lines("7", *["0"] * 20))).n_rows == 21
+
+
+@pytest.mark.parametrize("names", [[], ["sample," + ",".join(f"b{j}" for j in range(12))]])
+@pytest.mark.parametrize("rising", [False, True])
+@pytest.mark.filterwarnings("ignore:.*(left out|header)")
+def test_spectra_with_two_rows_of_axes(names, rising):
+    spectra, wavenumbers = normal(30, 12).round(3), np.arange(4000, 3880, -10)
+    spectra = np.sort(spectra) if rising else spectra
+    rows = [("wavenumber", wavenumbers), ("wavelength", (1e7 / wavenumbers).round(2))]
+    rows += [(f"s{i}", row) for i, row in enumerate(spectra)]
+    path = saved(lines(*names, *(",".join(map(str, [name, *row])) for name, row in rows)))
+    assert_same_pca(es.PCA().fit(path), spectra)
+    assert facts("info", path)["header"] == list(range(2 + len(names)))
+
+
+@pytest.mark.parametrize("marked", [[0], [17], [59], range(60)])
+@pytest.mark.parametrize("above", [[], ["# made in May", "# rows,60,3,1"]])
+def test_a_row_whose_id_starts_like_a_comment_is_data(marked, above):
+    ids = [f"# {i}" if i in marked else f"s{i}" for i in range(60)]
+    rows = [",".join(map(str, [name, *row])) for name, row in zip(ids, X, strict=True)]
+    source = es.open(saved(lines(*above, "id,a,b,c", *rows, "# checked, by Ann, Bo, and Cy")))
+    np.testing.assert_array_equal(rows_of(source), X)
+    assert values_of(source.sibling("id")) == ids
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", " "])
+@pytest.mark.parametrize("end", ["\n", "", "\n\nSaved by Ann\n"])
+def test_an_instruments_closing_line_is_skipped(delimiter, end):
+    rows = [delimiter.join(map(str, row)) for row in X[:, :2]]
+    text = lines("Spectrum of lamp", ">>>>>Begin data<<<<<", *rows) + ">>>>>End data<<<<<" + end
+    np.testing.assert_array_equal(rows_of(es.open(saved(text, "t.txt"))), X[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("foot", "rows"),
+    [([">>>>>End data<<<<<"], 60), ([",,", "Source: our survey,,"], 60), (["New York,,"], 61)],
+)
+def test_a_note_below_ids_is_told_from_a_row_of_gaps(foot, rows):
+    body = (f"s{i},{a},{b}" for i, (a, b, _) in enumerate(X))
+    assert es.open(saved(lines("id,a,b", *body, *foot))).n_rows == rows
+
+
+@pytest.mark.parametrize("last", ["n.d.,n.d.,n.d.,01", "1.5,2.5", "n.d.,1.5,2.5,01"])
+def test_a_bad_last_row_is_no_note(last):
+    assert "line 62" in refusal("pca", saved(lines(HEADER, *LINES, last)))
+
+
+@pytest.mark.parametrize("units", [["mm,mm,kg,"], ["mm,mm,kg,", "mean,mean,most,"]])
+def test_the_advice_for_a_row_of_units_works(units):
+    path = saved(lines("Survey", "By Ann", "In May", HEADER, *units, *LINES))
+    flag = re.search(r"\(--header ([\d,]+)\)", refusal("pca", path))[1]
+    assert facts("pca", path, "--header", flag)["n_samples_seen"] == 60
+    assert es.open(path, header=list(map(int, flag.split(",")))).feature_names[0] == "c0"
 
 
 def test_decimal_commas_between_commas_are_read_and_reported():
@@ -280,15 +350,11 @@ def test_a_saved_index_is_no_feature_and_goes_with_the_scores():
     assert pd.read_csv("s.csv")["index"].tolist() == list(range(5, 65))
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (lines("id,a,b", "p,1,2", "q,3,5", "Total,4,7"), "line 4 starts with 'Total'"),
-        (lines("a,b", *(f"{i}.5,{i % 3}.123" for i in range(12)))[:-3], "line 13 has no line end"),
-    ],
-)
-def test_a_doubtful_last_row_is_reported(text, message):
-    assert message in command("pca", saved(text)).err
+def test_a_last_number_that_was_cut_is_refused_and_one_that_may_be_is_reported():
+    np.savetxt("t.csv", X, "%.4f", ",")
+    assert "line 60 has no line end" in refusal("pca", saved(Path("t.csv").read_text()[:-3]))
+    text = lines("a,b", *(f"{i}.5,{i % 3}.123" for i in range(12)))[:-3]
+    assert "line 13 has no line end" in command("pca", saved(text)).err
 
 
 def test_weights_and_labels_come_from_a_column_or_a_file():

@@ -1,3 +1,4 @@
+import builtins
 import subprocess
 import sys
 from decimal import Decimal
@@ -189,3 +190,17 @@ print(*es.LDA().fit(frame, "y").predict(frame))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "p p q q\n", done.stderr
+
+
+def test_a_dask_frame_is_read_without_dasks_private_names(monkeypatch):
+    importer = builtins.__import__
+
+    def without_private(name, scope=None, *rest, **options):
+        if name.endswith("._expr") and scope["__name__"].startswith("eigenstream"):
+            raise ImportError(name)
+        return importer(name, scope, *rest, **options)
+
+    monkeypatch.setattr(builtins, "__import__", without_private)
+    monkeypatch.delitem(sys.modules, "eigenstream.formats.frames.dask", raising=False)
+    frame = dd.from_pandas(frame_of(X, y=y), npartitions=3)
+    assert_same_lda(es.LDA().fit(frame.drop(columns="y"), frame["y"]), X, y)

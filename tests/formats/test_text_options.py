@@ -69,18 +69,18 @@ def test_one_name_among_wavelengths_makes_the_first_row_the_header():
     )
 
 
-def test_a_word_in_a_first_row_of_data_is_doubted_and_both_remedies_work():
+def test_a_word_in_a_first_row_of_data_is_refused_and_both_remedies_work():
     path = saved("#DIV/0!," + LINES[0].partition(",")[2], *LINES[1:])
-    with pytest.warns(es.EigenstreamWarning, match="line 1 has a word among numbers"):
+    with pytest.raises(es.InputError, match="line 1 has a word among numbers"):
         es.PCA().fit(path)
     assert_same_pca(es.PCA().fit(es.open(path, header=0)), X[1:])
     rows = rows_of(es.open(path, header=None, na_values="#DIV/0!"))
     np.testing.assert_array_equal(rows, [[np.nan, *X[0, 1:]], *X[1:]])
 
 
-def test_a_first_row_far_from_the_others_is_doubted_and_both_remedies_work():
+def test_a_first_row_far_from_the_others_is_refused_and_both_remedies_work():
     path = saved("301.14,149.02,577.35", *LINES)
-    with pytest.warns(es.EigenstreamWarning, match="taken as data. Pass header=0"):
+    with pytest.raises(es.InputError, match=r"below it\. Pass header=0"):
         es.PCA().fit(path)
     assert_same_pca(es.PCA().fit(es.open(path, header=0)), X)
     assert es.PCA().fit(es.open(path, header=None)).n_samples_seen_ == 61

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from eigenstream.errors import InputError, listing
+from eigenstream.formats.totals import opened_above_total, total_of
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Source
 from eigenstream.sources.request import Request, is_a
@@ -32,7 +33,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
         IpcSource(file) for file in (_shards(location) if location.is_folder() else [location])
     ]
     filled = [table for table in tables if table.n_rows] or tables[:1]
-    parts = [table.opened(request, inner) for table in filled]
+    parts = [opened_above_total(table, total_of(table), request, inner) for table in filled]
     return parts[0] if len(parts) == 1 else ChainSource(parts)
 
 
@@ -54,7 +55,7 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
         )
     names = [column] if column else data.format["columns"]
     table = DatasetSource(data.select_columns(names) if column else data, names, name)
-    return table.opened(request, column)
+    return opened_above_total(table, total_of(table), request, column)
 
 
 def _shards(folder: Location) -> list[Location]:

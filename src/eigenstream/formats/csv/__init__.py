@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from eigenstream.formats.csv.text import COMPRESSIONS
+from eigenstream.formats.totals import opened_above_total
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Source
 from eigenstream.sources.request import Request
@@ -27,4 +28,4 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     # Labels that need an option are opened like data, before it is known what they are for.
     if request.text_options and len(named) == 1 and named[0] not in schema.numbers:
         request = replace(request, labels=True)
-    return table.opened(request, inner)
+    return opened_above_total(table, table.total, request, inner)

@@ -5,7 +5,7 @@ tidied for Arrow to convert, which either copes with it or finds the line to bla
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -38,6 +38,8 @@ class Parser:
     names: Sequence[str]
     """A name for each cell of a row, as messages give it."""
     spelling: Numbers
+    advice: Mapping[int, str]
+    """What to say first of a cell that is not a number, by its line."""
 
     def parse(self, band: Lines, rows: int, numbers: Sequence[int], texts: Sequence[int]) -> Cells:
         """Return some columns as a matrix, and others as text, of a band of so many `rows`."""
@@ -110,7 +112,8 @@ class Parser:
         i, j = divmod(bad, len(columns))
         raise InputError(
             f"{file}: line {rows[i].line:,}, column {self.names[columns[j]]!r} holds "
-            f"{cells[bad]!r:.60}, which is not a number. {self.spelling.remedy(cells[bad])}"
+            f"{cells[bad]!r:.60}, which is not a number. "
+            f"{self.advice.get(rows[i].line, '')}{self.spelling.remedy(cells[bad])}"
         )
 
 

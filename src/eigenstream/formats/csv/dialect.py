@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from eigenstream.errors import InputError, listing, require
@@ -20,6 +21,26 @@ class Row(NamedTuple):
     line: int
     offset: int
     after_gap: bool = False
+
+
+@dataclass(frozen=True)
+class WholeRow:
+    """Tells whether a line has every cell of a row, and values in the columns of numbers."""
+
+    delimiter: str
+    kinds: tuple[str, ...]
+    spelling: Numbers
+
+    def __call__(self, line: bytes) -> bool:
+        try:
+            cells = cells_of(line.decode(), self.delimiter)
+        except csv.Error:
+            return False
+        if len(cells) != len(self.kinds):
+            return False
+        values = [cell for cell, kind in zip(cells, self.kinds, strict=True) if kind == "number"]
+        gaps = (cell in self.spelling.missing for cell in values)
+        return any(map(self.spelling.is_number, values)) or (all(gaps) and any(cells[1:]))
 
 
 def cells_of(text: str, delimiter: str) -> list[str]:

@@ -3,19 +3,26 @@
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 from eigenstream.errors import InputError
 from eigenstream.formats.csv.dialect import (
     SAMPLE_CELLS,
     Row,
+    WholeRow,
     delimiter_of,
     kinds_of,
     row_at,
     row_of,
 )
-from eigenstream.formats.csv.first_row import are_whole, doubts_of_header, judged
-from eigenstream.formats.csv.lines import DELIMITERS, Lines, bands_of
+from eigenstream.formats.csv.first_row import (
+    are_whole,
+    count_axes,
+    looks_like_header,
+    picked,
+    require_names,
+)
+from eigenstream.formats.csv.lines import BLANKS, DELIMITERS, Lines, bands_of
 from eigenstream.formats.csv.numbers import Numbers
 from eigenstream.formats.csv.text import TextFile
 
@@ -32,6 +39,10 @@ class TableStart:
     header: Row | None = None
     """The line that names the columns, with a cell for each."""
     warnings: tuple[str, ...] = ()
+    is_row: WholeRow | None = None
+    """Tells a row whose id starts with "# " from a comment."""
+    header_lines: tuple[int, ...] = ()
+    """The value of `header=` that reads the file in the same way."""
 
 
 def start_of(
@@ -42,10 +53,11 @@ def start_of(
     delimiter = delimiter or delimiter_of(_head(file, DELIMITERS, first_line), first_line - 1)
     head = _head(file, delimiter, first_line)
     head.require_closed_quotes()
+    is_row, first_line = _marked_rows(head, first_line, spelling, headed=header is None)
+    head = replace(head, is_row=is_row)
     rows = _first_rows(head, first_line)
-    # Of two widths that are as common, the later is the data's.
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    start = TableStart(delimiter, width, rows)
+    width = _usual_width(rows)
+    start = TableStart(delimiter, width, rows, is_row=is_row, header_lines=header or ())
     if header:
         start = replace(start, header=_line_of(head, header[0]))
     elif header is not None:
@@ -54,10 +66,64 @@ def start_of(
     else:
         start = _inferred(start, file.name, spelling)
         start = start if start.header else replace(start, header=_commented_names(head, start))
+        start = _below_axes(start, spelling)
     if start.header is None:
         return start
     names = _names(file.name, start.header, start.first_rows, width, spelling)
     return replace(start, header=start.header._replace(cells=names))
+
+
+def units_remedy(start: TableStart, spelling: Numbers) -> dict[int, str]:
+    """Return the advice for each line of words, such as units, between a header and its numbers."""
+    counts = {row.line: sum(map(spelling.is_number, row.cells)) for row in start.first_rows}
+    most = max(counts.values(), default=0)
+    # A unit such as "1" may stand among the words.
+    lines = list(takewhile(lambda line: 2 * counts[line] < most, counts))
+    if start.header is None:
+        return {}
+    header = [*start.header_lines, *(line - 1 for line in lines)]
+    flag = ",".join(map(str, header))
+    return dict.fromkeys(
+        lines, f"If that line holds units, pass header={header} (--header {flag}). "
+    )
+
+
+def _usual_width(rows: list[Row]) -> int:
+    # Of two widths that are as common, the later is the data's.
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _marked_rows(
+    head: Lines, first_line: int, spelling: Numbers, headed: bool
+) -> tuple[WholeRow | None, int]:
+    """Return the test for rows whose id starts with "# ", and the first line that may be a row."""
+    marked = [row_at(head, *span) for span in head.comments[-_FEWEST_ROWS:]]
+    any_plain = len(head.rows) and head.line_at(head.rows[-1, 0]) >= first_line
+    plain = _first_rows(head, first_line) if any_plain else []
+    if head.delimiters == BLANKS or not (plain or marked) or _usual_width(plain or marked) < 2:
+        return None, first_line
+    width = _usual_width(plain or marked)
+    alike = [row for row in plain if len(row.cells) == width]
+    kinds = kinds_of(alike[1:] or [*marked, *alike], width, spelling)
+    if kinds[0] == "number" and len(alike) > 1:
+        # There are no ids, so a mark can only put a row of numbers out of use.
+        return None, first_line
+    is_row = WholeRow(head.delimiters, tuple(kinds), spelling)
+    if headed and alike and not any(map(spelling.is_number, alike[0].cells[1:])):
+        # That is the header, or a row of text, and what is marked above it is a comment.
+        first_line = plain[0].line
+    return is_row, first_line
+
+
+def _below_axes(start: TableStart, spelling: Numbers) -> TableStart:
+    """Return the start below any further rows of header, such as wavelengths below names."""
+    if start.header is None:
+        return start
+    rows = start.first_rows
+    kinds = kinds_of(rows, start.width, spelling)
+    count = count_axes(rows, [j for j, kind in enumerate(kinds) if kind == "number"])
+    lines = tuple(row.line - 1 for row in (start.header, *rows[:count]))
+    return replace(start, first_rows=rows[count:], header_lines=lines)
 
 
 def _head(file: TextFile, delimiters: str, first_line: int) -> Lines:
@@ -135,10 +201,10 @@ def _above_numbers(
     rows, width = start.first_rows, start.width
 
     def numbers(row: Row) -> int:
-        return sum(map(spelling.is_number, _picked(row, columns)))
+        return sum(map(spelling.is_number, picked(row, columns)))
 
     def others(row: Row) -> list[str]:
-        cells = (cell for cell in _picked(row, columns) if cell not in spelling.missing)
+        cells = (cell for cell in picked(row, columns) if cell not in spelling.missing)
         return [cell for cell in cells if not spelling.is_number(cell)]
 
     def filled(row: Row) -> int:
@@ -150,15 +216,18 @@ def _above_numbers(
     headers = [
         (filled(row), row.after_gap * i, sum(map(bool, row.cells[1:])), -i)
         for i, row in enumerate(rows[:solid])
-        if 2 * len(others(row)) >= len(columns) and (len(row.cells) > 1 or width == 1)
+        if 2 * len(others(row)) >= len(columns)
+        and (len(row.cells) > 1 or width == 1)
+        # Blanks split a title into cells too.
+        and (start.delimiter != BLANKS or len(row.cells) <= width)
     ]
     best = max(headers, default=None)
     # Most names may be numbers, such as wavelengths. One word among them is enough.
     worded = solid < len(rows) and any(map(str.isalpha, "".join(others(rows[solid]))))
     if worded or best is not None:
         at = solid if best is None or (worded and best[0] < filled(rows[solid])) else -best[-1]
-        warnings = doubts_of_header(rows[at], rows[at + 1 :], columns, width, file)
-        return replace(start, header=rows[at], first_rows=rows[at + 1 :], warnings=warnings)
+        require_names(rows[at], rows[at + 1 :], columns, width, file)
+        return replace(start, header=rows[at], first_rows=rows[at + 1 :])
     at = next(
         i
         for i, row in enumerate(rows)
@@ -176,10 +245,22 @@ def _above_numbers(
             'For two pass header=None (--header none), and for one delimiter=";" (--delimiter).'
         )
     first, *rest = rows[at:]
-    is_header, warnings = judged(first, rest, columns, width, file)
-    if is_header:
-        return replace(start, header=first, first_rows=rest, warnings=warnings)
-    return replace(start, first_rows=rows[at:], warnings=warnings)
+    is_header = count_axes(rows[at:], columns) > 0 or looks_like_header(first, rest, columns, width)
+    place = f"{file}: line {first.line:,} holds numbers unlike those below it"
+    if is_header is None:
+        raise InputError(
+            f"{place}. Pass header={first.line - 1} (--header {first.line - 1}) if it is the "
+            "header, or header=None (--header none) if it is data."
+        )
+    if not is_header:
+        return replace(start, first_rows=rows[at:])
+    warning = (
+        f"{place}, and was taken as the header. Pass header={first.line - 1} (--header) to say "
+        "so, or header=None (--header none) if it is data."
+    )
+    if count_axes(rest, columns):
+        warning = f"{place}, and was taken as the first of several rows of header."
+    return replace(start, header=first, first_rows=rest, warnings=(warning,))
 
 
 def _names(file: str, header: Row, rows: list[Row], width: int, spelling: Numbers) -> list[str]:
@@ -211,9 +292,5 @@ def _is_title(row: Row, width: int, spelling: Numbers) -> bool:
 
 def _is_all_gaps(row: Row, width: int, columns: list[int], spelling: Numbers) -> bool:
     """Tell a row of data that has no number from a title, which is a row's first cell alone."""
-    gaps = all(cell in spelling.missing for cell in _picked(row, columns))
+    gaps = all(cell in spelling.missing for cell in picked(row, columns))
     return len(row.cells) == width and any(row.cells[1:]) and gaps
-
-
-def _picked(row: Row, columns: list[int]) -> list[str]:
-    return [cell for j in columns for cell in row.cells[j : j + 1]]

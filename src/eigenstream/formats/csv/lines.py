@@ -1,7 +1,7 @@
 """The bytes of a CSV file, cut into bands of whole rows."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,6 +29,8 @@ class Lines:
     line: int = 1
     """The number of its first line."""
     offset: int = 0
+    is_row: Callable[[bytes], bool] | None = None
+    """Tells a row whose id starts with "# " from a comment."""
 
     @cached_property
     def breaks(self) -> Indices:
@@ -50,7 +52,7 @@ class Lines:
 
     @property
     def comments(self) -> list[list[int]]:
-        """The spans of the lines that start with "# "."""
+        """The spans of the lines that start with "# ", and are no rows."""
         return self._filled[self._is_comment].tolist()
 
     @property
@@ -74,7 +76,10 @@ class Lines:
         # "#N/A", "#1" and "#ff0000" are values, so a comment has a space after its mark.
         codes, (starts, stops) = np.frombuffer(self.text, np.uint8), self._filled.T
         second = codes[np.minimum(starts + 1, stops - 1)]
-        return (codes[starts] == ord("#")) & ((second == ord(" ")) | (stops == starts + 1))
+        found = (codes[starts] == ord("#")) & ((second == ord(" ")) | (stops == starts + 1))
+        if self.is_row is not None:
+            found[found] = [not self.is_row(self.text[a:b]) for a, b in self._filled[found]]
+        return found
 
     @cached_property
     def _is_empty(self) -> Array:
@@ -131,14 +136,19 @@ class Lines:
 
 
 def bands_of(
-    file: TextFile, delimiters: str, size: int, offset: int = 0, line: int = 1
+    file: TextFile,
+    delimiters: str,
+    size: int,
+    offset: int = 0,
+    line: int = 1,
+    is_row: Callable[[bytes], bool] | None = None,
 ) -> Generator[Lines]:
     """Yield a file in bands of about `size` bytes, from the byte at which `line` starts."""
     text, unwanted = b"", offset
     with closing(file.chunks(size)) as chunks:
         for more in chunks:
             more, unwanted = more[unwanted:], max(unwanted - len(more), 0)
-            band = Lines(file.name, text, delimiters, line, offset)
+            band = Lines(file.name, text, delimiters, line, offset, is_row)
             if len(band.breaks):
                 cut = int(band.breaks[-1]) + 1
                 yield band.up_to(cut)
@@ -149,4 +159,4 @@ def bands_of(
                     f"{in_bytes(LONGEST_ROW)}. Close any quote that it opens."
                 )
             text += more
-    yield Lines(file.name, text, delimiters, line, offset)
+    yield Lines(file.name, text, delimiters, line, offset, is_row)

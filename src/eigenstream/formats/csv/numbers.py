@@ -111,9 +111,8 @@ class Numbers:
                 "with decimal= and thousands= (--decimal, --thousands)."
             )
         return (
-            "Correct it, name it in na_values= (--na-values) if it marks a missing value, skip a "
-            "row of units with header= (--header 0,1), or choose other columns with columns= "
-            "(--columns)."
+            "Correct it, name it in na_values= (--na-values) if it marks a missing value, or "
+            "choose other columns with columns= (--columns)."
         )
 
     def fitting(

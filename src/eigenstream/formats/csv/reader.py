@@ -2,21 +2,24 @@
 
 import copy
 import uuid
-from bisect import bisect_left
+from bisect import insort
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.formats.csv.cells import Cells, Parser
-from eigenstream.formats.csv.dialect import SAMPLE_CELLS, Row, kinds_of, row_of
-from eigenstream.formats.csv.header import TableStart, start_of
+from eigenstream.formats.csv.dialect import SAMPLE_CELLS, Row, kinds_of, row_at, row_of
+from eigenstream.formats.csv.foot import LAST_ROWS, above_notes, check_unended
+from eigenstream.formats.csv.header import TableStart, start_of, units_remedy
 from eigenstream.formats.csv.lines import Lines, bands_of
 from eigenstream.formats.csv.numbers import Numbers
 from eigenstream.formats.csv.text import TextFile
+from eigenstream.formats.totals import FOOT_ROWS, Total, total_among
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Source
 from eigenstream.sources.forwards import Forwards, Piece
@@ -27,9 +30,10 @@ from eigenstream.sources.table import Schema, TableSource
 
 _BAND_BYTES = (2**20, 2**23)
 _BAND_ROWS = 1024
-_TOTALS = ("total", "totals", "sum", "grand total")
 # What heads the first columns when pandas or R saves an index.
 _UNNAMED = ("", "Unnamed: 0")
+
+_Edge = tuple[int, int, int]
 
 # The bands that some read is holding. Labels are found here, parsed along with their rows.
 _held: WeakValueDictionary[tuple[str, int], Cells] = WeakValueDictionary()
@@ -38,6 +42,7 @@ _held: WeakValueDictionary[tuple[str, int], Cells] = WeakValueDictionary()
 class CsvSource(TableSource):
     _index: Indices
     """The first row, the first byte and the first line of each band, and of the file's end."""
+    total: Total | None = None
 
     def __init__(self, location: Location, request: Request) -> None:
         self._token, self._file = uuid.uuid4().hex, TextFile(location, request.encoding or "utf-8")
@@ -46,7 +51,8 @@ class CsvSource(TableSource):
         spelling = Numbers(thousands=request.thousands, na_values=request.na_values or ())
         layout = start_of(self._file, request.header, request.delimiter, spelling)
         self._delimiter, self._warnings = layout.delimiter, list(layout.warnings)
-        sample = self._count(layout)
+        self._is_row = layout.is_row
+        sample = self._count(layout, spelling)
         kinds = kinds_of(sample, layout.width, spelling)
         names = list(layout.header.cells if layout.header else map(str, range(layout.width)))
         # A delimiter at the end of each line makes no column.
@@ -64,7 +70,10 @@ class CsvSource(TableSource):
                 f'{location.name}: cells such as "1,5" were read as numbers with a decimal comma. '
                 "If they are lists, leave their columns out with columns= (--columns)."
             )
-        self._parser = Parser([*names, *[""] * (layout.width - len(names))], spelling)
+        if self.total and (self.total.column or 0) >= len(names):
+            self.total = None
+        padded = [*names, *[""] * (layout.width - len(names))]
+        self._parser = Parser(padded, spelling, units_remedy(layout, spelling))
         self._describe(dialect=_dialect(request, layout, spelling, self._file.encoding))
         texts = self._texts_among([j for j in range(len(names)) if kinds[j] == "empty"])
         self.schema = Schema(
@@ -132,16 +141,18 @@ class CsvSource(TableSource):
     def _require_numbers(self, doubtful: list[int]) -> None:
         """A column that is asked for by name is read as numbers, so that the error has a line."""
 
-    def _count(self, layout: TableStart) -> list[Row]:
+    def _count(self, layout: TableStart, spelling: Numbers) -> list[Row]:
         """Make the index, and return a sample of rows from all over the file."""
         index, sampled, stride, total = [], dict[int, Row](), 1, 0
-        most, last = max(SAMPLE_CELLS // (layout.width + 8), 16), None
+        most, last = max(SAMPLE_CELLS // (layout.width + 8), 16), deque[Lines](maxlen=2)
         self._length, skipped = 0, _Skipped()
         for first in layout.first_rows[:1]:
             size = int(
                 np.clip(_BAND_ROWS * sum(len(cell) + 1 for cell in first.cells), *_BAND_BYTES)
             )
-            for band in bands_of(self._file, self._delimiter, size, first.offset, first.line):
+            for band in bands_of(
+                self._file, self._delimiter, size, first.offset, first.line, self._is_row
+            ):
                 band.require_closed_quotes()
                 count, self._length = len(band.rows), band.offset + len(band.text)
                 skipped.note(band)
@@ -153,19 +164,43 @@ class CsvSource(TableSource):
                 for at in range(-total % stride, count, stride):
                     sampled[total + at] = row_of(band, at)
                 index.append((total, band.offset, band.line))
-                total, last = total + count, band
-        end = (total, last.offset + len(last.text) if last else 0, 0)
-        self._index = np.array([*index, end], np.intp)
+                total += count
+                last.append(band)
+        index.append((total, last[-1].offset + len(last[-1].text) if last else 0, 0))
+        sample = list({row.line: row for row in (*layout.first_rows, *sampled.values())}.values())
+        if last:
+            spans = [(band, span) for band in last for span in band.rows[-LAST_ROWS:].tolist()]
+            foot = [row_at(band, *span) for band, span in spans]
+            kept = above_notes(
+                foot, kinds_of(sample, layout.width, spelling), self._delimiter, spelling
+            )
+            sample = [row for row in sample if row.line <= kept[-1].line]
+            index = self._ended(index, kept, foot[len(kept) :])
+            self._warnings += skipped.warnings(self.name, kept[-1].line)
+            if len(kept) == len(foot) and not (
+                self.total or last[-1].text.endswith((b"\n", b"\r"))
+            ):
+                self._warnings += check_unended(foot[-1], sample, self.name)
+        self._index, total = np.array(index, np.intp), index[-1][0]
         self._most_rows, self._most_bytes, _ = (
             np.diff(self._index, axis=0).max(0, initial=1).tolist()
         )
         band_rows = max(total, 1) if self.info.sequential else self._most_rows
         self._describe(n_rows=total, band_rows=band_rows)
-        sample = {row.line: row for row in (*layout.first_rows, *sampled.values())}
-        if last is not None:
-            self._warnings += skipped.warnings(self.name)
-            self._warnings += _warnings_on_end(last, list(sample.values()))
-        return list(sample.values())
+        return sample
+
+    def _ended(self, index: list[_Edge], last: list[Row], notes: list[Row]) -> list[_Edge]:
+        """Return an index that ends above the notes, and in which a total starts a band."""
+        n = index[-1][0] - len(notes)
+        if notes:
+            index = [*(edge for edge in index if edge[0] < n), (n, notes[0].offset, 0)]
+        columns = zip_longest(*(row.cells for row in last[-FOOT_ROWS:]))
+        self.total = total_among(dict(enumerate(columns)))
+        if self.total and all(edge[0] != n - self.total.from_end for edge in index):
+            # Its name may be in a column of numbers, which would fail the rows parsed with it.
+            row = last[-self.total.from_end]
+            insort(index, (n - self.total.from_end, row.offset, row.line))
+        return index
 
     def _texts_among(self, undecided: list[int]) -> set[int]:
         """Return which of the columns that are empty in the sample turn out to hold text."""
@@ -203,7 +238,11 @@ class CsvSource(TableSource):
         with closing(self._file.between(index[:, 1].tolist(), self._length)) as texts:
             for i, text in enumerate(texts):
                 (start, _, line), (stop, *_) = index[i : i + 2].tolist()
-                yield Piece(start, stop, Lines(self._file.name, text, self._delimiter, line))
+                yield Piece(
+                    start,
+                    stop,
+                    Lines(self._file.name, text, self._delimiter, line, is_row=self._is_row),
+                )
 
     def _bands(self, start: int, stop: int) -> range:
         edges = self._index[:, 0]
@@ -214,23 +253,23 @@ class _Skipped:
     """The lines between rows that were skipped, and that someone may have counted as rows."""
 
     def __init__(self) -> None:
-        self._first, self._between, self._all = 0, 0, 0
+        self._first, self._count, self._latest = 0, 0, deque[int](maxlen=1000)
 
     def note(self, band: Lines) -> None:
-        starts = band.skipped
-        if starts and not self._all:
-            self._first = band.line_at(starts[0])
-        if len(band.rows):
-            self._between = self._all + bisect_left(starts, band.rows[-1, 0])
-        self._all += len(starts)
+        lines = [band.line_at(start) for start in band.skipped]
+        self._first = self._first or min(lines, default=0)
+        self._count += len(lines)
+        self._latest += lines
 
-    def warnings(self, file: str) -> list[str]:
-        more = f" So were {self._between - 1:,} more." * (self._between > 1)
-        warning = (
+    def warnings(self, file: str, last_line: int) -> list[str]:
+        if not 0 < self._first < last_line:
+            return []
+        others = self._count - 1 - sum(line > last_line for line in self._latest)
+        more = f" So were {others:,} more." if others else ""
+        return [
             f"{file}: line {self._first:,} is a comment or has only empty cells, and was skipped."
             f"{more} Results have no row for such a line. Write NA in a row of missing values."
-        )
-        return [warning] * bool(self._between)
+        ]
 
 
 def _number_cells(sample: list[Row], kinds: list[str]) -> Iterator[tuple[int, str]]:
@@ -244,29 +283,12 @@ def _dialect(
     request: Request, layout: TableStart, spelling: Numbers, encoding: str
 ) -> dict[str, object]:
     """Return the options of `open` that read a file in the way that it is read."""
-    several = request.header and len(request.header) > 1 and list(request.header)
+    lines = layout.header_lines
     return {
-        "header": several or (layout.header.line - 1 if layout.header else None),
+        "header": list(lines) if len(lines) > 1 else next(iter(lines), None),
         "delimiter": layout.delimiter,
         "decimal": spelling.decimal,
         "thousands": spelling.thousands,
         "na_values": list(spelling.na_values),
         "encoding": encoding,
     }
-
-
-def _warnings_on_end(band: Lines, sample: list[Row]) -> list[str]:
-    """Return the doubts about a file's last row, which would otherwise pass for data."""
-    last = row_of(band, len(band.rows) - 1)
-    others = [row.cells for row in sample if row.line != last.line]
-    place, word = f"{band.file}: line {last.line:,}", next(filter(None, last.cells), "")
-    if word.casefold().rstrip(":") in _TOTALS and not any(word in cells for cells in others):
-        return [
-            f"{place} starts with {word!r}, and is used as a row of data. Delete a row of sums."
-        ]
-    # Numbers that were all written to one length, or nearly, show where the last was cut.
-    shortest = min((len(cells[-1]) for cells in others), default=0)
-    short = len(others) >= 10 and len(last.cells[-1]) < shortest
-    if short and not band.text.endswith((b"\n", b"\r")):
-        return [f"{place} has no line end, and its last cell is short. The file may be cut off."]
-    return []

@@ -54,7 +54,8 @@ class TextFile:
 
     def between(self, offsets: Sequence[int], length: int) -> Generator[bytes]:
         """Yield the text from each offset up to the next. The whole has `length` bytes."""
-        if self.seekable:
+        # A small file is fetched whole, which a web server that gives no ranges can do too.
+        if self.seekable and (self.location.is_local or length > _CHUNK_BYTES):
             with unpacked(self.location) as file:
                 # Counted from the end, since a byte-order mark may come before the text.
                 file.seek(max(file.seek(0, io.SEEK_END) - length, 0) + offsets[0])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from eigenstream.errors import InputError, require
+from eigenstream.formats.totals import opened_above_total, total_of
 from eigenstream.sources.base import Source
 from eigenstream.sources.request import Request, is_a
 from eigenstream.sources.table import TableSource
@@ -15,10 +16,13 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
             f"{name} is a {type(data).__name__}, which cannot be read by row. Give the path of "
             "its files, or an iterator of its batches."
         )
+    total = None
     if is_a(data, "pandas", "DataFrame", "Series"):
-        from eigenstream.formats.frames.pandas import PandasSource
+        from eigenstream.formats.frames.pandas import PandasSource, total_in
 
-        table: TableSource = PandasSource(data.to_frame() if data.ndim == 1 else data, name)
+        frame = data.to_frame() if data.ndim == 1 else data
+        table: TableSource = PandasSource(frame, name)
+        total = total_in(frame)
     elif is_a(data, "dask.dataframe", "DataFrame", "Series"):
         from eigenstream.formats.frames.dask import DaskFrameSource
 
@@ -27,17 +31,18 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
         from eigenstream.sources.arrow import ArrowSource
 
         table = ArrowSource(arrow, name)
+        total = total_of(table)
     else:
         return None
     if request.labels:
-        found = table.opened(request)
+        found = opened_above_total(table, total, request)
         found.info = replace(found.info, name=name)
         return found
     if not hasattr(type(data), "columns") and not table.schema.lists:
         raise InputError(
             f"{name} is a single column, and rows need two axes. Reshape your data: give a frame."
         )
-    return table.opened(request)
+    return opened_above_total(table, total, request)
 
 
 def _as_arrow(data: Any) -> Any:

@@ -8,6 +8,7 @@ and a shuffle is made to give the same order each time.
 import copy
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,12 +16,13 @@ import dask
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Elemwise
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.formats.frames.pandas import PandasSource, index_frame
+from eigenstream.errors import InputError
+from eigenstream.formats.frames.pandas import PandasSource, index_frame, total_in
+from eigenstream.formats.totals import says_total
 from eigenstream.sources.base import Source
 from eigenstream.sources.dask import DaskSource
 from eigenstream.sources.row_order import shuffles_in
@@ -85,7 +87,10 @@ class DaskFrameSource(TableSource, View):
         layer = {}
         for i, part in enumerate(self._partitions):
             key, place = (name, i, *corner), f"{self.name}, partition {i}"
-            layer[key] = Task(key, _block, reader, place, TaskRef(part.key), self._of_index)
+            rows: Any = TaskRef(part.key)
+            if part is self._partitions[-1] and not self._as_values:
+                rows = Task(None, _without_total, rows, self.name)
+            layer[key] = Task(key, _block, reader, place, rows, self._of_index)
         graph = HighLevelGraph.from_collections(name, layer, dependencies=self._partitions[:1])
         chunks = (tuple(self._lengths), *((length,) for length in self.row_shape))
         meta = np.empty((0, *self.row_shape), self.dtype)
@@ -120,9 +125,27 @@ def _with_task_shuffles(expression: Any) -> Any:
 
 def _origin(expression: Any) -> str:
     """Return the name of the last step that could have chosen or moved rows."""
-    while isinstance(expression, Elemwise) and expression.dependencies():
-        expression = expression.dependencies()[0]
+    # The class is private. Without it, two columns of one frame have their ids compared.
+    with suppress(ImportError):
+        from dask.dataframe.dask_expr._expr import Elemwise
+
+        while isinstance(expression, Elemwise) and expression.dependencies():
+            expression = expression.dependencies()[0]
     return expression._name
+
+
+def _without_total(partition: Any, name: str) -> Any:
+    """Return a frame's last partition, or refuse a total, whose sums no one task can check."""
+    total = total_in(partition)
+    if total is None or not says_total(total.word):
+        return partition
+    names = index_frame(partition) if total.column is None else partition.iloc[:, [total.column]]
+    if names.isin([total.word]).to_numpy().sum() > 1:
+        return partition
+    raise InputError(
+        f"{name} ends with a row named {total.word!r}. Filter it out of the Dask frame, or give "
+        "the path of its file. If it is a sample, give it another name."
+    )
 
 
 def _block(reader: PandasSource, name: str, partition: Any, of_index: bool) -> Array:

@@ -1,7 +1,8 @@
 """pandas frames, converted a block at a time, and without pyarrow."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.errors import InputError
+from eigenstream.formats.totals import FOOT_ROWS, NAME_COLUMNS, Total, total_among
 from eigenstream.sources.base import Source
 from eigenstream.sources.memory import NotNumbers
 from eigenstream.sources.reading import spans
@@ -99,6 +101,16 @@ def index_frame(frame: Any) -> Any:
         for i, name in enumerate(index.names)
     ]
     return index.set_names(names).to_frame(index=False)
+
+
+def total_in(frame: Any) -> Total | None:
+    """Return the row at a frame's foot that is named as a total, in its index or as text."""
+    foot: dict[int | None, Sequence[Any]] = {}
+    if frame.index.dtype.kind == "O":
+        foot[None] = frame.index[-FOOT_ROWS:].get_level_values(0).tolist()
+    texts = (j for j, kind in enumerate(frame.dtypes.tolist()) if kind.kind in "OU")
+    foot |= {j: frame.iloc[-FOOT_ROWS:, j].tolist() for j in islice(texts, NAME_COLUMNS)}
+    return total_among(foot)
 
 
 def schema_of(frame: Any, name: str) -> Schema:

@@ -7,6 +7,7 @@ from eigenstream.formats.parquet.folder import (
     holds_parquet,
     partition_of,
 )
+from eigenstream.formats.totals import opened_above_total, total_of
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Source
 from eigenstream.sources.request import Request
@@ -26,7 +27,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
 
     if not location.is_folder():
         table = ParquetSource(location, partition_of(location, location.parent))
-        return table.opened(request, inner)
+        return opened_above_total(table, total_of(table), request, inner)
     absent = f"{(location / inner).name} does not exist. {location.contents()}"
     if inner and (location.name == "." or inner.lower().endswith(ENDINGS)):
         raise InputError(absent)
@@ -36,7 +37,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
         if inner and not tables[0].schema.lookup(inner):
             raise InputError(f"{absent} Its columns are {listing(tables[0].schema.names)}.")
     filled = [table for table in tables if table.n_rows] or tables[:1]
-    parts = [table.opened(request, inner) for table in filled]
+    parts = [opened_above_total(table, total_of(table), request, inner) for table in filled]
     source = parts[0] if len(parts) == 1 else ChainSource(parts)
     if not folder.others:
         return source
