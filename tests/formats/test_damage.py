@@ -36,7 +36,12 @@ def without(rows):
     return values
 
 
+def as_data(path):
+    return es.open(path, nodata="none")
+
+
 def only_warning(path, *labels):
+    path = path if labels else as_data(path)
     with pytest.warns(es.EigenstreamWarning) as caught:
         model = (es.LDA() if labels else es.PCA()).fit(path, *labels)
     (warning,) = caught
@@ -54,7 +59,7 @@ def test_an_absent_zarr_chunk_is_warned_of_once_and_reads_as_the_fill_value(layo
     assert warning.startswith(f"X.zarr: {count} chunks")
     assert "first in rows 100 to 199, and will read as the fill value 0.0" in warning
     assert_same_pca(model, without(slice(100, 200)))
-    assert command("info", "X.zarr").err == f"Warning: {warning}\n"
+    assert command("info", "X.zarr", "--nodata", "none").err == f"Warning: {warning}\n"
 
 
 def test_chunks_absent_inside_a_shard_count_and_those_past_the_end_do_not():
@@ -83,8 +88,8 @@ def test_an_array_of_100_tb_with_one_chunk_is_surveyed_without_visiting_each():
     with h5py.File("X.h5", "w") as file:
         file.create_dataset("X", shape, "f4", chunks=chunks)[:10] = 1
     for path in ("X.zarr", "X.h5"):
-        (remark,) = es.open(path).warnings()
-        assert "4,999,999,999 of 5,000,000,000 chunks are absent, first in rows 10 to" in remark
+        with pytest.raises(es.InputError, match="4,999,999,999 of 5,000,000,000 chunks are absent"):
+            es.PCA(2).fit(path)
 
 
 @pytest.mark.parametrize("layout", [{}, {"compression": "gzip"}, {"compression": "lzf"}], ids=str)
@@ -100,7 +105,7 @@ def test_unwritten_hdf5_chunks_are_warned_of_once(layout):
 def test_an_unwritten_contiguous_dataset_is_warned_of():
     with h5py.File("X.h5", "w") as file:
         file.create_dataset("X", X.shape, "f8", fillvalue=7)
-    source = es.open("X.h5")
+    source = as_data("X.h5")
     assert "rows 0 to 399, and will read as the fill value 7.0" in source.warnings()[0]
     assert (rows_of(source) == 7).all()
 
@@ -109,7 +114,7 @@ def test_an_unwritten_contiguous_dataset_is_warned_of():
 @pytest.mark.parametrize("surveyed", [True, False])
 def test_a_store_that_vanishes_during_a_read_is_an_error(layout, surveyed):
     in_zarr(without(slice(300, 400)), **layout)
-    source = es.open("X.zarr")
+    source = as_data("X.zarr")
     assert not surveyed or source.warnings()
     blocks = source.read(0, 400, 100)
     next(blocks)

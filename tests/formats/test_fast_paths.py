@@ -70,7 +70,7 @@ def test_zarr_reads_as_zarr_python_does_with_chunks_absent(name):
     layout = {"chunks": (10, 4), "dtype": "f4", "fill_value": 1} | (FAST | PLAIN)[name]
     array = zarr.create_array("X.zarr", shape=VALUES.shape, **layout)
     array[:20], array[45:] = VALUES[:20], VALUES[45:]
-    source = es.open("X.zarr")
+    source = es.open("X.zarr", nodata="none")
     assert (unwrapped(source).layout is not None) == (name in FAST)
     assert "absent, first in rows 20 to " in source.warnings()[0]
     assert_reads_as(source, array[:])
@@ -82,7 +82,7 @@ def test_chunks_of_many_sizes_read_as_zarr_python_does():
     with zarr.config.set({"array.rectilinear_chunks": True}):
         array = zarr.create_array("X.zarr", shape=(61, 6), dtype="f8", chunks=[[7, 30, 24], [4, 2]])
         array[:7], array[37:] = VALUES[:7], VALUES[37:]
-        source = es.open("X.zarr")
+        source = es.open("X.zarr", nodata="none")
         assert "2 of 6 chunks are absent, first in rows 7 to 36" in source.warnings()[0]
         assert_reads_as(source, array[:])
 
@@ -200,7 +200,8 @@ def test_a_zip_store_that_zarr_wrote_is_read_by_path_or_open():
         zarr.create_array(store, shape=X.shape, dtype=X.dtype, chunks=(100, 6))[:200] = X[:200]
     for given in ("X.zip", zarr.open_array(ZipStore("X.zip", mode="r"), mode="r")):
         with pytest.warns(es.EigenstreamWarning, match="X.zip: 1 of 3 chunks .* rows 200 to 299"):
-            assert_same_pca(es.PCA().fit(given), np.vstack([X[:200], 0 * X[200:]]))
+            model = es.PCA().fit(es.open(given, nodata="none"))
+        assert_same_pca(model, np.vstack([X[:200], 0 * X[200:]]))
 
 
 @pytest.mark.parametrize(

@@ -267,9 +267,9 @@ def test_a_failed_read_of_hdf5_is_never_taken_for_an_unwritten_chunk(bucket):
         list(blocks)
 
 
-def test_absent_remote_chunks_are_warned_of(bucket):
+def test_absent_remote_chunks_are_refused(bucket):
     bucket.fs.rm_file(bucket.upload(make_zarr()) + "/X/c/1/0")
-    with pytest.warns(es.EigenstreamWarning, match="1 of 4 chunks is absent, first in rows 100 to"):
+    with pytest.raises(es.InputError, match="1 of 4 chunks is absent, first in rows 100 to"):
         es.PCA().fit(opened(bucket, "data.zarr"))
 
 
@@ -341,7 +341,7 @@ def test_a_web_server_is_tried_a_bounded_number_of_times(website, make, failing)
 
 def test_absent_chunks_are_found_on_a_web_server_that_lists_nothing(website):
     Path(make_zarr(), "X/c/3/0").unlink()
-    with pytest.warns(es.EigenstreamWarning, match="first in rows 300 to 399"):
+    with pytest.raises(es.InputError, match="first in rows 300 to 399"):
         es.PCA().fit(f"{website.url}/data.zarr/X")
 
 

@@ -16,6 +16,7 @@ from eigenstream.formats.anndata import Annotated
 from eigenstream.formats.anndata.store import INDEX, DecodedColumn, Store, opened, whole_column
 from eigenstream.formats.hdf5.files import browsed
 from eigenstream.io.location import Location
+from eigenstream.sources.absent_chunks import as_matrix
 from eigenstream.sources.base import Source
 from eigenstream.sources.memory import MemorySource
 from eigenstream.sources.request import Request, no_such
@@ -53,7 +54,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source | None
                 f"Add one, as in {location.name}/{groups[0]}."
             )
         group = inner if inner in groups else groups[0]
-        counts = _counts(store.within(group), (location / inner).name)
+        counts = as_matrix(_counts(store.within(group), (location / inner).name), request)
         typed = store.get(f"{group}/features/feature_type") is not None
     tables = _Tables(location, group)
     if inner == group or not (typed or inner):

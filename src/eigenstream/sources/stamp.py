@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
@@ -40,6 +40,12 @@ class FileVersion:
         return replace(self, version={key: was for key, was in facts if key.startswith("inode")})
 
 
+class ChunkFiles(Protocol):
+    """The chunks of an array. They are too many for a task to watch, so a read checks its own."""
+
+    def is_current(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Stamp:
     """The files that a source reads, which no result may replace, and the options applied."""
@@ -49,6 +55,7 @@ class Stamp:
     """The arguments of `open` that have taken effect, as values that a record can hold."""
     markers: tuple[FileVersion, ...] = ()
     """Further files that tell of a change, such as the metadata in a folder."""
+    chunks: tuple[ChunkFiles, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, *locations: Location, versioned: bool = True, live: bool = False) -> "Stamp":
@@ -61,11 +68,13 @@ class Stamp:
     @classmethod
     def joined(cls, stamps: Iterable["Stamp"]) -> "Stamp":
         files, options, markers = list[FileVersion](), dict[str, Any](), list[FileVersion]()
+        chunks = list[ChunkFiles]()
         for stamp in stamps:
             files += stamp.files
             options |= stamp.options
             markers += stamp.markers
-        return cls(tuple(files), options, tuple(markers))
+            chunks += stamp.chunks
+        return cls(tuple(files), options, tuple(markers), tuple(chunks))
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -78,8 +87,9 @@ class Stamp:
 
     def watching(self, *others: "Stamp") -> "Stamp":
         """Return the stamp, made to go out of date with these others too."""
-        markers = Stamp.joined(others)._watched
-        return replace(self, markers=(*self.markers, *markers))
+        more = Stamp.joined(others)
+        markers, chunks = (*self.markers, *more._watched), (*self.chunks, *more.chunks)
+        return replace(self, markers=markers, chunks=chunks)
 
     def unwatched(self) -> "Stamp":
         """Return the stamp of the same files, for a source that leaves others to check them."""
@@ -87,7 +97,7 @@ class Stamp:
 
     def is_current(self) -> bool:
         """Return whether no file has been written since."""
-        return _first_changed(self._watched) is None
+        return not _first_changed(self._watched) and all(it.is_current() for it in self.chunks)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -102,9 +112,9 @@ class Stamp:
                 changed = _first_changed(files)
             if changed is None or changed.location.version() is None:
                 raise
-            raise _refusal(changed) from error
+            raise changed_error(changed.location.name) from error
         if changed := _first_changed(files):
-            raise _refusal(changed)
+            raise changed_error(changed.location.name)
 
     @property
     def _watched(self) -> list[FileVersion]:
@@ -120,8 +130,9 @@ def _first_changed(files: list[FileVersion]) -> FileVersion | None:
         return next((file for file, same in zip(files, current, strict=True) if not same), None)
 
 
-def _refusal(file: FileVersion) -> InputError:
+def changed_error(name: str) -> InputError:
+    """Return the refusal of a file or an array that was written while it was in use."""
     return InputError(
-        f"{file.location.name} has changed since it was opened. Once it is no longer being "
+        f"{name} has changed since it was opened. Once it is no longer being "
         "written, run the fit or the transform again."
     )

@@ -11,16 +11,21 @@ from scipy.sparse import csc_array
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.errors import InputError
+from eigenstream.sources.absent_chunks import LostChunksError
 from eigenstream.sources.base import Source
 from eigenstream.sources.data import Cursor
 from eigenstream.sources.reading import reading, spans
 from eigenstream.sources.sparse import CsrSource, SparseSource, csr_block
 
 _PIECE = 2**14
+_CHECKED_LINES = 64
 _LEFT_OUT = "indptr leaves out some of the stored values"
 
 
 class _Stored(CsrSource):
+    padded = False
+    """The format may keep room for more values after the last that it uses."""
+
     def __init__(
         self, name: str, shape: tuple[int, int], values: Source, indices: Source, pointers: Source
     ) -> None:
@@ -31,7 +36,36 @@ class _Stored(CsrSource):
         self._describe_matrix(name, shape, values.dtype, values.n_rows, local=local)
 
     def warnings(self) -> list[str]:
-        return [warning for part in self.parts for warning in part.warnings()]
+        absent = self.indices.warnings() + self.pointers.warnings()
+        if absent and not self._has_sound_indices():
+            raise LostChunksError(
+                f"{absent[0].partition(', and will read')[0]}, and without that part the indices "
+                f"of {self.name} repeat or are out of order. Copy or write the data again."
+            )
+        return self.values.warnings() + absent
+
+    def _has_sound_indices(self) -> bool:
+        """Return whether the pointers cover the values, and give each a place of its own.
+
+        Indices that were lost all read as the fill value, so they repeat.
+        """
+        lines, length = self.pointers.n_rows - 1, max(self.n_rows, self.width)
+        ends, indices = Cursor(self.pointers, 0, lines + 1), _Values(self.indices, 0, _PIECE)
+        pointers = ends.take(1).astype(np.int64)
+        for low, high in spans(0, lines, _PIECE):
+            pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
+            counts = np.diff(pointers)
+            if counts.min() < 0 or counts.max() > length or pointers[-1] > self.entries:
+                return False
+            for i, j in self._cuts(pointers, _CHECKED_LINES):
+                places = indices.take(int(pointers[j] - pointers[i]))
+                with self._reading(0, self.n_rows):
+                    block = csr_block(
+                        np.ones(len(places), bool), places, pointers[i : j + 1], length
+                    )
+                if block.nnz < len(places):
+                    return False
+        return self.padded or pointers[-1] == self.entries
 
     def _require_parts(self, lines: int) -> None:
         lengths = [part.n_rows for part in self.parts]
@@ -115,9 +149,6 @@ class _Values:
 
 class StoredCsc(_Stored):
     """A matrix whose pointers say where each column starts."""
-
-    padded = False
-    """The format may keep room for more values after the last column's."""
 
     def __init__(self, name: str, shape: tuple[int, int], *parts: Source, conversion: str) -> None:
         super().__init__(name, shape, *parts)

@@ -21,6 +21,7 @@ from eigenstream.formats.anndata.store import (
 )
 from eigenstream.formats.zarr.store import is_zip, store_and_path
 from eigenstream.io.location import Location
+from eigenstream.sources.absent_chunks import as_matrix
 from eigenstream.sources.base import Source
 from eigenstream.sources.memory import MemorySource
 from eigenstream.sources.request import Request, is_a, no_such
@@ -166,6 +167,7 @@ def _element(store: Store, path: str, request: Request, tables: Tables) -> Sourc
             f"{store.name} has no matrix {path!r}. Its matrices are "
             f"{listing(_matrices(store)) or 'none'}; add one to the path."
         )
+    rows = as_matrix(rows, request)
     if path == "X" or parent == "layers":
         logged = path == "X" and store.get("uns/log1p") is not None
         return Annotated(rows, tables, "var", _id_name(obs[0]), logged)
@@ -187,7 +189,8 @@ def _id_name(index: str | None) -> str:
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
     if is_a(data, "anndata.abc", "CSRDataset", "CSCDataset"):
-        return sparse_matrix(data.group, name, lambda member: _matrix(data.group[member], name))
+        rows = sparse_matrix(data.group, name, lambda it: _matrix(data.group[it], request, name))
+        return rows and as_matrix(rows, request)
     if not is_a(data, "anndata", "AnnData", "Raw"):
         return None
     owner = getattr(data, "_adata", data)
@@ -200,11 +203,12 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
         raise InputError(f"{name} is an AnnData with no X. Give one of its layers.")
     tables = _Frames({"obs": owner.obs, "var": data.var})
     logged = data is owner and "log1p" in owner.uns
-    return Annotated(_matrix(data.X, name), tables, "var", _id_name(owner.obs.index.name), logged)
+    rows = _matrix(data.X, request, name)
+    return Annotated(rows, tables, "var", _id_name(owner.obs.index.name), logged)
 
 
-def _matrix(data: Any, name: str) -> Source:
+def _matrix(data: Any, request: Request, name: str) -> Source:
     """Return the source for any kind of array that an AnnData object holds."""
     readers = [from_object, *(kind.from_object for kind in (scipy_sparse, dask, hdf5, zarr))]
-    found = (reader(data, Request(), name) for reader in readers)
+    found = (reader(data, Request(nodata=request.nodata), name) for reader in readers)
     return next(filter(None, found), None) or MemorySource(np.asanyarray(data), name)

@@ -11,6 +11,7 @@ from eigenstream.formats.hdf5.files import browsed, find_dataset, is_bare_axis, 
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.hdf5.variable import Hdf5Variable
 from eigenstream.io.location import Location
+from eigenstream.sources.absent_chunks import as_matrix
 from eigenstream.sources.base import Source
 from eigenstream.sources.labelled.opening import is_labelled, open_variable, side_by_side
 from eigenstream.sources.request import Request
@@ -36,20 +37,27 @@ def claims(location: Location, head: bytes | None) -> bool:
 def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the dataset `inner` of a file, or its only matrix."""
     with browsed(location) as file:
-        if several := side_by_side(
-            (location / inner).name, partial(_variable, file, location, inner), request
-        ):
+        find = partial(_variable, file, location, inner, request)
+        if several := side_by_side((location / inner).name, find, request):
             return several
         dataset, inner = find_dataset(file, location, inner, request)
         return _with_axes(dataset, Hdf5Source(dataset, location, inner), request)
 
 
-def _variable(file: Any, location: Location, group: str, name: str) -> Hdf5Variable | None:
+def _variable(
+    file: Any, location: Location, group: str, request: Request, name: str
+) -> Hdf5Variable | None:
     inner = posixpath.join(group, name)
     node = node_at(file, location, inner)
     if not isinstance(node, h5py.Dataset) or is_bare_axis(node):
         return None
-    return Hdf5Variable(node, Hdf5Source(node, location, inner))
+    return _as_variable(node, Hdf5Source(node, location, inner), request)
+
+
+def _as_variable(dataset: Any, rows: Hdf5Source, request: Request) -> Hdf5Variable:
+    variable = Hdf5Variable(dataset, rows)
+    as_matrix(rows, request, variable)
+    return variable
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -60,7 +68,7 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
 def _with_axes(dataset: Any, rows: Hdf5Source, request: Request) -> Source:
     if not is_labelled(dataset):
-        return rows
+        return as_matrix(rows, request)
     if is_bare_axis(dataset):
         raise InputError(f"{rows.name} is an axis that has no values. Name a variable.")
-    return open_variable(Hdf5Variable(dataset, rows), request)
+    return open_variable(_as_variable(dataset, rows, request), request)

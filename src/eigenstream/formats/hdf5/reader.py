@@ -13,16 +13,15 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py._objects import phil
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.extents import Extents
 from eigenstream.formats.hdf5.files import find_dataset, hdf5_file, path_of
-from eigenstream.formats.hdf5.storage import files_behind
+from eigenstream.formats.hdf5.storage import datasets_behind, files_behind, mapped_values, unmapped
 from eigenstream.io.location import Location
 from eigenstream.sources import codecs
-from eigenstream.sources.absent_chunks import AbsentChunks
+from eigenstream.sources.absent_chunks import AbsentChunks, Chunked
 from eigenstream.sources.base import Box, Source
 from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.info import Info
@@ -33,9 +32,11 @@ from eigenstream.sources.stamp import Stamp
 
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _FEW_CHUNKS = 1024
+# h5py's lock. It is private, so if it moves, h5py decodes the chunks itself.
+_LOCK: Any = getattr(getattr(h5py, "_objects", None), "phil", None)
 
 
-class Hdf5Source(Source):
+class Hdf5Source(Chunked):
     """A dataset, found again at the path `inner` of a file, where it may be a link to another.
 
     `handle` is the user's own open dataset. It alone serves if there is no `location`.
@@ -57,7 +58,7 @@ class Hdf5Source(Source):
         self._filters, self._reachable = _filters(dataset), reachable
         self._raw: RawSource | None = None
         self._grid: ChunkGrid | None = None
-        self._in_runs = False
+        self._in_runs, self._is_virtual = False, dataset.is_virtual
         # A file that is open for writing is locked against other processes.
         writing = handle is not None and file.mode != "r"
         files = [location, *[self.home] * (self.home is not location)] * reachable
@@ -81,7 +82,7 @@ class Hdf5Source(Source):
         self._whole = few and _is_whole(dataset)
         if not _stored_as_numpy(dataset):
             return
-        if dataset.chunks and self._filters in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
+        if _LOCK and dataset.chunks and self._filters in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
             self._grid = ChunkGrid(dataset.shape, dataset.chunks, self.dtype)
             self._describe(in_place=location.is_local)
             # Versions of HDF5 disagree on whether a chunk's offset counts a user block.
@@ -148,19 +149,43 @@ class Hdf5Source(Source):
             return Hdf5Source(dataset, self.location, inner)
 
     def warnings(self) -> list[str]:
+        found = super().warnings()
+        if not self._is_virtual:
+            return found
+        with self._file() as file:
+            for place, inner, all_used in datasets_behind(
+                self._dataset(file), self.name, self.home
+            ):
+                if not _is_whole(inner):
+                    part = Hdf5Source(inner, place, inner.name, inner)
+                    # Of a dataset that is used in part, it may be the rest that is absent.
+                    part.matrix = self.matrix if all_used else None
+                    found += part.warnings()
+        return found
+
+    def survey(self) -> tuple[str, Any] | None:
         if self._whole:
-            return []
+            return None
         with self._file() as file, reading(self.name, 0, self.n_rows):
-            dataset, bands = self._dataset(file), list[int]()
-            if _is_whole(dataset):
-                return []
-            rows = self.info.band_rows if dataset.chunks else self.n_rows
-            if dataset.chunks:
-                dataset.id.chunk_iter(lambda chunk: bands.append(chunk.chunk_offset[0] // rows))
-            gaps = AbsentChunks.of(_counts(dataset), ((band, 1) for band in bands))
-            return gaps.warnings(
-                self.name, lambda it: min(it * rows, self.n_rows), dataset.fillvalue
-            )
+            dataset = self._dataset(file)
+            if dataset.is_virtual:
+                absent = unmapped(dataset, self.first_axis)
+            elif _is_whole(dataset):
+                return None
+            else:
+                rows = self.info.band_rows if dataset.chunks else self.n_rows
+                bands = ((corner[0] // rows, 1) for corner in _corners(dataset))
+                gaps = AbsentChunks.of(_counts(dataset), bands)
+                absent = gaps.describe(lambda band: min(band * rows, self.n_rows), self.first_axis)
+            return (absent, dataset.fillvalue) if absent else None
+
+    def stored_values(self) -> Iterator[Array]:
+        with self._file() as file:
+            dataset = self._dataset(file)
+            if dataset.is_virtual:
+                yield from mapped_values(dataset)
+            for corner in _corners(dataset):
+                yield dataset[tuple(map(slice, corner, np.add(corner, dataset.chunks)))]
 
     def _dataset(self, file: Any) -> Any:
         return self._handle or file[self.inner]
@@ -220,7 +245,7 @@ def values_in(dataset: Any, box: Box) -> Array:
 def _stored_chunk(dataset: Any, corner: tuple[int, ...]) -> tuple[int, bytes | None]:
     """Return which filters a chunk skipped, and its bytes if they can be had."""
     try:
-        with phil:  # h5py's lock, which before 3.16 this call alone does not take
+        with _LOCK:  # Before h5py 3.16, this call alone does not take it.
             return dataset.id.read_direct_chunk(corner)
     except (PermissionError, ConnectionError):
         raise
@@ -240,11 +265,19 @@ def _counts(dataset: Any) -> tuple[int, ...]:
     )
 
 
+def _corners(dataset: Any) -> list[tuple[int, ...]]:
+    """Return where each stored chunk starts."""
+    corners = list[tuple[int, ...]]()
+    if dataset.chunks:
+        dataset.id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
+    return corners
+
+
 def _is_whole(dataset: Any) -> bool:
-    """Return whether something was written to every chunk."""
+    """Return whether something was written to every chunk. A virtual dataset has none."""
     if dataset.chunks:
         return bool(dataset.id.get_num_chunks() >= math.prod(_counts(dataset)))
-    return bool(dataset.id.get_storage_size() or dataset.is_virtual or not dataset.size)
+    return bool(not dataset.size or (dataset.id.get_storage_size() and not dataset.is_virtual))
 
 
 def _stored_as_numpy(dataset: Any) -> bool:

@@ -16,6 +16,7 @@ from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.matlab import old
 from eigenstream.formats.matlab.old import NUMBERS, TO_ROWS, as_held, require_usable
 from eigenstream.io.location import Location
+from eigenstream.sources.absent_chunks import as_matrix
 from eigenstream.sources.base import Box, Source
 from eigenstream.sources.chunks import ChunkGrid, Slot
 from eigenstream.sources.info import Info
@@ -48,7 +49,8 @@ class _Dense(_Beside, Source):
     """A dataset read in MATLAB's order, as an array of `shape`."""
 
     def __init__(self, dataset: Any, location: Location, shape: tuple[int, ...]) -> None:
-        self._stored = stored = Hdf5Source(dataset, location)
+        self.values = stored = Hdf5Source(dataset, location)
+        stored.first_axis = "columns"
         self.location, self.inner, self.stamp = location, stored.inner, stored.stamp
         self.info = Info(stored.name, shape[0], shape[1:], stored.dtype)
         self._plain: Source | None = None
@@ -67,14 +69,14 @@ class _Dense(_Beside, Source):
         self._describe(band_rows=band_rows, chunks=None if self._plain is stored else chunks)
 
     def box(self, box: Box) -> Array:
-        return super().box(box) if self.info.chunks is None else self._stored.box(box[::-1]).T
+        return super().box(box) if self.info.chunks is None else self.values.box(box[::-1]).T
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         if self._plain is not None:
             yield from self._plain.read(start, stop, block_rows)
             return
         with hdf5_file(self.location) as file:
-            dataset = self._stored._dataset(file)
+            dataset = self.values._dataset(file)
             if self._grid is not None:
                 load = partial(self._load, dataset)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
@@ -92,11 +94,11 @@ class _Dense(_Beside, Source):
         return 4 * whole_bands(block_rows, self.info.band_rows) * self.info.row_bytes
 
     def warnings(self) -> list[str]:
-        return [warning.replace(" in rows ", " in columns ") for warning in self._stored.warnings()]
+        return self.values.warnings()
 
     def _load(self, dataset: Any, slots: list[Slot]) -> None:
-        assert self._stored._grid is not None
-        self._stored._load(dataset, self._stored._grid, [(at[::-1], slot) for at, slot in slots])
+        assert self.values._grid is not None
+        self.values._load(dataset, self.values._grid, [(at[::-1], slot) for at, slot in slots])
 
 
 class _Texts(Source):
@@ -188,9 +190,9 @@ def _variable(file: Any, location: Location, inner: str, request: Request) -> So
     kind, shape = _class_of(node), _shape_of(node)
     shape = require_usable((location / node.name.lstrip("/")).name, kind, shape, request)
     if kind == "sparse":
-        return _Sparse(node, location)
+        return as_matrix(_Sparse(node, location), request)
     source = _Dense(node, location, shape)
-    return _Texts(source) if kind in ("char", "cell") else source
+    return _Texts(source) if kind in ("char", "cell") else as_matrix(source, request)
 
 
 def _variables(group: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from eigenstream.formats.zarr.reader import ZarrSource, open_member
 from eigenstream.formats.zarr.store import node_at, store_and_path
 from eigenstream.formats.zarr.variable import ZarrVariable
 from eigenstream.io.location import Location
+from eigenstream.sources.absent_chunks import as_matrix
 from eigenstream.sources.base import Source
 from eigenstream.sources.labelled.opening import is_labelled, open_variable, side_by_side
 from eigenstream.sources.request import Request, is_a
@@ -23,16 +24,26 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the array `inner` of a store, or its only matrix."""
     store, inner = store_and_path(location, inner)
     group = (location / inner).name
-    if several := side_by_side(group, partial(_variable, store, location.name, inner), request):
+    find = partial(_variable, store, location.name, inner, request)
+    if several := side_by_side(group, find, request):
         return several
     return _with_axes(open_member(store, location.name, inner, request), request)
 
 
-def _variable(store: Any, container: str, group: str, name: str) -> ZarrVariable | None:
+def _variable(
+    store: Any, container: str, group: str, request: Request, name: str
+) -> ZarrVariable | None:
     inner = posixpath.join(group, name)
     node = node_at(store, container, inner)
-    is_array = isinstance(node, zarr.Array)
-    return ZarrVariable(ZarrSource(node, f"{container}/{inner}")) if is_array else None
+    if not isinstance(node, zarr.Array):
+        return None
+    return _as_variable(ZarrSource(node, f"{container}/{inner}"), request)
+
+
+def _as_variable(rows: ZarrSource, request: Request) -> ZarrVariable:
+    variable = ZarrVariable(rows)
+    as_matrix(rows, request, variable)
+    return variable
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -41,5 +52,5 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
 def _with_axes(rows: ZarrSource, request: Request) -> Source:
     if not (is_labelled(rows.array) or rows.image):
-        return rows
-    return open_variable(ZarrVariable(rows), request)
+        return as_matrix(rows, request)
+    return open_variable(_as_variable(rows, request), request)

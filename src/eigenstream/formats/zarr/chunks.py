@@ -6,19 +6,21 @@ whole store has gone. So every chunk is fetched here, whoever decodes it.
 
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, islice, starmap
+from itertools import accumulate, islice, product, starmap
 from typing import Any
 
 import numpy as np
 from numcodecs.checksum32 import CRC32C
 
 from eigenstream.blocks import Array
-from eigenstream.formats.zarr.objects import Objects, Part
+from eigenstream.formats.zarr.objects import Objects, Part, Watermark
 from eigenstream.io.remote import OVERLAP
 from eigenstream.sources.absent_chunks import AbsentChunks
+from eigenstream.sources.base import Box
 from eigenstream.sources.reading import reading
 
 Index = tuple[int, ...]
@@ -43,14 +45,16 @@ def _every(counts: Index) -> Iterator[Index]:
 class Chunks:
     """Where each chunk of an array is stored: in an object of its own, or within a shard."""
 
-    def __init__(self, array: Any) -> None:
-        self.array, meta = array, array.metadata.to_dict()
+    def __init__(self, array: Any, name: str) -> None:
+        self.array, self.name, meta = array, name, array.metadata.to_dict()
         self.marker = ".zarray" if meta["zarr_format"] == 2 else "zarr.json"
         self.meta = meta
         """The metadata of an array that has these chunks and no shards."""
         self.per_shard: Index | None = None
         self.absent: AbsentChunks | None = None
         """What the latest `survey` found, if it could tell."""
+        self._watermark: Watermark | None = None
+        """The state of the files on disk at the first `survey`, to which every read is held."""
         self.edges: list[int] | None = None
         """The first row of each band, and the row count, if chunks vary in size."""
         if meta.get("chunk_grid", {"name": "regular"})["name"] != "regular":
@@ -84,7 +88,7 @@ class Chunks:
         self.meta = self.meta | {"chunk_grid": grid, "codecs": setting(step, "codecs")}
 
     def objects(self) -> Objects:
-        return Objects(self.array.store, self.array.path)
+        return Objects(self.array.store, self.array.path, self._watermark)
 
     def key(self, index: Index) -> str:
         return self.array.metadata.encode_chunk_key(index)
@@ -146,18 +150,81 @@ class Chunks:
         data = CRC32C(location="end").decode(bytes(stored)) if self._checked else bytes(stored)
         return np.frombuffer(data, "<u8").reshape(*self.per_shard or (), 2)
 
-    def survey(self, name: str) -> AbsentChunks | None:
+    def check(self, box: Box) -> None:
+        """Refuse a box that zarr-python has read, if its files on disk have been written since."""
+        if self._watermark is None:
+            return
+        if self.edges:
+            ranges = [
+                range(bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop))
+                for edges, part in zip(self._all_edges, box, strict=True)
+            ]
+        else:
+            sizes = zip(box, self.array.shards or self.shape, strict=True)
+            ranges = [range(part.start // size, -(-part.stop // size)) for part, size in sizes]
+        list(self.objects().fetch([(self.key(index), 0, 0) for index in product(*ranges)]))
+
+    def is_current(self) -> bool:
+        """Return whether the files on disk are as they were surveyed, if they have been."""
+        if self._watermark is None:
+            return True
+        with suppress(OSError):
+            return self._on_disk() == self._watermark
+        return False
+
+    def survey(self) -> AbsentChunks | None:
         """Find the absent chunks, so that any other that is absent later is known to be lost."""
-        objects = self.objects()
-        with reading(name, 0, self.array.shape[0]):
-            stored = self._stored(objects)
+        objects, whole = self.objects(), False
+        with reading(self.name, 0, self.array.shape[0]):
+            if objects.on_disk:
+                now = self._on_disk()
+                self._watermark = self._watermark or now
+                whole = now.files == math.prod(self._object_counts)
+            stored = _every(self._object_counts) if whole else self._stored(objects)
         if stored is None:
             self.absent = None
         elif self.per_shard is None:
             self.absent = AbsentChunks.of(self.counts, ((index[0], 1) for index in stored))
         else:
-            self.absent = AbsentChunks.of(self.counts, self._in_shards(objects, iter(stored), name))
+            bands = (
+                band
+                for corner, held in self._in_shards(objects, stored)
+                for band in enumerate(held.reshape(len(held), -1).sum(1).tolist(), int(corner[0]))
+            )
+            self.absent = AbsentChunks.of(self.counts, bands)
         return self.absent
+
+    def stored_boxes(self) -> Iterator[Box]:
+        """Yield the part of the array that each stored chunk holds."""
+        objects = self.objects()
+        stored: Iterable[Any] = self._stored(objects) or ()
+        if self.per_shard is not None:
+            shards = self._in_shards(objects, stored)
+            stored = (at for corner, held in shards for at in (corner + np.argwhere(held)).tolist())
+        for index in stored:
+            if self.edges:
+                ends = zip(index, self._all_edges, strict=True)
+                yield tuple(slice(edges[i], edges[i + 1]) for i, edges in ends)
+            else:
+                sizes = zip(index, self.shape, self.array.shape, strict=True)
+                yield tuple(slice(i * size, min((i + 1) * size, n)) for i, size, n in sizes)
+
+    @cached_property
+    def _all_edges(self) -> list[list[int]]:
+        return [[0, *accumulate(sizes)] for sizes in self.array.write_chunk_sizes]
+
+    def _on_disk(self) -> Watermark:
+        objects, counts = self.objects(), self._object_counts
+        pattern = self.key((7,) * len(counts)).replace("7", "{}")
+        # To ask for each file is quicker than to list them, unless some are absent.
+        files = latest = 0
+        for time in objects.change_times(starmap(pattern.format, _every(counts))):
+            if time is None:
+                keys = starmap(pattern.format, self._stored(objects) or ())
+                times = [time for time in objects.change_times(keys) if time is not None]
+                return Watermark(self.name, len(times), max(times, default=0))
+            files, latest = files + 1, max(latest, time)
+        return Watermark(self.name, files, latest)
 
     @cached_property
     def _object_counts(self) -> Index:
@@ -167,8 +234,6 @@ class Chunks:
     def _stored(self, objects: Objects) -> Iterable[Index] | None:
         """Return the indexes of the objects that are there, or None if the store will not say."""
         counts, pattern = self._object_counts, self.key((7,) * len(self.counts))
-        if objects.surely_holds(starmap(pattern.replace("7", "{}").format, _every(counts))):
-            return _every(counts)
         try:
             keys = set(objects.keys())
         except (PermissionError, NotImplementedError):
@@ -193,19 +258,17 @@ class Chunks:
         return None
 
     def _in_shards(
-        self, objects: Objects, shards: Iterator[Index], name: str
-    ) -> Iterator[tuple[int, int]]:
-        """Yield bands, and the number of their chunks that each of these shards holds."""
+        self, objects: Objects, shards: Iterable[Index]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield the index of each shard's first chunk, and which of its chunks it holds."""
         assert self.per_shard is not None
         per_shard, shards = self.per_shard, iter(sorted(shards))
         while batch := list(islice(shards, 1 if objects.on_disk else OVERLAP)):
             bands = batch[0][0] * per_shard[0], (batch[-1][0] + 1) * per_shard[0]
-            with reading(name, *map(self.first_row, bands)):
+            with reading(self.name, *map(self.first_row, bands)):
                 tables = list(map(self._table, self._indexes(objects, batch)))
             for shard, table in zip(batch, tables, strict=True):
                 if table is not None:
                     corner = np.multiply(shard, per_shard)
                     held = table[..., 0][tuple(map(slice, self.counts - corner))] != _ABSENT
-                    yield from enumerate(
-                        held.reshape(len(held), -1).sum(1).tolist(), int(corner[0])
-                    )
+                    yield corner, held

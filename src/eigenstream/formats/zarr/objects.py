@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +17,38 @@ from zarr.storage import LocalStore, MemoryStore, ZipStore
 from eigenstream.blocks import Array
 from eigenstream.io.remote import OVERLAP, with_retries
 from eigenstream.sources.raw import read_into
+from eigenstream.sources.stamp import changed_error
 
 Part = tuple[str, int, int | None]
 """A key, a byte offset (negative from the end) and a length (None for the whole object)."""
 
 
+@dataclass(frozen=True)
+class Watermark:
+    """How many chunk files an array had on disk, and when the latest of them was changed.
+
+    One time serves for them all, so a task carries no list. It is a time of the disk's own clock,
+    which on a network may differ from this machine's.
+    """
+
+    name: str
+    files: int
+    latest: int
+
+    def check(self, path: str, status: os.stat_result) -> None:
+        """Refuse a file that has been written since."""
+        if status.st_ctime_ns <= self.latest:
+            return
+        # A new mode or link changes neither time. An older file moved here changes the folder's.
+        if max(status.st_mtime_ns, Path(path).parent.stat().st_mtime_ns) > self.latest:
+            raise changed_error(self.name)
+
+
 class Objects:
     """Fetches from an array's folder. One serves one task, since it reuses a buffer."""
 
-    def __init__(self, store: Any, path: str) -> None:
+    def __init__(self, store: Any, path: str, watermark: Watermark | None = None) -> None:
+        self._watermark = watermark
         self._store, self._prefix = store, f"{path}/" if path else ""
         self._root = f"{store.root}/{self._prefix}" if type(store) is LocalStore else None
         self._fs = getattr(store, "fs", None)
@@ -52,9 +77,13 @@ class Objects:
         (stored,) = self.fetch([(key, 0, None)])
         return None if stored is None else stored.tobytes()
 
-    def surely_holds(self, keys: Iterable[str]) -> bool:
-        """Return whether every key is on local disk, where to ask is quicker than to list."""
-        return self.on_disk and all(os.access(f"{self._root}{key}", os.F_OK) for key in keys)
+    def change_times(self, keys: Iterable[str]) -> Iterator[int | None]:
+        """Yield when each file on disk was last changed, or None if it is absent."""
+        for key in keys:
+            try:
+                yield os.stat(f"{self._root}{key}").st_ctime_ns  # noqa: PTH116
+            except (FileNotFoundError, NotADirectoryError):
+                yield None
 
     def keys(self) -> Iterable[str]:
         """Return the keys of all that is stored."""
@@ -70,11 +99,12 @@ class Objects:
         if part is None:
             return None
         key, offset, length = part
+        path = f"{self._root}{key}"
         try:
-            file = open(f"{self._root}{key}", "rb", buffering=0)  # noqa: SIM115, PTH123
+            file = open(path, "rb", buffering=0)  # noqa: SIM115, PTH123
         except FileNotFoundError:
             return None
-        with file:
+        try:
             size = file.seek(0, 2)
             length = size if length is None else length
             if length > size:
@@ -82,6 +112,11 @@ class Objects:
             if len(self._buffer) < length:
                 self._buffer = np.empty(length + length // 16, np.uint8)
             read_into(file, offset if offset >= 0 else size + offset, self._buffer[:length])
+        finally:
+            # After the read, to notice a write during it, which also explains any error better.
+            with file:
+                if self._watermark:
+                    self._watermark.check(path, os.fstat(file.fileno()))
         return self._buffer[:length]
 
     def _request(self, part: Part | None) -> Array | None:

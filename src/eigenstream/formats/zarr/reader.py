@@ -5,6 +5,7 @@ import posixpath
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from eigenstream.formats.zarr.multiscale import Multiscale
 from eigenstream.formats.zarr.store import arrays_in, node_at
 from eigenstream.io.location import Location
 from eigenstream.io.remote import OVERLAP, redacted
+from eigenstream.sources.absent_chunks import Chunked
 from eigenstream.sources.base import Box, Source
 from eigenstream.sources.info import Info
 from eigenstream.sources.labelled.opening import only_member
@@ -32,7 +34,7 @@ from eigenstream.sources.stamp import Stamp
 _OVERLAP_BYTES = 2**23
 
 
-class ZarrSource(Source):
+class ZarrSource(Chunked):
     """An array, decoded by the fast path if that covers it and by zarr-python if not."""
 
     def __init__(self, array: Any, name: str) -> None:
@@ -46,7 +48,7 @@ class ZarrSource(Source):
         folder = None if location is None or array.path else location.parent
         dtype = np.dtype(array.dtype)
         self.info = Info(name, array.shape[0], array.shape[1:], dtype, local=local, folder=folder)
-        self.array, self._chunks = array, Chunks(array)
+        self.array, self._chunks = array, Chunks(array, name)
         if "pickle" in codec_names(self._chunks):
             raise InputError(
                 f"{self.name} is pickled, and to read it could run code. Store numbers."
@@ -59,7 +61,7 @@ class ZarrSource(Source):
             in_place=bool(self.layout and not self.layout.grid.fortran and not self._distant),
         )
         if location is not None:
-            self.stamp = _stamp(location, array, self._chunks.key((0,) * array.ndim))
+            self.stamp = _stamp(location, self._chunks)
 
     @classmethod
     def of(cls, array: Any) -> "ZarrSource":
@@ -96,7 +98,9 @@ class ZarrSource(Source):
 
     def box(self, box: Box) -> Array:
         if self.layout is None or self.layout.grid.fortran:
-            return self.array[box]
+            values = self.array[box]
+            self._chunks.check(box)
+            return values
         load = partial(self.layout.load, self._chunks.fetcher())
         return self.layout.grid.box(self.name, load, box)
 
@@ -112,11 +116,13 @@ class ZarrSource(Source):
             return open_member(self.array.store, container, inner, Request(labels=True))
         return super().sibling(name)
 
-    def warnings(self) -> list[str]:
-        gaps = self._chunks.survey(self.name)
-        fill = self.array.fill_value
-        fill = self.dtype.type() if fill is None else fill
-        return [] if gaps is None else gaps.warnings(self.name, self._chunks.first_row, fill)
+    def survey(self) -> tuple[str, Any] | None:
+        gaps, fill = self._chunks.survey(), self.array.fill_value
+        absent = gaps and gaps.describe(self._chunks.first_row, self.first_axis)
+        return (absent, self.dtype.type() if fill is None else fill) if absent else None
+
+    def stored_values(self) -> Iterator[Array]:
+        return map(self.box, self._chunks.stored_boxes())
 
     def _rows_at_once(self, block_rows: int) -> int:
         """Return the rows to read together: from a distant store, enough to overlap requests."""
@@ -144,17 +150,21 @@ class ZarrSource(Source):
                 yield range(band, band + 1), max(edges[band], start), min(edges[band + 1], stop)
 
 
-def _stamp(location: Location, array: Any, first_chunk: str) -> Stamp:
+def _stamp(location: Location, chunks: Chunks) -> Stamp:
     """Return the stamp of an array's folder, or of the zip file that holds it.
 
-    To look at every chunk would cost too much. The metadata says how all of them are decoded, and
-    on a disk the first chunk tells of values that were written over in place.
+    The metadata says how all the chunks are decoded. On a disk each chunk is checked as it is read,
+    and the first is watched too, for arrays that another library reads.
     """
+    array = chunks.array
     if isinstance(array.store, ZipStore) or hasattr(_file_system(array.store), "of"):
         return Stamp.of(location, live=not array.store.read_only)
     keys = [".zarray", ".zattrs"] if array.metadata.zarr_format == 2 else ["zarr.json"]
-    keys += [first_chunk] * location.is_local
-    return Stamp.of(location, versioned=False).watching(Stamp.of(*(location / key for key in keys)))
+    if location.is_local:
+        keys.append(chunks.key((0,) * array.ndim))
+    stamp = Stamp.of(location, versioned=False)
+    stamp = replace(stamp, chunks=(chunks,)) if chunks.objects().on_disk else stamp
+    return stamp.watching(Stamp.of(*(location / key for key in keys)))
 
 
 def _file_system(store: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import posixpath
 import zipfile
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +16,20 @@ from eigenstream.io.location import ZARR_MARKERS, Location
 from eigenstream.io.remote import with_retries
 
 
+class _Zipped(FsspecStore):
+    """A store in a zip file. If it is at the top, zarr lists a group's members by wrong names."""
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        with suppress(FileNotFoundError):
+            for path in await self.fs._ls(posixpath.join(self.path, prefix), detail=False):
+                yield posixpath.basename(path.rstrip("/"))
+
+
 def store_at(location: Location, read_only: bool = True) -> Any:
     """Return the Zarr store at a location, which is a folder or a .zip file."""
     if is_zip(location):
-        location = _inside(location)
+        inside = _inside(location)
+        return _Zipped.from_mapper(inside.fs.get_mapper(inside.path), read_only=read_only)
     if location.is_local:
         return LocalStore(location.path, read_only=read_only)
     return FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=read_only)
