@@ -1,4 +1,4 @@
-"""TIFF, GeoTIFF, OME-TIFF and ImageJ's stacks."""
+"""TIFF as tifffile writes it: plain, OME-TIFF, ImageJ's stacks, and with GeoTIFF's tags."""
 
 import uuid
 from pathlib import Path
@@ -145,6 +145,15 @@ def test_results_carry_the_centres_of_the_pixels():
 def test_the_lines_of_a_map_with_one_band_are_no_rows_unless_they_are_named():
     with pytest.warns(es.EigenstreamWarning, match=r'samples=\["y"\]'):
         es.PCA(2).fit(save_on_a_map("a.tif", CUBE[0]))
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_pages_of_a_stack_on_a_map_are_all_read(remote):
+    path = save_on_a_map("a.tif", CUBE, compression="zlib")
+    if remote:
+        fsspec.filesystem("memory").put(path, path := "memory://tiff/pages.tif")
+    np.testing.assert_array_equal(rows_of(es.open(path, samples=["y", "x"])), PIXELS)
+    np.testing.assert_array_equal(rows_of(es.open(path, samples="page")), PIXELS.T)
 
 
 def test_overviews_are_passed_over():

@@ -90,6 +90,7 @@ def write(
     overwrite, keep_shape = as_flag("overwrite", overwrite), as_flag("keep_shape", keep_shape)
     kept = [keep] if isinstance(keep, str) else list(keep or ())
     destination = checked_destination(Location.of(path, storage_options), kept, dtype, keep_shape)
+    keep_shape = keep_shape or destination.keeps_shape
     values, like, names = _unwrapped(result, like)
     rows = as_source(values, name="The result") if _is_stored(values) else None
     lazy, components = rows if isinstance(rows, DaskSource) else None, _components_of(model)

@@ -32,6 +32,8 @@ class Destination:
     """It holds arrays under names."""
     holds_ids: ClassVar[bool] = False
     is_table: ClassVar[bool] = False
+    keeps_shape: ClassVar[bool] = False
+    """It holds only images, so `keep_shape` goes without saying."""
     knows_rows: ClassVar[bool] = False
     """It has rows of its own, among which those of a result are placed."""
     streams: ClassVar[bool] = False
@@ -61,7 +63,7 @@ class Destination:
         if self.is_table:
             raise InputError(
                 f"{self.container.name} is a table, so keep_shape cannot give it more axes. "
-                "Write .zarr, .nc, .h5 or .npy."
+                "Write .zarr, .nc, .h5, .npy or .tif."
             )
 
     def require_type(self, dtype: np.dtype) -> None:

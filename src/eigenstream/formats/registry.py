@@ -48,7 +48,7 @@ FORMATS = (
     Format("npz", ".npz"),
     Format("matlab", ".mat"),
     Format("safetensors", "safetensors"),
-    Format("tiff", "TIFF"),
+    Format("tiff", "TIFF", "tiff.writer:GeoTiffWriter", (".tif", ".tiff")),
     Format("plink", "PLINK .bed"),
     Format("arrow", "Arrow"),
     Format("parquet", "Parquet", "parquet.writer:ParquetWriter", (".parquet",)),
@@ -59,6 +59,8 @@ FORMATS = (
     Format("netcdf", "NetCDF", "netcdf.writer:NetcdfWriter", (".nc",)),
     Format("hdf5", "HDF5", "hdf5.writer:Hdf5Writer", (".h5", ".hdf5")),
     Format("zarr", "Zarr", "zarr.writer:ZarrWriter", (".zarr",)),
+    # ENVI data has no mark of its own, so a header is looked for only when all else has failed.
+    Format("gdal", "ENVI, .vrt"),
 )
 
 

@@ -1,4 +1,8 @@
-"""TIFF images, with GeoTIFF, OME-TIFF and ImageJ's stacks, at their full resolution."""
+"""TIFF images at their full resolution.
+
+tifffile finds the images of a file, and reads OME-TIFF, ImageJ's stacks and plain ones. GDAL reads
+those that have a place on a map, its own tags, transparency or a mask.
+"""
 
 import logging
 import math
@@ -13,55 +17,63 @@ import numpy as np
 
 from eigenstream.blocks import Array
 from eigenstream.errors import InputError, require
+from eigenstream.formats.gdal.files import TIFF_MAGIC, RasterFile, sidecars_of
+from eigenstream.formats.gdal.raster import Image, Raster, open_image, open_raster
 from eigenstream.formats.tiff.pages import Pages
 from eigenstream.io.location import Location
 from eigenstream.sources.base import Box, Source
-from eigenstream.sources.labelled.opening import open_variable
-from eigenstream.sources.labelled.results import SAMPLES
-from eigenstream.sources.labelled.variable import Reader, SourceVariable, Variable
-from eigenstream.sources.memory import MemorySource
+from eigenstream.sources.labelled.variable import Reader
 from eigenstream.sources.reading import lengths
 from eigenstream.sources.request import Request, no_such
 from eigenstream.sources.stamp import Stamp
 
-_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_GDAL_NODATA = 42113
+# Pixel scale, tie points, transformation, geographic keys, metadata, nodata and RPC.
+_GDAL_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
+_ALPHAS = {1, 2}
+# LERC keeps a mask of its own in each tile.
+_LERC = 34887
 _NAMES = {"S": "band", "I": "page", "Q": "page"}
 
 
 def claims(location: Location, head: bytes | None) -> bool:
-    return head is not None and head.startswith(_MAGIC)
+    return head is not None and head.startswith(TIFF_MAGIC)
 
 
 def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the only image of a file, or the one that `inner` gives by name or by number."""
-    with _opened(location) as tiff:
+    with ExitStack() as stack:
+        tiff = stack.enter_context(_opened(location))
         shapes = {series.shape for series in tiff.series}
         appended = tiff.is_shaped and len(tiff.series) > 1 and len(shapes) == 1 and not inner
-        if not appended or any(len(series) > 1 or series.name for series in tiff.series):
-            image = TiffVariable(location, tiff, _number(location, tiff.series, inner), inner)
-        else:
+        if appended and not any(
+            len(it) > 1 or it.name or it.keyframe.is_mask for it in tiff.series
+        ):
             # Frames that were appended one by one each count as an image, and are one stack.
-            with _opened(location, is_shaped=False) as stack:
-                image = TiffVariable(location, stack, _number(location, stack.series, ""), "")
-    source = open_variable(image, request)
-    if not (image.has_plain_rows or request.samples or request.labels or source.doubts):
-        source.doubts += [
-            f"{image.name} has the axes ({', '.join(image.dims)}), and each step along the first "
-            f'is taken as a row. Say which axes count rows: samples=["{image.dims[0]}"], or '
-            'samples=["y", "x"] for pixels.'
-        ]
-    return source
+            tiff = stack.enter_context(_opened(location, is_shaped=False))
+        images = [series for series in tiff.series if not series.keyframe.is_mask]
+        number = _number(location, images, inner)
+        series, image = images[number], TiffVariable(location, tiff, images[number], number, inner)
+        microscopy = tiff.is_ome or tiff.is_imagej or series.keyframe.imagedepth > 1
+        sidecars = () if microscopy else sidecars_of(location)
+        masked = len(images) < len(tiff.series)
+        if microscopy or not (sidecars or masked or _needs_gdal(series.keyframe)):
+            return open_image(image, request)
+        pages = [page.index for page in series]
+    file = RasterFile(location, "GTiff", sidecars)
+    return open_raster(Raster(file, image.name, request.nodata, pages, image.stacked), request)
 
 
-class TiffVariable(Variable):
-    """One image. Where it has bands or channels and only space besides, its rows are pixels."""
+def _needs_gdal(page: Any) -> bool:
+    tagged = any(code in page.tags for code in _GDAL_TAGS)
+    return tagged or page.compression == _LERC or not _ALPHAS.isdisjoint(page.extrasamples)
 
-    def __init__(self, location: Location, tiff: Any, number: int, inner: str) -> None:
-        series, self.name, self.attrs = tiff.series[number], (location / inner).name, {}
-        if (nodata := series.keyframe.tags.valueof(_GDAL_NODATA)) is not None:
-            self.attrs["_FillValue"] = float(nodata.replace(",", "."))
-        self._pages = pages = Pages(location, series, series.keyframe.nodata)
+
+class TiffVariable(Image):
+    """One image, as tifffile reads it."""
+
+    def __init__(self, location: Location, tiff: Any, series: Any, number: int, inner: str) -> None:
+        self.name, self.attrs = (location / inner).name, {}
+        self._pages = pages = Pages(location, series)
         self._in_page = [
             axis for axis, length in enumerate(pages.page_shape) if length > 1 or axis in (2, 3)
         ]
@@ -78,16 +90,10 @@ class TiffVariable(Variable):
         files = {page.location.path: page.location for page in pages.pages}
         self.stamp = Stamp.of(*({location.path: location} | files).values())
         self._require_whole()
-        space = [dim for dim in self.dims if dim in ("z", "y", "x")]
-        if {"c", "band"} >= set(self.dims) - set(space) > set():
-            self.attrs[SAMPLES] = ", ".join(space)
-        coordinates, self._epsg = _map_coordinates(series.keyframe), _epsg_code(series.keyframe)
-        matrix = self.dims == ("y", "x") and not coordinates
-        self.has_plain_rows = matrix or SAMPLES in self.attrs or self.dims == ("t", "y", "x")
-        coordinates["c"] = _channel_names(tiff.ome_metadata, number) if tiff.is_ome else np.empty(0)
-        self._coordinates = {
-            dim: values for dim, values in coordinates.items() if len(values) == self.sizes.get(dim)
-        }
+        self.stacked = dict(zip(self.dims, self._stacked, strict=False))
+        """The axes along which the pages lie."""
+        names = _channel_names(tiff.ome_metadata, number) if tiff.is_ome else np.empty(0)
+        self.axis_values = {"c": names} if len(names) == self.sizes.get("c") else {}
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
@@ -103,20 +109,6 @@ class TiffVariable(Variable):
 
         with self._pages.reader() as read_page:
             yield read
-
-    def sibling(self, name: str) -> Variable | None:
-        if name not in self._coordinates:
-            return None
-        values = SourceVariable(MemorySource(self._coordinates[name], f"{self.name}/{name}"))
-        values.dims, values.local = (name,), self.local
-        return values
-
-    def sibling_names(self) -> list[str]:
-        return list(self._coordinates)
-
-    def grid_mapping(self) -> tuple[str, dict[str, Any]] | None:
-        # GDAL and rioxarray look for the attribute spatial_ref.
-        return ("spatial_ref", {"spatial_ref": f"EPSG:{self._epsg}"}) if self._epsg else None
 
     def _require_whole(self) -> None:
         sizes: dict[str, int] = {}
@@ -188,24 +180,3 @@ def _channel_names(ome: str, number: int) -> Array:
         channel.get("Name", "") for image in images for channel in image.iterfind(".//{*}Channel")
     ]
     return np.array(names if all(names) and len(set(names)) == len(names) else [])
-
-
-def _epsg_code(page: Any) -> int | None:
-    """Return the code of a GeoTIFF's projection. The codes from 32767 on name none."""
-    keys = page.geotiff_tags or {}
-    is_degrees = keys.get("GTModelTypeGeoKey") == 2
-    code = int(keys.get("GeographicTypeGeoKey" if is_degrees else "ProjectedCSTypeGeoKey", 0))
-    return code if 0 < code < 32767 else None
-
-
-def _map_coordinates(page: Any) -> dict[str, Array]:
-    """Return the centres of a GeoTIFF's pixels along y and x, if its grid is not rotated."""
-    scale, tie = (page.tags.valueof(name) for name in ("ModelPixelScaleTag", "ModelTiepointTag"))
-    if scale is None or tie is None or len(tie) != 6:
-        return {}
-    # A tie point is a pixel's corner, unless the file says that pixels are points.
-    half = 0 if (page.geotiff_tags or {}).get("GTRasterTypeGeoKey") == 2 else 0.5
-    return {
-        "y": tie[4] - scale[1] * (np.arange(page.imagelength) + half - tie[1]),
-        "x": tie[3] + scale[0] * (np.arange(page.imagewidth) + half - tie[0]),
-    }

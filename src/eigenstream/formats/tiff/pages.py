@@ -33,10 +33,9 @@ class Page:
 class Pages:
     """The pages of one image. Each has five axes: planes, depth, rows, columns and bands."""
 
-    def __init__(self, location: Location, series: Any, fill: Any) -> None:
-        """`fill` is the value of a tile that the file leaves out."""
+    def __init__(self, location: Location, series: Any) -> None:
         first = series.keyframe
-        self._location, self._first, self._fill = location, first.index, fill
+        self._location, self._first = location, first.index
         self._is_raw = bool(first.is_final)
         self.dtype = np.dtype(first.dtype).newbyteorder(
             series.parent.byteorder if self._is_raw else "="
@@ -96,7 +95,7 @@ class Pages:
                 inside.append(slice(low - corner, high - corner))
                 within.append(slice(low - part.start, high - part.start))
             if not (page.offsets[index] and page.sizes[index]):
-                out[tuple(within)] = self._fill
+                out[tuple(within)] = 0
                 continue
             stored = np.empty(page.sizes[index], np.uint8)
             read_into(file, int(page.offsets[index]), stored)
