@@ -1,5 +1,6 @@
 """Work on a healthy cluster of two worker processes."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
+from distributed.comm import CommClosedError
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 import eigenstream as es
@@ -315,3 +317,17 @@ def test_the_graph_of_100_terabytes_is_small():
         arrays = hundred_terabytes("huge.zarr").values()
     """
     assert peak_above(warm_up, "for array in arrays: first_graph(array)") < 300e6
+
+
+@pytest.mark.parametrize("error", [CommClosedError, asyncio.CancelledError, ConnectionRefusedError])
+@pytest.mark.parametrize("request_", ["gather", "run"])
+def test_a_scheduler_that_is_lost_before_the_client_knows_is_explained(
+    client, monkeypatch, request_, error
+):
+    def lost(*_, **__):
+        raise error
+
+    for name in (request_, "nthreads"):
+        monkeypatch.setattr(client, name, lost)
+    with pytest.raises(es.InputError, match="scheduler was lost"):
+        es.write(es.PCA(2).fit_transform(Watched(stored(X))), "scores.zarr")

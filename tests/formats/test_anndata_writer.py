@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eigenstream as es
 from tests.support.cells import counts
 from tests.support.commands import facts, refusal
+from tests.support.memory import peak_above
 from tests.support.reference import reference_pca
 
 anndata = pytest.importorskip("anndata")
@@ -146,3 +147,43 @@ def test_a_failure_part_of_the_way_changes_nothing(path):
     with pytest.raises(KeyboardInterrupt):
         es.write(blocks(), f"{path}/obsm/X_old", like=path, overwrite=True)
     assert files() == before
+
+
+def test_old_loadings_go_with_the_old_scores(path):
+    model = es.PCA(3).fit(X)
+    es.write(model.transform(X), f"{path}/obsm/X_pca", model=model)
+    es.write(X[:, :3], f"{path}/obsm/X_pca", overwrite=True)
+    found = read(path)
+    assert_array_equal(found.obsm["X_pca"], X[:, :3])
+    assert not found.varm and list(found.uns) == ["note"]
+
+
+def test_entries_that_only_share_the_name_of_the_scores_stay():
+    old = cells()
+    old.uns["X_old"], old.varm["X_old"] = {"image": np.eye(2)}, np.ones((8, 5))
+    old.write_h5ad("cells.h5ad")
+    es.write(X, "cells.h5ad/obsm/X_old", overwrite=True)
+    found = read("cells.h5ad")
+    assert "X_old" in found.uns and "X_old" in found.varm
+
+
+def test_the_parameters_that_scanpy_needs_to_map_new_cells_are_there(path):
+    model = es.PCA(3).fit(X)
+    es.write(model.transform(X), f"{path}/obsm/X_pca", model=model)
+    assert read(path).uns["pca"]["params"] == {"zero_center": True, "use_highly_variable": False}
+
+
+@pytest.mark.slow
+def test_cell_names_are_never_all_in_memory():
+    names = [f"sample7_ACGTACGTACGTACGT-{i}" for i in range(300_000)]
+    for file, index in (("few", names[:50]), ("a", names), ("b", names[::-1])):
+        values = np.zeros((len(index), 1), "f4")
+        anndata.AnnData(values, pd.DataFrame(index=index)).write_h5ad(f"{file}.h5ad")
+    work = """
+        with es.options(memory="20MB"):
+            for target in ("new_{0}.h5ad", "{0}.h5ad/obsm/X_pca", "{1}.h5ad/obsm/X_other"):
+                es.write(np.arange({2}, dtype="f4")[:, None], target, like="{0}.h5ad")
+    """
+    assert peak_above(work.format("few", "few", 50), work.format("a", "b", len(names))) < 20e6
+    assert read("new_a.h5ad").obs_names.tolist() == names
+    assert_array_equal(read("b.h5ad").obsm["X_other"][::-1, 0], np.arange(len(names)))

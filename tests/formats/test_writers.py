@@ -194,3 +194,27 @@ def test_a_path_that_cannot_serve_is_explained(path, problem):
     Path("file").touch()
     with pytest.raises(es.InputError, match=problem):
         es.write(X, path)
+
+
+@pytest.mark.parametrize("path", ["out/*.npy", "*/s.zarr", "part-*.h5/scores"])
+def test_a_pattern_is_not_taken_for_a_name(path):
+    with pytest.raises(es.InputError, match="is a pattern"):
+        es.write(X, path)
+    assert not list(Path().iterdir())
+
+
+def test_an_array_holds_the_variances_of_its_model():
+    model = es.PCA(2).fit(X)
+    for path in ("s.zarr", "s.h5"):
+        es.write(model.transform(X), path, model=model)
+    with h5py.File("s.h5") as file:
+        for attrs in (zarr.open_array("s.zarr").attrs, file["data"].attrs):
+            np.testing.assert_array_equal(attrs["explained_variance"], model.explained_variance_)
+
+
+def test_a_function_is_not_taken_for_a_wish_to_see_progress():
+    with (
+        pytest.raises(es.InputError, match=r"progress=.*True or False"),
+        es.options(progress=print),
+    ):
+        es.write(X, "s.npy")

@@ -1,7 +1,7 @@
 """Running a graph on `dask.distributed`."""
 
 import asyncio
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError
 from concurrent.futures import wait as wait_for
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from typing import Any
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from distributed import KilledWorker, as_completed
+from distributed.comm import CommClosedError
 
 from eigenstream.engine.options import current, default_memory
 from eigenstream.engine.progress import Monitor
@@ -61,6 +62,11 @@ class Cluster:
 
         return Started(wait, {key: futures[key] for key in step.kept}, lambda: _release(submitted))
 
+    def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Return what a function gives on each worker that answers, by the worker's address."""
+        with self._explained():
+            return dict(self.client.run(function, *arguments, on_error="ignore"))
+
     def _gather(self, done: list[Any], results: list[Any]) -> list[Any]:
         """Return the values of finished tasks, unless one of the step's `results` fails first.
 
@@ -95,13 +101,26 @@ class Cluster:
                 "likely for lack of memory. Lower the budget (memory= or --memory), and see the "
                 "workers' logs."
             ) from error
-        except Exception as error:
-            if self.client.status == "running" and not isinstance(error, CancelledError):
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._was_lost(error):
                 raise
             raise InputError(
                 "The Dask scheduler was lost, or it cancelled the work. Start the cluster and the "
                 "job again. With checkpoint= (--checkpoint), a fit goes on from where it was."
             ) from error
+
+    def _was_lost(self, error: BaseException) -> bool:
+        """A request can fail before the client has noticed that its scheduler is gone."""
+        gone = CancelledError | asyncio.CancelledError | CommClosedError
+        if isinstance(error, gone) or self.client.status != "running":
+            return True
+        try:
+            # A task may have raised an OSError of its own, so ask.
+            if isinstance(error, OSError):
+                self.client.nthreads()
+        except Exception:
+            return True
+        return False
 
 
 class _Collection:

@@ -15,7 +15,7 @@ from dask.system import cpu_count
 from dask.utils import parse_bytes
 
 from eigenstream.devices.base import Device
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, as_flag
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def options(
         raise InputError(f"workers={workers!r} is out of range. Give a whole number from 1 up.")
     if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and checkpoint):
         raise InputError(f"checkpoint={checkpoint!r} is not a path. Give a folder.")
+    progress = None if progress is None else as_flag("progress", progress)
     given = {"memory": _size(memory), "workers": workers}
     # A `torch.device` prints as its name.
     given["device"] = device if isinstance(device, Device | None) else str(device)  # type: ignore[assignment]

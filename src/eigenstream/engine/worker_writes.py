@@ -25,7 +25,7 @@ def store_on_workers(
     """Have the workers store a lazy result, or this process if some cannot see its folder."""
     chunk_rows, folder, put = writer.chunk_rows, writer.local_folder, writer.put
     if folder is not None:
-        answers = cluster.client.run(os.path.isdir, folder, on_error="ignore")
+        answers = cluster.on_each_worker(os.path.isdir, folder)
         if not all(answers.values()):
             writer.store_here()
             return

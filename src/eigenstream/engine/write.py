@@ -62,6 +62,8 @@ def write(
         `keep_shape` and AnnData, a lazy result knows its own input.
     model : estimator, optional
         The fitted model. NetCDF, AnnData and a Zarr group then hold its variances and components.
+        A Zarr or HDF5 array holds the variances as attributes, and a table takes the names of the
+        columns. In every format, the files that it was fitted on are safe from `overwrite`.
     keep : name or list of names, optional
         Columns of `like` to copy into a Parquet, CSV or NetCDF result.
     dtype : type of number, optional

@@ -10,6 +10,7 @@ import socket
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,9 +20,11 @@ import psutil
 
 from eigenstream.errors import InputError
 from eigenstream.io.location import Denied, Location
+from eigenstream.io.permissions import copy_permissions, require_replaceable
 from eigenstream.io.protection import require_apart
 
 _LEAST_PART_BYTES = 2**23
+_FLUSH_THREADS = 8
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -37,6 +40,10 @@ def check_target(
     may be replaced.
     """
     require_apart(target, inputs)
+    if "*" in target.path and "*" in target.split()[1]:
+        raise InputError(
+            f"{target.name} is a pattern, and an output goes to one place. Give a name without *."
+        )
     with writing(target):
         try:
             if not target.exists():
@@ -52,6 +59,7 @@ def check_target(
             )
     if not overwrite:
         raise exists_already(target)
+    require_replaceable(target)
 
 
 def require_same_kind(
@@ -88,26 +96,61 @@ def writing(target: Location) -> Iterator[None]:
 
 
 @contextmanager
-def staged(target: Location, overwrite: bool = True) -> Iterator[Path]:
+def staged(
+    target: Location, overwrite: bool = True, before_swap: Callable[[], None] = lambda: None
+) -> Iterator[Path]:
     """Yield a local path to write a file or folder at, which then takes the target's place.
 
-    A remote target must be a file.
+    `before_swap` is called when only that last step is left. A remote target must be a file.
     """
-    with writing(target):
-        final = Path(target.url) if target.is_local else None
-        name = target.basename if final is None else final.name
-        with _draft_folder(
-            Path(tempfile.gettempdir()) if final is None else final.parent, name
-        ) as at:
-            draft = at / target.basename
-            yield draft
-            if not overwrite and target.exists():
-                raise exists_already(target)
-            if final is None:
-                with draft.open("rb") as file, uploading(target, draft.stat().st_size) as remote:
-                    shutil.copyfileobj(file, remote)
-            else:
-                _move(draft, final)
+
+    def last_checks() -> None:
+        if not overwrite and target.exists():
+            raise exists_already(target)
+        require_replaceable(target)
+        before_swap()
+
+    if not target.is_local:
+        with writing(target), _draft_folder(Path(tempfile.gettempdir()), target.basename) as at:
+            yield (draft := at / target.basename)
+            with draft.open("rb") as file, uploading(target, draft.stat().st_size) as remote:
+                shutil.copyfileobj(file, remote)
+                last_checks()
+        return
+    final = Path(target.url)
+    with writing(target), _draft_folder(final.parent, final.name) as at:
+        yield (draft := at / target.basename)
+        if overwrite and final.exists() and final.is_dir() == draft.is_dir():
+            copy_permissions(target, draft)
+        # A rename can reach the disk before the data does, and a power cut would then lose both.
+        _flush_all(draft)
+        last_checks()
+        _move(draft, final)
+        _flush(final.parent)
+
+
+def put_metadata(target: Location, data: bytes) -> None:
+    """Store a small file in one step. It belongs to a store, so any writer of that may renew it."""
+    make_parents(target)
+    if not target.is_local:
+        target.ask(target.fs.pipe_file, target.path, data)
+        return
+    final = Path(target.path)
+    with _draft_folder(final.parent, final.name) as at:
+        (draft := at / final.name).write_bytes(data)
+        _flush(draft)
+        with suppress(FileNotFoundError, InputError):
+            copy_permissions(target, draft)
+        draft.replace(final)
+        _flush(final.parent)
+
+
+def discard(target: Location) -> None:
+    """Remove a local file or folder in one step."""
+    path = Path(target.path)
+    with writing(target), _draft_folder(path.parent, path.name) as at:
+        path.rename(at / path.name)
+        _flush(path.parent)
 
 
 @contextmanager
@@ -123,23 +166,51 @@ def _draft_folder(parent: Path, name: str) -> Iterator[Path]:
         yield Path(made)
 
 
+def _flush_all(draft: Path) -> None:
+    if draft.is_dir():
+        # A file system commits the flushes that wait together in one go.
+        with ThreadPoolExecutor(_FLUSH_THREADS) as pool:
+            for folder, _, names in os.walk(draft):
+                list(pool.map(_flush, [Path(folder), *(Path(folder, name) for name in names)]))
+    else:
+        _flush(draft)
+
+
+def _flush(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's names, are on the disk."""
+    is_folder = path.is_dir()
+    try:
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows and some network disks cannot flush a folder.
+        if not is_folder or error.errno == errno.EIO:
+            raise
+
+
 def _move(draft: Path, final: Path) -> None:
-    if draft.is_file():
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-    if final.exists() and final.is_dir() == draft.is_dir():
-        shutil.copymode(final, draft)
     if not (final.exists() and (final.is_dir() or draft.is_dir())):
         draft.replace(final)
     elif not _exchanged(draft, final):
-        # The old one waits in plain sight, where a kill between the renames would leave it.
-        aside = final.rename(final.with_name(f"{final.name}.{os.getpid()}.replaced"))
+        # The old one waits in plain sight, where a kill between the renames would leave it. One
+        # folder down, it is not taken for a member of the Zarr group that it may be in.
+        waiting = final.with_name(f"{final.name}.{os.getpid()}.replaced")
+        waiting.mkdir()
         try:
-            draft.rename(final)
-        except BaseException:
-            aside.rename(final)
-            raise
-        aside.rename(draft)
+            aside = final.rename(waiting / final.name)
+            try:
+                draft.rename(final)
+            except BaseException:
+                aside.rename(final)
+                raise
+            _flush(final.parent)
+            aside.rename(draft)
+        finally:
+            with suppress(OSError):
+                waiting.rmdir()
 
 
 def _exchanged(one: Path, other: Path) -> bool:

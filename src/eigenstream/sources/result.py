@@ -28,6 +28,8 @@ class Components:
     feature_names: tuple[str, ...] | None = None
     fitted_on: frozenset[str] = frozenset()
     """The files that the model learned from, which the result may not replace."""
+    centered: bool = True
+    """The mean is taken from each row before it is projected."""
 
     def first(self, count: int) -> "Components":
         """Return the same of only the leading components."""
@@ -74,8 +76,13 @@ class Result:
         return spare_value(self.dtype)
 
     @property
-    def gap_attributes(self) -> dict[str, int]:
-        return {} if self.gap_value is None else {"_FillValue": self.gap_value}
+    def attributes(self) -> dict[str, Any]:
+        """What an array that holds the result says of itself: its gaps, and the model's figures."""
+        model = self.components
+        figures = {
+            name: values[: len(model.names)].tolist() for name, values in model.figures.items()
+        }
+        return figures | ({} if self.gap_value is None else {"_FillValue": self.gap_value})
 
     def spread(self, numbers: Indices | range, n_rows: int) -> "Result":
         """Return a longer result, which has these rows at the increasing `numbers`."""

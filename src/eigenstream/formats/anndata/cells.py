@@ -1,8 +1,11 @@
 """Putting the rows of a result in the order of an AnnData's cells."""
 
+import sqlite3
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -16,6 +19,8 @@ from eigenstream.sources.labelled.joining import stored_rows
 from eigenstream.sources.reading import spans
 from eigenstream.sources.result import Result
 
+_NAME_ROWS = 2**13
+
 
 def in_order_of(store: Store, container: Location, result: Result) -> Result:
     """Return the result with a row for each cell, and missing values for those that it lacks."""
@@ -23,12 +28,12 @@ def in_order_of(store: Store, container: Location, result: Result) -> Result:
     n = index.n_rows
     if like is not None:
         whole, numbers = stored_rows(like)
-        ours = _all_of(index) if (theirs := cell_names(whole)) is not None else None
+        theirs = cell_names(whole)
+        if theirs is not None and any(a != b for a, b in zip_longest(_each(index), _each(theirs))):
+            chosen = cell_names(like) or theirs
+            return _placed(result, *_matches(index, chosen, store.name, like.name), n)
         at_home = whole.stamp.paths and overlaps(container, whole.stamp.paths)
-        if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
-            chosen = theirs if numbers is None else theirs[np.asarray(numbers)]
-            return _placed(result, _places(ours, chosen, store.name, like.name), n)
-        if numbers is not None and whole.n_rows == n and (ours is not None or at_home):
+        if numbers is not None and whole.n_rows == n and (theirs is not None or at_home):
             return result.spread(numbers, n)
     if result.n_rows != n:
         count = "rows that are not counted" if result.n_rows is None else f"{result.n_rows:,} rows"
@@ -39,38 +44,53 @@ def in_order_of(store: Store, container: Location, result: Result) -> Result:
     return result
 
 
-def cell_names(source: Source) -> Array | None:
-    """Return the ids of some rows as text, if one column holds them."""
+def cell_names(source: Source) -> Source | None:
+    """Return the ids of some rows, if one column holds them."""
     ids = list(source.row_ids().values())
-    return _all_of(ids[0].with_counts()) if len(ids) == 1 else None
+    return ids[0].with_counts() if len(ids) == 1 else None
 
 
-def _all_of(column: Source) -> Array:
-    # As objects, one long name does not widen all the others.
-    blocks = column.read(0, column.n_rows, 2**14)
-    return np.fromiter((str(name) for block in blocks for name in block.ravel().tolist()), object)
+def name_blocks(column: Source) -> Iterator[list[str]]:
+    for block in column.read(0, column.n_rows, _NAME_ROWS):
+        yield [str(name) for name in block.ravel().tolist()]
 
 
-def _places(cells: Array, chosen: Array, container: str, source: str) -> Indices:
-    known = {name: i for i, name in enumerate(cells)}
-    if absent := [name for name in chosen if name not in known]:
-        raise InputError(
-            f"{container} has no cells named {listing(absent, 3)}, which {source} has. Write the "
-            "scores to the file that they were made from, or to a new .h5ad."
+def _each(column: Source) -> Iterator[str]:
+    return chain.from_iterable(name_blocks(column))
+
+
+def _matches(cells: Source, chosen: Source, container: str, source: str) -> tuple[Indices, Indices]:
+    """Return the numbers of the cells that are chosen, in order, and each one's row in `chosen`."""
+    # A database with no name is a temporary file, so the names need not fit in memory.
+    with closing(sqlite3.connect("")) as db:
+        for table, column in (("cells", cells), ("chosen", chosen)):
+            db.execute(f"CREATE TABLE {table} (row INTEGER PRIMARY KEY, name TEXT)")
+            db.executemany(f"INSERT INTO {table} VALUES (?, ?)", enumerate(_each(column)))
+        try:
+            for table in ("cells", "chosen"):
+                db.execute(f"CREATE UNIQUE INDEX {table}_names ON {table} (name)")
+        except sqlite3.IntegrityError:
+            raise InputError(
+                f"{container} and {source} do not list the same cells, and a name is used twice, "
+                "so the rows cannot be matched. Make the names unique, or write to a new .h5ad."
+            ) from None
+        absent = "SELECT name FROM chosen WHERE name NOT IN (SELECT name FROM cells) LIMIT 3"
+        if names := [name for (name,) in db.execute(absent)]:
+            raise InputError(
+                f"{container} has no cells named {listing(names)}, which {source} has. Write the "
+                "scores to the file that they were made from, or to a new .h5ad."
+            )
+        pairs = db.execute(
+            "SELECT cells.row, chosen.row FROM cells JOIN chosen USING (name) ORDER BY cells.row"
         )
-    places = np.fromiter(map(known.__getitem__, chosen), np.intp, len(chosen))
-    if len(known) < len(cells) or len(np.unique(places)) < len(places):
-        raise InputError(
-            f"{container} and {source} do not list the same cells, and a name is used twice, so "
-            "the rows cannot be matched. Make the names unique, or write to a new .h5ad."
-        )
-    return places
+        found = np.fromiter(pairs, (np.min_scalar_type(cells.n_rows), 2), chosen.n_rows)
+    return found[:, 0], found[:, 1]
 
 
-def _placed(result: Result, places: Indices, n: int) -> Result:
-    if (np.diff(places) < 0).any():
-        result = replace(result, blocks=_sorted(result, np.argsort(places)))
-    return result.spread(np.sort(places), n)
+def _placed(result: Result, places: Indices, order: Indices, n: int) -> Result:
+    if (order[1:] < order[:-1]).any():
+        result = replace(result, blocks=_sorted(result, order))
+    return result.spread(places, n)
 
 
 def _sorted(result: Result, order: Indices) -> Iterator[Array]:

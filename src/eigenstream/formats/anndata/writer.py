@@ -1,14 +1,13 @@
 """Writing scores into `obsm` of an AnnData, with the loadings and variances where scanpy has them.
 
 An .h5ad file is copied, changed and renamed, since a kill during a change in place could cost all
-that it holds. In a Zarr store each new entry is renamed into place.
+that it holds. In a Zarr store each new entry is renamed into place: the old loadings go first and
+the new ones come last, so that scores never lie beside the loadings of another model.
 """
 
-import os
 import re
-import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -22,21 +21,35 @@ import zarr
 from eigenstream.blocks import Array
 from eigenstream.errors import InputError, listing, warn
 from eigenstream.formats import hdf5
-from eigenstream.formats.anndata.cells import cell_names, in_order_of
-from eigenstream.formats.anndata.store import INDEX, is_array, opened, whole_column
+from eigenstream.formats.anndata.cells import cell_names, in_order_of, name_blocks
+from eigenstream.formats.anndata.store import INDEX, Store, is_array, opened, whole_column
 from eigenstream.formats.destination import Destination
+from eigenstream.formats.hdf5.files import hdf5_file
+from eigenstream.formats.hdf5.replacing import (
+    copy_file,
+    replacing,
+    require_no_link,
+    require_no_writer,
+)
 from eigenstream.formats.hdf5.target import Hdf5Target
-from eigenstream.formats.zarr.shaped import in_chunks, new_array, staged_folder
-from eigenstream.formats.zarr.writer import register
-from eigenstream.io.atomic import check_target, exists_already, staged, writing
+from eigenstream.formats.zarr.groups import changing
+from eigenstream.formats.zarr.shaped import (
+    in_chunks,
+    new_array,
+    require_new_if_remote,
+    staged_folder,
+)
+from eigenstream.io.atomic import check_target, discard, exists_already, writing
 from eigenstream.io.location import Location
 from eigenstream.io.locks import locked
+from eigenstream.io.permissions import require_replaceable
 from eigenstream.io.protection import has_entry, overlap_error
 from eigenstream.sources.labelled.joining import stored_rows
-from eigenstream.sources.reading import in_boxes
+from eigenstream.sources.reading import in_boxes, spans
 from eigenstream.sources.result import Components, Result
 
 _FIGURES = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
+_MARKS_OF_A_MODEL = {*_FIGURES.values(), "eigenvalues", "timescales", "correlations"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class _Rows:
     blocks: Iterator[Array]
 
 
-Element = _Rows | Array | dict[str, Array]
+Element = _Rows | Array | dict[str, Any]
 
 
 class AnnDataWriter(Destination):
@@ -76,12 +89,11 @@ class AnnDataWriter(Destination):
 
     def check(self, overwrite: bool) -> None:
         name = self.container.name
+        require_no_writer(self.container)
         if not self.container.exists():
             check_target(self.container, overwrite, self.inputs)
         elif not _is_anndata(self.container):
             raise InputError(f"{name} is not an AnnData. Remove it, or write to another path.")
-        elif self.container.is_local and not os.access(self.container.path, os.W_OK):
-            raise InputError(f"{name} is read-only. Write to another path.")
         elif self.inner:
             self._require_room([self.inner], overwrite)
         elif _holds_only_a_result(self.container):
@@ -102,21 +114,14 @@ class AnnDataWriter(Destination):
         if not self._adds:
             return self._write_new(result, entry, overwrite)
         if self.container.is_folder():
-            return self._add_to_store(self._elements(result, entry, overwrite), overwrite)
-        with locked(self.container), staged(self.container) as draft:
-            version, elements = self.container.version(), self._elements(result, entry, overwrite)
-            if self.container.is_local:
-                shutil.copyfile(self.container.path, draft)
-            else:
-                with self.container.open() as old, draft.open("wb") as new:
-                    shutil.copyfileobj(old, new, 2**23)
+            return self._add_to_store(*self._changes(result, entry, overwrite), overwrite)
+        with locked(self.container), replacing(self.container) as draft:
+            elements, outdated = self._changes(result, entry, overwrite)
+            copy_file(self.container, draft)
             with Hdf5Target(draft, "r+") as target, h5py.File(target, "r+") as file:
+                for path in outdated:
+                    del file[path]
                 _add_to_file(file, elements, target)
-            if self.container.version() != version:
-                raise InputError(
-                    f"{self.container.name} was changed by another program meanwhile, and is left "
-                    "as that made it. Run this again."
-                )
         return None
 
     @property
@@ -131,30 +136,35 @@ class AnnDataWriter(Destination):
             raise InputError(
                 f"{self.container.name} needs the number of rows first. Give the input as like=."
             )
-        names = None if result.like is None else cell_names(whole)
+        ids, n = None if result.like is None else cell_names(whole), result.n_rows
+        numbers_as_names = (list(map(str, range(*span))) for span in spans(0, n, 2**13))
         model = result.components
         genes = np.array(model.feature_names or (), str)
         with (
-            staged(self.container, overwrite and not self.inner) as draft,
+            replacing(self.container, overwrite and not self.inner) as draft,
             Hdf5Target(draft, "w+") as target,
             h5py.File(target, "w") as file,
         ):
             _encode(file, "anndata", "0.1.0")
-            _add_table(
-                file, "obs", np.arange(result.n_rows).astype(str) if names is None else names
-            )
-            _add_table(file, "var", genes)
+            _add_table(file, "obs", n, numbers_as_names if ids is None else name_blocks(ids))
+            _add_table(file, "var", len(genes), iter([genes.tolist()]))
             beside = self._beside(model, entry, genes) if len(genes) else _figures(model, entry)
             _add_to_file(file, beside | {entry: _rows_of(result)}, target)
 
-    def _elements(self, result: Result, entry: str, overwrite: bool) -> dict[str, Element]:
-        """Return what goes into an AnnData that exists, by its path there, with the scores last."""
+    def _changes(
+        self, result: Result, entry: str, overwrite: bool
+    ) -> tuple[dict[str, Element], list[str]]:
+        """Return what goes into an AnnData that exists, by path, and the entries that it outdates.
+
+        The scores come last.
+        """
         with opened(self.container, self.container.is_folder()) as store:
             result = in_order_of(store, self.container, result)
             genes = whole_column(store.column("var", INDEX))
-        elements = self._beside(result.components, entry, genes) | {entry: _rows_of(result)}
-        self._require_room(list(elements)[::-1], overwrite)
-        return elements
+            beside = self._beside(result.components, entry, genes)
+            outdated = _outdated(store, entry, beside)
+        self._require_room([entry, *beside, *outdated], overwrite)
+        return beside | {entry: _rows_of(result)}, outdated
 
     def _beside(self, model: Components, entry: str, genes: Array) -> dict[str, Element]:
         """Return the model's figures, and its loadings if its columns are among these genes."""
@@ -176,11 +186,14 @@ class AnnDataWriter(Destination):
             loadings, given = np.zeros((len(genes), len(maps))), loadings[used]
             loadings[[places[names[j]] for j in used]] = given
         if len(loadings) == len(genes):
-            key = "PCs" if entry == "obsm/X_pca" else entry.removeprefix("obsm/")
-            elements[f"varm/{key}"] = np.nan_to_num(loadings)
+            elements[_model_entries(entry)[0]] = np.nan_to_num(loadings)
         return elements
 
     def _require_room(self, entries: list[str], overwrite: bool) -> None:
+        if not self.container.is_folder():
+            with hdf5_file(self.container) as file:
+                for entry in entries:
+                    require_no_link(file, self.container, entry)
         with opened(self.container, self.container.is_folder()) as store:
             if is_array(store.get("obs")) or is_array(store.get("obsm")):
                 raise InputError(
@@ -192,20 +205,37 @@ class AnnDataWriter(Destination):
                     raise overlap_error(self.container / entry)
                 if not overwrite and store.get(entry) is not None:
                     raise exists_already(self.container / entry)
+                require_replaceable(self.container / entry)
 
-    def _add_to_store(self, elements: dict[str, Element], overwrite: bool) -> None:
+    def _add_to_store(
+        self, elements: dict[str, Element], outdated: list[str], overwrite: bool
+    ) -> None:
         root, version = self.container, 2 if (self.container / ".zgroup").exists() else 3
-        groups = [root / entry.partition("/")[0] for entry in elements]
-        # Every entry is whole before the first takes its place.
-        with writing(root), ExitStack() as stack:
+        *beside, scores = elements
+        groups = [root / entry.partition("/")[0] for entry in (*elements, *outdated)]
+        groups = [*{group.path: group for group in groups}.values(), root]
+        for entry in outdated:
+            require_new_if_remote(root / entry)
+        with writing(root), changing(root, groups, version) as withdraw, ExitStack() as stack:
+
+            def before_swap() -> None:
+                if outdated or (root / scores).exists():
+                    withdraw()
+                for entry in outdated:
+                    discard(root / entry)
+
+            def draft_of(entry: str, *hook: Callable[[], None]) -> None:
+                draft = stack.enter_context(staged_folder(root / entry, overwrite, *hook))
+                _zarr_element(draft, elements[entry], version)
+
             for group in groups:
                 if not group.is_store():
                     with staged_folder(group, overwrite=False) as draft:
                         _zarr_element(draft, {}, version)
-            for entry, element in reversed(elements.items()):
-                draft = stack.enter_context(staged_folder(root / entry, overwrite))
-                _zarr_element(draft, element, version)
-        register([*groups, root], version)
+            # Every entry is whole before the first takes its place, and the last made goes first.
+            for entry in beside:
+                draft_of(entry)
+            draft_of(scores, before_swap)
 
 
 def _is_anndata(container: Location) -> bool:
@@ -238,10 +268,40 @@ def _rows_of(result: Result) -> _Rows:
     return _Rows((result.n_rows or 0, *result.row_shape), dtype, blocks)
 
 
+def _model_entries(entry: str) -> tuple[str, str]:
+    """Return where scanpy keeps the loadings and the figures that go with some scores."""
+    key = entry.removeprefix("obsm/")
+    return ("varm/PCs", "uns/pca") if key == "X_pca" else (f"varm/{key}", f"uns/{key}")
+
+
 def _figures(model: Components, entry: str) -> dict[str, Element]:
-    key = "pca" if entry == "obsm/X_pca" else entry.removeprefix("obsm/")
-    figures = {_FIGURES.get(name, name): values for name, values in model.figures.items()}
-    return {f"uns/{key}": figures} if figures else {}
+    figures: dict[str, Any] = {
+        _FIGURES.get(name, name): values for name, values in model.figures.items()
+    }
+    if figures and entry == "obsm/X_pca":
+        # scanpy's ingest reads these. Genes that the model leaves out need no mask: they load 0.
+        figures["params"] = {
+            "zero_center": np.array(model.centered),
+            "use_highly_variable": np.array(False),
+        }
+    return {_model_entries(entry)[1]: figures} if figures else {}
+
+
+def _outdated(store: Store, entry: str, beside: dict[str, Element]) -> list[str]:
+    """Return the loadings and figures of an earlier model, which new scores would belie.
+
+    Entries that only share the name stay, as the images in uns/spatial do.
+    """
+    (loadings, figures), old = _model_entries(entry), store.get(entry)
+    found = set(beside)
+    if old is not None or beside:
+        there = store.get(loadings)
+        as_wide = is_array(there) and is_array(old) and there.shape[1:] == old.shape[1:]
+        if as_wide or loadings == "varm/PCs":
+            found.add(loadings)
+        if _MARKS_OF_A_MODEL.intersection(store.names_in(figures)):
+            found.add(figures)
+    return [path for path in sorted(found) if store.get(path) is not None]
 
 
 def _as_rows(element: _Rows | Array) -> _Rows:
@@ -264,6 +324,9 @@ def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> No
             _encode(group.create_group(path), "dict", "0.1.0")
             _add_to_file(group[path], element, target)
             continue
+        if not element.shape:
+            _encode(group.create_dataset(path, data=element), "numeric-scalar", "0.2.0")
+            continue
         rows = _as_rows(element)
         dataset = group.create_dataset(path, rows.shape, rows.dtype)
         _encode(dataset, "array", "0.2.0")
@@ -271,12 +334,15 @@ def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> No
             dataset[box] = values
 
 
-def _add_table(file: Any, name: str, index: Array) -> None:
+def _add_table(file: Any, name: str, n_rows: int, names: Iterator[list[str]]) -> None:
     table, text = file.create_group(name), h5py.string_dtype()
     _encode(table, "dataframe", "0.2.0")
     table.attrs.update({INDEX: INDEX, "column-order": np.empty(0)})
-    stored = table.create_dataset(INDEX, data=index.astype(object), dtype=text)
+    stored, at = table.create_dataset(INDEX, (n_rows,), text), 0
     _encode(stored, "string-array", "0.2.0")
+    for block in filter(None, names):
+        stored[at : at + len(block)] = np.array(block, object)
+        at += len(block)
 
 
 def _zarr_element(folder: Path, element: Element, version: Any) -> None:
@@ -284,6 +350,11 @@ def _zarr_element(folder: Path, element: Element, version: Any) -> None:
         _encode(zarr.create_group(folder, zarr_format=version), "dict", "0.1.0")
         for name, member in element.items():
             _zarr_element(folder / name, member, version)
+        return
+    if not element.shape:
+        scalar = new_array(folder, (), 0, element.dtype, version)
+        scalar[()] = element
+        _encode(scalar, "numeric-scalar", "0.2.0")
         return
     rows = _as_rows(element)
     array = new_array(folder, rows.shape, 1, rows.dtype, version)

@@ -1,8 +1,7 @@
 """Writing a result as an HDF5 dataset, in a new file or beside what a file holds."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,8 +12,14 @@ from eigenstream.errors import InputError, listing
 from eigenstream.formats.destination import Destination, not_a_group
 from eigenstream.formats.hdf5 import claims
 from eigenstream.formats.hdf5.files import hdf5_file
+from eigenstream.formats.hdf5.replacing import (
+    copy_file,
+    replacing,
+    require_no_link,
+    require_no_writer,
+)
 from eigenstream.formats.hdf5.target import Hdf5Target
-from eigenstream.io.atomic import check_target, exists_already, staged
+from eigenstream.io.atomic import check_target, exists_already
 from eigenstream.io.location import Denied
 from eigenstream.io.locks import locked
 from eigenstream.sources.labelled.results import SAMPLES
@@ -30,21 +35,21 @@ class Hdf5Writer(Destination):
 
     def check(self, overwrite: bool) -> None:
         check_target(self.container, overwrite or self._adds_to_file, self.inputs)
+        require_no_writer(self.container)
         if self._adds_to_file:
             self._require_room_inside(overwrite)
         elif not self.inner:
             self._require_only_a_result()
 
     def write(self, result: Result, overwrite: bool) -> None:
-        if not self.inner:
-            return super().write(result, overwrite)
-        with locked(self.container), staged(self.container) as draft:
+        with (
+            locked(self.container) if self.inner else nullcontext(),
+            replacing(self.container, overwrite or bool(self.inner)) as draft,
+        ):
+            self.check(overwrite)
             if self._adds_to_file:
-                self._require_room_inside(overwrite)
-                # HDF5 cannot be changed in place without risk to what it already holds.
-                with self.container.open() as old, draft.open("wb") as new:
-                    shutil.copyfileobj(old, new, 2**23)
-            return self.store(result, draft)
+                copy_file(self.container, draft)
+            self.store(result, draft)
 
     def store(self, result: Result, path: Any) -> None:
         (dtype, blocks), samples = result.unmasked(), result.sample_shape or (result.n_rows or 0,)
@@ -64,8 +69,10 @@ class Hdf5Writer(Destination):
                 if growing
                 else None,
                 chunks=chunks if growing else None,
+                # This also lifts the limit of 64 kB on an attribute.
+                track_order=bool(result.components.figures),
             )
-            dataset.attrs.update(result.gap_attributes)
+            dataset.attrs.update(result.attributes)
             if len(samples) > 1:
                 dataset.attrs[SAMPLES] = ", ".join(numbered(len(samples)))
             stored = _as_text(blocks) if text else blocks
@@ -96,6 +103,7 @@ class Hdf5Writer(Destination):
 
     def _require_room_inside(self, overwrite: bool) -> None:
         with hdf5_file(self.container) as file:
+            require_no_link(file, self.container, self.inner)
             for above in PurePosixPath(self.inner).parents:
                 if hasattr(file.get(str(above)), "shape"):
                     raise not_a_group(self.container / str(above))

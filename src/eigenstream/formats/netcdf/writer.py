@@ -14,6 +14,7 @@ from eigenstream.blocks import Array
 from eigenstream.errors import InputError, require
 from eigenstream.formats.dataset import write_dataset
 from eigenstream.formats.destination import Destination
+from eigenstream.formats.hdf5.replacing import replacing
 from eigenstream.formats.hdf5.target import Hdf5Target
 from eigenstream.sources.reading import in_boxes
 from eigenstream.sources.result import Result
@@ -30,6 +31,10 @@ class NetcdfWriter(Destination):
                 f'{self.container.name} cannot hold float16, which NetCDF lacks. Use "float32", '
                 "or write Zarr."
             )
+
+    def write(self, result: Result, overwrite: bool) -> None:
+        with replacing(self.container, overwrite) as draft:
+            self.store(result, draft)
 
     def store(self, result: Result, path: Any) -> None:
         with (

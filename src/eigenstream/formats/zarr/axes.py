@@ -1,5 +1,6 @@
 """Naming the axes of a new array, without which xarray cannot open the group that holds it."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,8 @@ Axes = Callable[[tuple[int, ...]], tuple[str, ...] | None]
 
 def naming(axes: tuple[str, ...] | None, version: int, **attributes: Any) -> dict[str, Any]:
     """Return the arguments of `zarr.create_array` that name its axes as xarray does."""
+    # Strict readers of JSON refuse NaN and Infinity.
+    attributes = json.loads(json.dumps(attributes), parse_constant=lambda _: None)
     if axes is not None and version == 2:
         attributes["_ARRAY_DIMENSIONS"] = list(axes)
     return {"attributes": attributes, "dimension_names": axes if version == 3 else None}

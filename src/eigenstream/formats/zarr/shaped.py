@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,7 +69,7 @@ def store_array(result: Result, folder: Path, version: int, target: Location) ->
     """Write a result as one array in a new folder, which will become `target` in its group."""
     (dtype, blocks), samples = result.unmasked(), result.sample_shape or ()
     axes = axis_names(target, result, samples + result.row_shape) or ()
-    attrs: dict[str, Any] = {SAMPLES: ", ".join(axes[: len(samples)]), **result.gap_attributes}
+    attrs: dict[str, Any] = {SAMPLES: ", ".join(axes[: len(samples)]), **result.attributes}
     at_home = result.like is not None and overlaps(target.parent, result.like.stamp.paths)
     if at_home and len(samples) > 1 and (projection := grid_mapping(result.like)):
         attrs["grid_mapping"] = projection[0]
@@ -134,10 +134,15 @@ def _plain(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def staged_folder(target: Location, overwrite: bool) -> Iterator[Path]:
-    """Yield a local path to make an array or group at, which then takes the target's place."""
+def staged_folder(
+    target: Location, overwrite: bool, before_swap: Callable[[], None] = lambda: None
+) -> Iterator[Path]:
+    """Yield a local path to make an array or group at, which then takes the target's place.
+
+    An object store has no swap: there, the target must be new.
+    """
     if target.is_local:
-        with staged(target, overwrite) as draft:
+        with staged(target, overwrite, before_swap) as draft:
             yield draft
         return
     require_new_if_remote(target)

@@ -4,14 +4,13 @@ An object store cannot rename a folder. There, the new chunks go beside the old 
 with the other separator, and the one write of the metadata turns the old array into the new.
 """
 
-import json
 import re
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import zarr
@@ -22,6 +21,7 @@ from eigenstream.errors import InputError
 from eigenstream.formats.destination import Chunked, ChunkWriter, not_a_group
 from eigenstream.formats.zarr.axes import Axes, axis_names, naming
 from eigenstream.formats.zarr.folder import ARRAY_METADATA, array_metadata, holds_one_array, keys_in
+from eigenstream.formats.zarr.groups import changing, renew_copies
 from eigenstream.formats.zarr.shaped import (
     CHUNK_BYTES,
     array_options,
@@ -31,10 +31,9 @@ from eigenstream.formats.zarr.shaped import (
     store_array,
     store_group,
 )
-from eigenstream.formats.zarr.store import store_at
-from eigenstream.io.atomic import check_target, exists_already, make_parents, staged, writing
+from eigenstream.io.atomic import check_target, exists_already, make_parents, writing
 from eigenstream.io.location import Location
-from eigenstream.io.remote import OVERLAP, with_retries
+from eigenstream.io.remote import OVERLAP
 from eigenstream.sources.result import Result, in_blocks_of
 
 _UPLOADS = 6
@@ -54,14 +53,12 @@ class ZarrWriter(Chunked):
     def write(self, result: Result, overwrite: bool) -> None:
         if result.sample_shape is None:
             return super().write(result, overwrite)
-        target, version = self.container / self.inner, self._version
-        with writing(target):
-            with staged_folder(target, overwrite) as draft:
-                if self.inner:
-                    store_array(result, draft, version, target)
-                else:
-                    store_group(result, draft)
-            return register(self._groups, version)
+        with self._staged(overwrite) as draft:
+            if self.inner:
+                store_array(result, draft, self._version, self.container / self.inner)
+            else:
+                store_group(result, draft)
+        return None
 
     @contextmanager
     def chunk_writer(self, result: Result, overwrite: bool) -> Iterator[ChunkWriter]:
@@ -74,12 +71,25 @@ class ZarrWriter(Chunked):
                     require_new_if_remote(target)
                 yield from _replace_remotely(result, target, groups, version, overwrite, axes)
                 return
-            with staged(target, overwrite) as draft:
+            with self._staged(overwrite) as draft:
                 separator = "/" if version == 3 else "."
                 encoder, folder = _Encoder(result, version, separator), Location.of(draft)
                 yield _ChunkWriter(encoder, folder)
                 _describe(folder, encoder, axes)
-            register(groups, version)
+
+    @contextmanager
+    def _staged(self, overwrite: bool) -> Iterator[Path]:
+        target = self.container / self.inner
+        with writing(target), changing(target, self._groups, self._version) as withdraw:
+
+            def before_swap() -> None:
+                if target.exists():
+                    # Another program may have put something into the folder meanwhile.
+                    self.check(overwrite)
+                    withdraw()
+
+            with staged_folder(target, overwrite, before_swap) as draft:
+                yield draft
 
     @property
     def _version(self) -> int:
@@ -158,7 +168,7 @@ class _Encoder:
     def metadata(self, axes: Axes) -> dict[str, bytes]:
         """Return the objects that describe the rows so far, with the one that matters last."""
         shape, held = (self.rows, *self._chunk.shape[1:]), dict[str, Any]()
-        described = naming(axes(shape), self.layout[0], **self.result.gap_attributes)
+        described = naming(axes(shape), self.layout[0], **self.result.attributes)
         self._create(MemoryStore(held), shape=shape, **described)
         return {key: held[key].to_bytes() for key in ARRAY_METADATA[::-1] if key in held}
 
@@ -207,7 +217,8 @@ def _replace_remotely(
             "chunks of a single column. Remove it first, or write to another name."
         )
     if overwrite:
-        _remove_all_but(target, {old, *ARRAY_METADATA})
+        # After a kill, a consolidated copy may still point to the chunks that go now.
+        _remove_all_but(target, {old, *ARRAY_METADATA}, first=partial(renew_copies, target))
     try:
         yield _ChunkWriter(encoder, target)
     except BaseException:
@@ -217,8 +228,8 @@ def _replace_remotely(
         raise
     if not overwrite and target.is_store():
         raise exists_already(target)
-    described = _describe(target, encoder, axes)
-    register(groups, version)
+    with changing(target, groups, version):
+        described = _describe(target, encoder, axes)
     _remove_all_but(target, {encoder.key(0), *described})
 
 
@@ -231,20 +242,13 @@ def _first_key(metadata: dict[str, Any]) -> str:
     return separator.join(prefix + ["0"] * len(metadata.get("shape", ())))
 
 
-def _remove_all_but(folder: Location, patterns: set[str]) -> None:
+def _remove_all_but(
+    folder: Location, patterns: set[str], first: Callable[[], None] = lambda: None
+) -> None:
     """Remove the files whose names differ from every pattern in more than their numbers."""
     others = [key for key in keys_in(folder) if re.sub("[0-9]+", "0", key) not in patterns]
+    if others:
+        first()
     # One by one, since fsspec's bulk removal would take brackets in the path for a glob.
     with ThreadPoolExecutor(OVERLAP) as pool:
         list(pool.map(lambda key: folder.ask(folder.fs.rm_file, (folder / key).path), others))
-
-
-def register(groups: list[Location], version: int) -> None:
-    """Make the groups above a new array, and renew any copy of its metadata that they keep."""
-    for group in groups:
-        if not group.is_store():
-            content = {"zarr_format": version} | ({"node_type": "group"} if version == 3 else {})
-            _put(group / ("zarr.json" if version == 3 else ".zgroup"), json.dumps(content).encode())
-        elif array_metadata(group).get("consolidated_metadata") or (group / ".zmetadata").exists():
-            with warnings.catch_warnings(action="ignore"):
-                with_retries(group.fs, zarr.consolidate_metadata, store_at(group, read_only=False))
