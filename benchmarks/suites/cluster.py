@@ -22,8 +22,8 @@ from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.reduce import TaskContext, reduce_step
 from eigenstream.engine.rounds import Rounds
 from eigenstream.inputs.data import data_of
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.running_sums import SumsReduction
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.prepare.preprocessor import Preprocessor
 
 WIDTH = 2048
 CHUNK_ROWS = 2048

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.data import K, error, labelled_rows
 from benchmarks.harness import Bench, table
-from eigenstream.solvers.eigen import leading_eigenpairs
-from eigenstream.solvers.lanczos import lanczos_eigenpairs, largest_eigenpairs
+from eigenstream.methods.eigen import leading_eigenpairs
+from eigenstream.methods.lanczos import lanczos_eigenpairs, largest_eigenpairs
 
 D = 4096
 HEADINGS = ["the variances", "seconds", "without the check", "eigh", "eigh ÷ ours", "error / λ₁"]

@@ -7,10 +7,10 @@ import sys
 
 import lazy_loader
 
-from eigenstream.pickles import OldModules
+from eigenstream.migration import OldModules
 
 # `__init__.pyi` lists the names. Each is imported on first use, so that `eigenstream --help` does
 # not wait for scikit-learn and Dask.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-sys.meta_path.insert(0, OldModules())
+sys.meta_path.append(OldModules())

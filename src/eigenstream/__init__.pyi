@@ -3,7 +3,6 @@ from .engine.options import options as options
 from .engine.write import write as write
 from .errors import EigenstreamWarning as EigenstreamWarning
 from .errors import InputError as InputError
-from .estimators.compare import compare as compare
 from .estimators.cross import CCA as CCA
 from .estimators.cross import PLSSVD as PLSSVD
 from .estimators.kernels import KernelLDA as KernelLDA
@@ -13,10 +12,11 @@ from .estimators.load import load as load
 from .estimators.manifold import Isomap as Isomap
 from .estimators.manifold import LaplacianEigenmaps as LaplacianEigenmaps
 from .estimators.manifold import LocallyLinearEmbedding as LocallyLinearEmbedding
-from .estimators.moments import Moments as Moments
-from .estimators.moments import accumulate as accumulate
 from .estimators.pca import PCA as PCA
 from .estimators.qda import QDA as QDA
 from .estimators.tica import TICA as TICA
+from .fitting.accumulate import accumulate as accumulate
+from .fitting.compare import compare as compare
+from .fitting.moments import Moments as Moments
 from .inputs.open import open as open
-from .preprocessing.prepare import Prepare as Prepare
+from .prepare.steps import Prepare as Prepare

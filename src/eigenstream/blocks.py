@@ -1,7 +1,7 @@
 """Blocks of rows, dense or sparse, and names for the arrays that the code passes around."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from eigenstream.devices.rows import DeviceRows
-from eigenstream.records import added, record
+from eigenstream.records import record
 
 Array: TypeAlias = NDArray[Any]
 Vector: TypeAlias = NDArray[np.float64]
@@ -35,7 +35,7 @@ class Block:
     """The number, in the whole input, of the first row that was read for this block."""
     kept: Indices | None = None
     """Which of the rows that were read are here, if some were left out."""
-    covariates: dict[str, Array] | None = added(None)
+    covariates: dict[str, Array] | None = None
     """The variables that steps are being learned on, by name."""
 
     def __len__(self) -> int:
@@ -123,3 +123,17 @@ def take_columns(rows: Rows, columns: Indices) -> Rows:
     taken = rows[:, columns]
     taken.sort_indices()
     return taken
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that cannot change what it shows."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def namespace_of(rows: Rows) -> tuple[Any, Callable[[Array], Any]]:
+    """Return the Array API for results of these rows, and what puts an array beside them."""
+    if isinstance(rows, DeviceRows):
+        return rows.device.xp, rows.device.send
+    return np, np.asarray

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eigenstream as es
+from eigenstream.data.resident import Resident
 from eigenstream.devices.base import Device
 from eigenstream.products import device as products
-from eigenstream.sources.resident import Resident
 from tests.support.devices import fetches, got, put, strict
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal
 

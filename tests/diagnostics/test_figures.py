@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import eigenstream as es
 from eigenstream.diagnostics.folds import fold_of
-from eigenstream.solvers.low_rank import range_eigenpairs
+from eigenstream.methods.low_rank import range_eigenpairs
 from tests.support.reference import normal, reference_pca
 
 

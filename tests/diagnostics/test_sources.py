@@ -10,7 +10,7 @@ import scipy.sparse
 import zarr
 
 import eigenstream as es
-from eigenstream.sources.memory import MemorySource
+from eigenstream.data.memory import MemorySource
 from tests.support.memory import peak_above
 from tests.support.reference import blobs, normal
 

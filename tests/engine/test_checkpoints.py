@@ -18,8 +18,8 @@ from eigenstream.engine.plan import Plan
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
 from eigenstream.inputs.data import data_of
-from eigenstream.preprocessing.nan_means import NanMeansReduction
-from eigenstream.preprocessing.preprocessor import Preprocessor
+from eigenstream.prepare.nan_means import NanMeansReduction
+from eigenstream.prepare.preprocessor import Preprocessor
 from tests.support.commands import facts
 from tests.support.faults import CHUNK, PowerCut, Watched, fail, stored, until
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal

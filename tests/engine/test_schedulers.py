@@ -12,9 +12,9 @@ from distributed import Client, LocalCluster, get_worker
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eigenstream as es
-from eigenstream.engine import blas
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.runners import Threads
+from eigenstream.products import blas_threads as blas
 from tests.support.reference import assert_same_pca, blobs, reference_pca
 
 X, _ = blobs(2000, 4)

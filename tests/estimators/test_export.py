@@ -34,13 +34,16 @@ def fitted(model, rows=X, missing="error", **steps):
     return model.set_params(prepare=es.Prepare(**steps), missing=missing).fit(rows, y)
 
 
-def every_choice(options):
+def every_choice(options, model):
+    if getattr(model, "standardize", False):
+        # It would cancel the weights, and is refused with them.
+        options = options | {"feature_weights": [None]}
     return [dict(zip(options, it, strict=True)) for it in itertools.product(*options.values())]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_the_scores_are_x_times_w_plus_b(model):
-    for steps in every_choice(STEPS):
+    for steps in every_choice(STEPS, model):
         W, b = fitted(model, **steps).affine()
         assert W.shape == (6, model.n_components_)
         np.testing.assert_allclose(X @ W + b, model.transform(X), atol=1e-10)
@@ -63,7 +66,7 @@ def run(path, rows):
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_onnx_runtime_gives_the_scores_for_every_combination(model):
     choices = STEPS | {"normalize": [None, "l2"], "missing": ["error", "drop", "mean"]}
-    for options in every_choice(choices):
+    for options in every_choice(choices, model):
         options["most_variable"] = 3 if options["select"] and options["scale"] else None
         rows = X.astype(np.float32)
         if options["missing"] != "error":
@@ -99,9 +102,6 @@ def test_the_graph_is_valid_and_loses_nothing_to_a_large_mean():
         (es.PCA(2, prepare=es.Prepare(scale="std", clip=3)), "clip=3"),
         (es.PCA(2, prepare=es.Prepare(regress_out=["total_counts"])), "regress_out"),
         (es.PCA(2, prepare=es.Prepare("median")), "normalize='median'"),
-        (es.KernelPCA(2, n_landmarks=20), "KernelPCA is not linear"),
-        (es.KernelLDA(n_landmarks=20), "KernelLDA is not linear"),
-        (es.Isomap(n_landmarks=200, n_neighbors=100), "Isomap is not linear"),
     ],
 )
 def test_what_is_not_linear_is_refused_by_name(model, name):

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 import eigenstream as es
-from eigenstream.preprocessing.nystrom import NystromMap
+from eigenstream.methods.nystrom import NystromMap
 from tests.support.reference import (
     assert_same_up_to_sign,
     blobs,
@@ -137,7 +137,8 @@ def test_models_merge_even_if_their_machines_chose_other_pivots(monkeypatch):
 
     monkeypatch.setattr(NystromMap, "of", pivoted_otherwise)
     second = es.KernelPCA(3, landmarks=first.landmarks_).fit(X[300:])
-    assert set(first._state.map.pivots) != set(second._state.map.pivots)
+    ours, theirs = (model._state.preprocessor.feature_map.pivots for model in (first, second))
+    assert set(ours) != set(theirs)
     # The two sets of pivots span slightly different spaces, which bounds how well they can agree.
     gap = np.abs(es.KernelPCA(3, landmarks=first.landmarks_).fit_transform(X) - expected).max()
     assert np.abs(first.merge(second).transform(X) - expected).max() < gap < 1e-3
@@ -205,6 +206,8 @@ def test_bad_parameters_are_named(params, message):
         es.KernelPCA(**params).fit(blobs(50)[0])
 
 
-def test_moments_of_the_columns_are_refused():
-    with pytest.raises(es.InputError, match="cannot be fitted from moments"):
-        es.KernelPCA().fit_moments(es.accumulate(normal(9, 2)))
+@pytest.mark.parametrize("name", ["fit_moments", "moments_", "maps", "affine", "export"])
+def test_what_a_kernel_cannot_serve_is_absent(name):
+    for kind in (es.KernelPCA, es.KernelLDA, es.Isomap):
+        assert not hasattr(kind, name)
+    assert hasattr(es.PCA, name)

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import eigenstream as es
-from eigenstream.preprocessing.nystrom import NystromMap
-from eigenstream.reductions.running_sums import SumsAccumulator
-from eigenstream.reductions.sample import SampleAccumulator
+from eigenstream.methods.nystrom import NystromMap
+from eigenstream.moments.accumulator import SumsAccumulator
+from eigenstream.moments.sample import SampleAccumulator
 from tests.support.reference import normal
 
 KINDS = [es.KernelPCA, es.KernelLDA, es.Isomap, es.LocallyLinearEmbedding, es.LaplacianEigenmaps]

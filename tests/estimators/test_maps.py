@@ -57,8 +57,6 @@ def test_maps_that_a_model_lacks_are_refused():
     for model in (es.LDA(), es.PCA(2, center=False)):
         with pytest.raises(es.InputError, match="no maps of kind='covariance'"):
             model.fit(X, y).maps("covariance")
-    with pytest.raises(es.InputError, match="not linear"):
-        es.KernelPCA(2, n_landmarks=20).fit(X).maps()
 
 
 def test_unscale_gives_back_the_units_of_the_input():

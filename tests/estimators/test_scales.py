@@ -1,7 +1,5 @@
 """No scale, offset or type of the columns gives a wrong answer without a word."""
 
-import json
-
 import numpy as np
 import pytest
 import scipy.signal
@@ -87,7 +85,7 @@ def test_a_direction_that_single_precision_would_lose_asks_for_double():
     for kind, rows in ((es.LDA, nearly_equal_columns), (es.CCA, hidden_series)):
         with pytest.raises(es.InputError, match='precision="double"'):
             kind(1, precision="single").fit(*rows(1e4))
-    with pytest.warns(es.EigenstreamWarning, match='precision="double"'):
+    with pytest.raises(es.InputError, match='precision="double"'):
         es.TICA(1, precision="single").fit(hidden_series(1e4)[0])
 
 
@@ -234,9 +232,6 @@ def test_the_type_is_known_to_batches_moments_files_and_lda():
         assert model.explained_variance_[6] == 0
     assert not es.LDA().fit(narrow, y).coef_[:, 6].any()
     assert es.PCA(standardize=True).fit(X).scale_[6] == pytest.approx(X[:, 6].std(ddof=1))
-    # The first release refuses a field that it does not know, and does not look beside them.
-    state = json.loads(np.load("pca.npz")["eigenstream"].tobytes())["content"]["dict"]["state"]
-    assert "rounding" not in state["fields"]["intake"]["fields"]
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram"])

@@ -1,6 +1,5 @@
 """Fewer rows than columns cost n·d, and give what the d×d matrix would."""
 
-import json
 import pickle
 import tracemalloc
 from contextlib import contextmanager
@@ -18,8 +17,8 @@ from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import eigenstream as es
-from eigenstream.estimators import short_data
-from eigenstream.reductions.factored import FactoredSums
+from eigenstream.moments import factored
+from eigenstream.moments.scatter import FactoredScatter
 from tests.support.reference import (
     assert_same_lda,
     assert_same_pca,
@@ -34,7 +33,7 @@ VERSION_2 = Path(__file__).parents[1] / "storage" / "formats" / "2" / "short"
 
 
 def is_factored(model):
-    return isinstance(model.moments_._sums, FactoredSums)
+    return model.moments_._sums.factor is not None
 
 
 @contextmanager
@@ -51,9 +50,9 @@ def at_most(size):
 def by_matrix(model, *data, **named):
     """Return the same model, solved from the d×d matrix."""
     moments = es.accumulate(*data, **named)
-    return clone(model).fit_moments(
-        es.Moments(moments._sums.expanded(), moments._preprocessor, "double")
-    )
+    sums = moments._sums
+    matrix = sums.with_matrix(sums.within, sums.origins, sums.offsets)
+    return clone(model).fit_moments(replace(moments, _sums=matrix))
 
 
 @pytest.mark.parametrize("center", [True, False])
@@ -267,10 +266,10 @@ def test_two_sides_give_what_the_matrix_does(model, widths, monkeypatch):
     X, Y = two_fields(40, *widths)
     X[:, 4], Y, weights = 7, Y + 1e8, 1 + np.arange(40) % 3
     model = clone(model).fit(X, Y, weights)
-    assert isinstance(model._state.pairs.sums, FactoredSums)
-    monkeypatch.setattr(short_data, "_NARROW", 1000)
+    assert model._state.sums.factor is not None
+    monkeypatch.setattr(factored, "_NARROW", 1000)
     expected = clone(model).fit(X, Y, weights)
-    assert not isinstance(expected._state.pairs.sums, FactoredSums)
+    assert expected._state.sums.factor is None
     np.testing.assert_allclose(model.transform(X, Y), expected.transform(X, Y), atol=1e-9)
     np.testing.assert_allclose(model.x_weights_, expected.x_weights_, atol=1e-11)
     np.testing.assert_allclose(model.y_weights_, expected.y_weights_, atol=1e-11)
@@ -337,16 +336,8 @@ def test_no_row_is_saved_or_pickled(model, learn):
 
 def test_the_saved_factor_depends_on_the_scatter_alone():
     sums = es.accumulate(falling())._sums
-    mixed = replace(sums, factor=np.linalg.qr(normal(59, 59)).Q @ sums.factor)
+    mixed = FactoredScatter(np.linalg.qr(normal(59, 59)).Q @ sums.factor)
     np.testing.assert_allclose(mixed.for_storage().factor, sums.for_storage().factor, atol=1e-9)
-
-
-def test_only_a_model_that_needs_it_has_the_second_format():
-    for X, version in ((falling(), 2), (falling(300, 200).astype("f4"), 1), (falling(5, 20), 1)):
-        es.PCA(2, standardize=True).fit(X).save("model.npz", overwrite=True)
-        assert (
-            json.loads(np.load("model.npz")["eigenstream"].tobytes())["format_version"] == version
-        )
 
 
 @pytest.mark.parametrize("name", ["pca", "lda"])

@@ -88,10 +88,12 @@ def test_a_stored_model_goes_on_learning():
     model = es.PCA(3, solver="sketch").fit(X[:200])
     model.save("model.npz")
     others = es.load("model.npz"), pickle.loads(pickle.dumps(model))
-    model.partial_fit(X[200:])
-    for other in others:
-        np.testing.assert_array_equal(other.partial_fit(X[200:]).components_, model.components_)
-        assert other.error_bound_ == model.error_bound_ > 0
+    saved, pickled, model = (it.partial_fit(X[200:]) for it in (*others, model))
+    np.testing.assert_array_equal(saved.components_, pickled.components_)
+    assert saved.error_bound_ == pickled.error_bound_ > 0
+    # A stored sketch is turned, so that it holds no row. That changes its last bits alone.
+    np.testing.assert_allclose(saved.components_, model.components_, rtol=0, atol=1e-13)
+    assert saved.error_bound_ == pytest.approx(model.error_bound_, rel=1e-13)
 
 
 def test_gaps_are_treated_as_covariance_treats_them():

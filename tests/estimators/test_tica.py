@@ -11,7 +11,7 @@ import zarr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import eigenstream as es
-from eigenstream.sources.raw import RawSource
+from eigenstream.data.raw import RawSource
 from tests.support.reference import assert_same_up_to_sign, normal
 
 MEMORIES = (0.98, 0.9, -0.8, 0.5)

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, svds
 from sklearn.pipeline import make_pipeline
 
 import eigenstream as es
-from eigenstream.solvers import krylov
+from eigenstream.wide import block_lanczos as krylov
 from tests.support.commands import command, facts, refusal
 from tests.support.memory import peak_above
 from tests.support.reference import blobs, normal, reference_lda, reference_pca
@@ -315,17 +315,22 @@ def test_solvers_of_the_leading_components_need_a_count(solver):
 def test_auto_takes_the_first_solver_that_fits():
     plain = es.PCA(3).fit(falling())
     assert (plain.solver_, plain.n_passes_, plain.error_bound_) == ("covariance", 1, 0)
-    with es.options(memory="40MB"), pytest.warns(es.EigenstreamWarning, match='"gram" is used'):
-        assert es.PCA(3).fit(falling(40, 5000)).solver_ == "gram"
+    with es.options(memory="40MB"):
+        X = falling(40, 5000)
+        for short in (es.PCA(3).fit(X), es.PCA(3).fit(iter([X])), es.PCA(3).partial_fit(X)):
+            assert (short.solver_, short.n_passes_) == ("covariance", 1)
+            assert short.partial_fit(X[:5]).n_samples_seen_ == 45
+        with pytest.warns(es.EigenstreamWarning, match='"gram" is used'):
+            assert es.PCA(3).fit(falling(600, 5000)).solver_ == "gram"
 
 
 def test_refusals_name_the_way_out():
     X = falling(40, 5000)
     with es.options(memory="40MB"):
         with pytest.raises(es.InputError, match='solver="sketch"'):
-            es.PCA(3).fit(iter([X]))
+            es.PCA(3).fit(iter([X] * 50))
         with pytest.raises(es.InputError, match='solver="sketch"'):
-            es.PCA(3).partial_fit(X)
+            es.PCA(3).partial_fit(np.broadcast_to(X[0], (2000, 5000)))
         with pytest.raises(es.InputError, match='solver="auto"'):
             es.PCA(3, solver="covariance").fit(np.broadcast_to(X[0], (5000, 5000)))
         assert es.PCA(3, solver="covariance").fit(X).n_passes_ == 1

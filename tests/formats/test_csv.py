@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
+from eigenstream.data.source import ColumnChoice
 from eigenstream.formats.csv import reader as csv_file
 from eigenstream.formats.csv import text as text_file
 from eigenstream.formats.csv.cells import Parser
-from eigenstream.sources.base import ColumnChoice
 from tests.support.commands import command, facts, refusal
 from tests.support.contract import SourceContract, rows_of
 from tests.support.memory import peak_above

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import eigenstream as es
-from eigenstream.sources.base import ColumnChoice
+from eigenstream.data.source import ColumnChoice
 from tests.support.contract import SourceContract, rows_of
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, reference_pca
 from tests.support.tables import frame_of

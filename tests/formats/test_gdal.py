@@ -186,7 +186,7 @@ def test_envi_is_read_by_its_header_and_refused_if_cut_short():
     for path in ("a.hdr", in_store("a.hdr", "a.img")):
         assert_array_equal(rows_of(es.open(path)), theirs("a.img"))
     Path("a.img").write_bytes(Path("a.img").read_bytes()[:-100])
-    with pytest.raises(es.InputError, match="a.img is cut short"):
+    with pytest.raises(es.InputError, match=r"a.img is cut short"):
         es.open("a.hdr")
 
 
@@ -227,10 +227,10 @@ def test_the_members_of_a_vrt_are_watched_and_protected():
     with pytest.raises(es.InputError, match="input"):
         es.write(lazy, "B3.tif", overwrite=True)
     save("B3.tif", CUBE[:1], compress="lzw")
-    with pytest.raises(es.InputError, match="B3.tif has changed"):
+    with pytest.raises(es.InputError, match=r"B3.tif has changed"):
         es.write(lazy, "s.npy")
     Path("B3.tif").unlink()
-    with pytest.raises(es.InputError, match="B3.tif, which is not a file"):
+    with pytest.raises(es.InputError, match=r"B3.tif, which is not a file"):
         es.open("a.vrt")
 
 

@@ -203,11 +203,7 @@ class TestAnnData:
             ["a.h5ad", "a.zarr"],
             es.open("a.h5ad", rows=slice(50)),
         ):
-<<<<<<< HEAD
-            with pytest.warns(es.EigenstreamWarning, match="already logarithms"):
-=======
             with pytest.raises(es.InputError, match="already logarithms"):
->>>>>>> fe27ba5 (Refuse steps that would repeat or undo another)
                 model.fit(given)
         assert_same_pca(model.fit("a.h5ad/layers/counts"), np.log1p(np.abs(X)))
 

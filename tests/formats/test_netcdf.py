@@ -16,11 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
+from eigenstream.data import raw
+from eigenstream.data.labelled import field
+from eigenstream.data.reading import boxes
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.zarr.reader import ZarrSource
-from eigenstream.sources import raw
-from eigenstream.sources.labelled import field
-from eigenstream.sources.reading import boxes
 from tests.support.climate import LAT, PACKED, flat, sea
 from tests.support.commands import facts, refusal
 from tests.support.contract import SourceContract, rows_of, unwrapped

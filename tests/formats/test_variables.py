@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import eigenstream as es
+from eigenstream.data.views import transposed
 from eigenstream.engine.plan import runs
-from eigenstream.sources.views import transposed
 from tests.support.climate import LAT, PACKED, flat, sea
 from tests.support.commands import facts
 from tests.support.contract import SourceContract, rows_of

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eigenstream.blocks import Block
+from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.products.blas import add_gram, mirror
 from eigenstream.products.dense import Buffers
 from eigenstream.products.projection import centred_product
-from eigenstream.reductions.running_sums import SumsReduction
 from tests.support.reference import normal
 from tests.support.strategies import (
     Rows,

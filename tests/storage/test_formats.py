@@ -11,10 +11,10 @@ import pytest
 from sklearn.base import clone
 
 import eigenstream as es
-from eigenstream.preprocessing.nan_means import NanMeansReduction
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.prepare.nan_means import NanMeansReduction
+from eigenstream.prepare.step_statistics import StepStatisticsReduction
 from eigenstream.records import record
-from eigenstream.reductions.running_sums import SumsReduction
-from eigenstream.reductions.step_statistics import StepStatisticsReduction
 from tests.support.reference import assert_same_lda, assert_same_pca
 
 VERSION_1 = Path(__file__).parent / "formats" / "1"

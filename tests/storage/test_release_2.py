@@ -28,12 +28,15 @@ from tests.support.reference import assert_same_lda, assert_same_pca
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*columns are missing in every row:eigenstream.EigenstreamWarning",
     "ignore:.*rows have gaps:eigenstream.EigenstreamWarning",
+    "ignore:The data has rank 5:eigenstream.EigenstreamWarning",
 )
 
 FOLDER = Path(__file__).parent / "formats" / "2" / "release"
 with np.load(FOLDER / "answers.npz") as arrays:
     ANSWERS = dict(arrays)
-X, Y, y, WEIGHTS, SHORT, WIDE = (ANSWERS[key] for key in ("X", "Y", "y", "weights", "short", "wide"))
+X, Y, y, WEIGHTS, SHORT, WIDE = (
+    ANSWERS[key] for key in ("X", "Y", "y", "weights", "short", "wide")
+)
 TEXT = np.array(["ash", "élan", "oak"])[y]
 GAPPY = np.where(np.arange(X.size).reshape(X.shape) % 37 == 11, np.nan, X)
 BLANK = np.insert(X, 2, np.nan, axis=1)
@@ -90,7 +93,10 @@ MODELS = {
     "pca-single": (es.PCA(3, precision="single"), "float32"),
     "pca-sparse": (es.PCA(3, prepare=es.Prepare(log1p=True, scale="std")), "sparse"),
     "pca-scaled": (es.PCA(3, prepare=SCALED), "plain"),
-    "pca-regressed": (es.PCA(3, prepare=es.Prepare(regress_out="batch"), missing="mean"), "batches"),
+    "pca-regressed": (
+        es.PCA(3, prepare=es.Prepare(regress_out="batch"), missing="mean"),
+        "batches",
+    ),
     "pca-short": (es.PCA(2), "short"),
     "pca-short-unsolved": (es.PCA(2), "short"),
     "pca-gram": (es.PCA(2, solver="gram"), "wide"),
@@ -356,7 +362,9 @@ def assert_contains(found, expected):
 
 @pytest.mark.parametrize("name", ["comparison", "diagnosis"])
 def test_a_pickled_result_says_what_it_said(name):
-    assert_contains(unpickled(name).to_dict(), json.loads(ANSWERS[name].item()))
+    assert_contains(
+        json.loads(json.dumps(unpickled(name).to_dict())), json.loads(ANSWERS[name].item())
+    )
 
 
 def logged(rows, reads, name="rows"):
@@ -440,11 +448,13 @@ def resumed(name, folder, rows):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_checkpoint_resumes_to_the_unbroken_result(name):
     rows, reads = JOBS[name][1], []
-    resumed(name, name, logged(rows, reads))
+    with es.options(workers=1):
+        resumed(name, name, logged(rows, reads))
     if name in ONE_PASS or name == "mean":
-        # The first chunk is read to tell whether the data is the same.
-        done = set(range(CHUNK, ANSWERS[f"checkpoint {name} row"], CHUNK))
-        assert done and not done & set(reads)
+        # The first chunk tells whether the data is the same, and the first pairs lie in two.
+        done = set(range((1 + (name == "tica")) * CHUNK, ANSWERS[f"checkpoint {name} row"], CHUNK))
+        # To find an empty column, a pass begins, reads a chunk, and is given up.
+        assert len(done & set(reads)) <= (name == "blank") < len(done)
 
 
 @pytest.mark.parametrize("name", IN_MEMORY)

@@ -9,12 +9,12 @@ import pytest
 import scipy.sparse
 
 import eigenstream as es
+from eigenstream.data.source import ColumnChoice
+from eigenstream.data.views.base import View
 from eigenstream.engine.plan import runs
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import is_path
 from eigenstream.io.location import Location
-from eigenstream.sources.base import ColumnChoice
-from eigenstream.sources.views.base import View
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, reference_pca
 
 

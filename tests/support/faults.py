@@ -10,8 +10,8 @@ import numpy as np
 import zarr
 
 import eigenstream as es
-from eigenstream.sources.base import Source
-from eigenstream.sources.reading import spans
+from eigenstream.data.reading import spans
+from eigenstream.data.source import Source
 
 CHUNK = 50
 

@@ -1,44 +1,63 @@
-"""The `eigenstream` command.
-
-Commands import the library when they run, so that `--help` is quick.
-"""
+"""The `eigenstream` command. Only the command that is run is imported, so `--help` is quick."""
 
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Callable
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from eigenstream.cli import applying, demo, embed, fitting, methods, models, report, score
 from eigenstream.cli.flags import with_groups
 from eigenstream.errors import InputError
+from eigenstream.methods.registry import METHODS
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Each command's module and summary. Those that fit a method come from the registry.
+_COMMANDS = {entry.command: ("fitting", entry.summary) for entry in METHODS.values()} | {
+    "transform": ("applying", "Write the scores of data under a model, or each row's distances."),
+    "predict": ("applying", "Write the class that a model predicts for each row."),
+    "export": ("applying", "Write a linear model's transform as an ONNX graph."),
+    "score": ("applying", "Print a classifier's accuracy, or the mean log-likelihood under a PCA."),
+    "update": ("models", "Add more rows to a saved model, in place."),
+    "merge": ("models", "Join models into the one that all of their rows would give."),
+    "compare": ("models", "Say what moved between the rows of two saved models."),
+    "report": ("report", "Say whether to reduce, to how many components, and what that loses."),
+    "info": ("models", "Describe a model, or data as eigenstream would read it."),
+    "demo": ("demo", "Reduce and classify handwritten digits. Nothing is downloaded."),
+}
 
-for command in (
-    fitting.pca,
-    fitting.lda,
-    methods.qda,
-    methods.cca,
-    methods.pls,
-    methods.tica,
-    embed.embed,
-    applying.transform,
-    applying.predict,
-    applying.export,
-    score.score,
-    models.update,
-    models.merge,
-    models.compare,
-    report.report,
-    models.info,
-    demo.demo,
-):
-    app.command()(with_groups(command))
+
+def command_named(name: str) -> Any:
+    """Return a command with all its flags."""
+    module, summary = _COMMANDS[name]
+    found: Any = import_module(f"{__package__}.{module}")
+    function: Callable[..., None] = (
+        found.command_for(name) if module == "fitting" else getattr(found, name)
+    )
+    alone = typer.Typer(add_completion=False)
+    alone.command(name, help=summary)(with_groups(function))
+    return typer.main.get_command(alone)
+
+
+class _LazyGroup(TyperGroup):
+    """It lists the commands by their summaries, and builds one when that is called."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, listed, rest = super().resolve_command(ctx, args)
+        return name, listed and command_named(str(name)), rest
+
+
+app = typer.Typer(
+    cls=_LazyGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
+for _name, (_, _summary) in _COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         from eigenstream.products.native import kernel_name
 
         print(f"eigenstream {version('eigenstream')} (kernel: {kernel_name()})")

@@ -1,12 +1,14 @@
 """The commands that apply a saved model to data."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import Option
 
-import eigenstream as es
+from eigenstream.cli import printing, steps
 from eigenstream.cli.flags import (
     Json,
+    Labels,
     ModelPath,
     Output,
     Overwrite,
@@ -14,6 +16,7 @@ from eigenstream.cli.flags import (
     Reading,
     Running,
     Strict,
+    Weights,
     Writing,
 )
 from eigenstream.cli.second import (
@@ -25,12 +28,39 @@ from eigenstream.cli.second import (
     second_input,
     write_second_scores,
 )
+from eigenstream.data.files import files_of
+from eigenstream.errors import InputError
+from eigenstream.fitting import components, results
+from eigenstream.fitting import export as exporting
+from eigenstream.fitting.fit import Fit
+from eigenstream.methods.base import Method
 
-_LACKS = {
-    "transform": "gives no scores. Use predict, or add --mahalanobis.",
-    "predict": "has no classes to predict. Use transform, or fit a model with lda.",
-    "mahalanobis": "has no --mahalanobis. Fit a model with pca, lda or qda.",
-    "reconstruction_error": "has no --reconstruction-error. Fit a model with pca.",
+# For each thing that may be asked of a model: whether its method gives it, and what to say if not.
+_NEEDS: dict[str, tuple[Callable[[Method], bool], str]] = {
+    "transform": (
+        lambda method: method.gives_scores,
+        "gives no scores. Use predict, or add --mahalanobis.",
+    ),
+    "predict": (
+        lambda method: method.labelled,
+        "has no classes to predict. Use transform, or fit a model with lda.",
+    ),
+    "mahalanobis": (
+        lambda method: method.name == "PCA" or hasattr(method, "distances"),
+        "has no --mahalanobis. Fit a model with pca, lda or qda.",
+    ),
+    "reconstruction_error": (
+        lambda method: method.name == "PCA",
+        "has no --reconstruction-error. Fit a model with pca.",
+    ),
+    "export": (
+        lambda method: method.gives_scores and not method.draws_landmarks,
+        "is not linear, or gives no scores to export. Give a linear model, as pca or lda writes.",
+    ),
+    "score": (
+        lambda method: method.name == "PCA" or method.labelled,
+        "has no score. Give a PCA or a classifier.",
+    ),
 }
 
 
@@ -56,30 +86,26 @@ def transform(
     y: Y = None,
     y_scores: YScores = None,
 ) -> None:
-    """Write the scores of data under a model, or each row's distances from it."""
-    from eigenstream.cli import steps
-    from eigenstream.estimators.leading import Leading
-
     flags = {"mahalanobis": mahalanobis, "reconstruction_error": reconstruction_error}
     distances = [method for method, wanted in flags.items() if wanted]
     if n_components is not None and (distances or y):
-        raise es.InputError("-k is for the scores of DATA alone. Fit again with fewer components.")
+        raise InputError("-k is for the scores of DATA alone. Fit again with fewer components.")
     if (y is None) != (y_scores is None):
-        raise es.InputError("--y and --y-scores go together. Give both, or neither.")
+        raise InputError("--y and --y-scores go together. Give both, or neither.")
     with steps.running(run):
-        loaded, source = _able(model, distances or ["transform"]), steps.open_data(data, reading)
-        require_second(loaded, model, y, needed=False)
+        fit, source = _able(model, distances or ["transform"]), steps.open_data(data, reading)
+        require_second(fit, model, y, needed=False)
         if y is not None and y_scores is not None:
             steps.check_distinct(output, y_scores)
-            steps.check_result_path(output, writing, [source])
+            steps.check_result_path(output, writing, files_of([source]))
             check_second_path(y_scores, writing)
-            write_second_scores(loaded, source, second_input(y, y_reading), y_scores, writing)
+            write_second_scores(fit, source, second_input(y, y_reading), y_scores, writing)
         if distances:
-            method = loaded._both_distances if len(distances) > 1 else getattr(loaded, distances[0])
-            _write(method(source), output, source, None, run, writing)
+            _write(results.distances(fit, source, *distances), output, source, None, run, writing)
         else:
-            loaded = loaded if n_components is None else Leading(loaded, n_components)
-            _write(loaded.transform(source), output, source, loaded, run, writing)
+            names = _first_names(fit, n_components)
+            scores, own = results.scores(fit, source, names), components.components_of(fit, names)
+            _write(scores, output, source, own, run, writing)
 
 
 def predict(
@@ -91,12 +117,12 @@ def predict(
     run: Running,
     proba: Annotated[bool, Option("--proba", help="Write each class's probability.")] = False,
 ) -> None:
-    """Write the class that a model predicts for each row."""
-    from eigenstream.cli import steps
-
     with steps.running(run):
-        loaded, source = _able(model, ["predict"]), steps.open_data(data, reading)
-        result = loaded.predict_proba(source) if proba else loaded.predict(source)
+        fit, source = _able(model, ["predict"]), steps.open_data(data, reading)
+        if proba:
+            result = results.by_class(fit, source, fit.solved.probabilities)
+        else:
+            result = results.predictions(fit, source)
         _write(result, output, source, None, run, writing)
 
 
@@ -107,30 +133,56 @@ def export(
     json: Json = False,
     strict: Strict = False,
 ) -> None:
-    """Write a linear model's transform as an ONNX graph."""
-    from eigenstream.cli import printing, steps
-
     run = Running(json=json, strict=strict)
     with steps.running(run):
-        loaded = es.load(model)
-        if not hasattr(loaded, "export"):
-            raise es.InputError(
-                f"{model} holds a {type(loaded).__name__}, which gives no scores to export. "
-                "Give a linear model, such as pca or lda writes."
-            )
-        loaded.export(output, overwrite=overwrite)
-        d, k = loaded.n_features_in_, loaded.n_components_
+        exporting.export(fit := _able(model, ["export"]), output, overwrite)
+        d, k = fit.preprocessor.width_in, fit.solved.n_components
         facts = {"output": output, "n_features_in": d, "n_components": k}
         printing.show(facts, f"Wrote {output}, which takes {d:,} columns to {k:,}", run)
 
 
-def _able(path: str, methods: list[str]) -> Any:
-    """Return a saved model, or refuse one that lacks any of these methods."""
-    model = es.load(path)
-    for method in methods:
-        if not hasattr(model, method):
-            raise es.InputError(f"{path} holds a {type(model).__name__}, which {_LACKS[method]}")
-    return model
+def score(
+    model: ModelPath,
+    data: Paths,
+    reading: Reading,
+    run: Running,
+    labels: Labels = None,
+    weights: Weights = None,
+) -> None:
+    with steps.running(run):
+        fit = _able(model, ["score"])
+        holds = f"{model} holds a {fit.method.name}"
+        if fit.method.labelled and labels is None:
+            raise InputError(f"{holds}, whose accuracy needs labels. Add --labels NAME.")
+        if not fit.method.labelled and (labels is not None or weights is not None):
+            raise InputError(f"{holds}, which has no classes. Leave out --labels and --weights.")
+        value = results.score(fit, steps.open_data(data, reading), labels, weights)
+        if fit.method.labelled:
+            printing.show({"accuracy": value}, f"Accuracy: {value:.2%}", run)
+        else:
+            printing.show({"log_likelihood": value}, f"Mean log-likelihood: {value:.10g}", run)
+
+
+def _able(path: str, wanted: list[str]) -> Fit:
+    """Return a saved fit, or refuse one that cannot give all that is wanted."""
+    fit = steps.load_model(path).fit
+    for gives, otherwise in map(_NEEDS.__getitem__, wanted):
+        if not gives(fit.method):
+            raise InputError(f"{path} holds a {fit.method.name}, which {otherwise}")
+    return fit
+
+
+def _first_names(fit: Fit, count: int | None) -> tuple[str, ...]:
+    """Return the names of the components that -k asks for."""
+    names = components.score_names(fit)
+    if count is not None and not 1 <= count <= len(names):
+        raise InputError(f"-k {count} is out of range. Give from 1 to {len(names):,}.")
+    if count is not None and getattr(fit.solved, "unrotated", None) is not None:
+        raise InputError(
+            "The components are rotated together, so -k cannot take the first few. Fit again "
+            f"with -k {count}."
+        )
+    return names[:count]
 
 
 def _write(
@@ -141,8 +193,6 @@ def _write(
     run: Running,
     writing: Writing,
 ) -> None:
-    from eigenstream.cli import printing, steps
-
     steps.write_result(result, output, source, model, writing)
     facts = {"output": output, "n_samples": len(result), "shape": list(result.shape)}
     printing.show(facts, f"Wrote {len(result):,} rows to {output}", run)

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from sklearn.datasets import load_digits
 from typer import Argument
 
 import eigenstream as es
+from eigenstream.cli import printing, steps
 from eigenstream.cli.flags import Json, Overwrite, Running, Strict
 
 _TRAINING_ROWS = 1400
@@ -21,11 +23,6 @@ def demo(
     json: Json = False,
     strict: Strict = False,
 ) -> None:
-    """Reduce and classify handwritten digits. Nothing is downloaded."""
-    from sklearn.datasets import load_digits
-
-    from eigenstream.cli import printing, steps
-
     run = Running(json=json, strict=strict)
     say = (lambda text: None) if json else print
     with tempfile.TemporaryDirectory() as scratch, steps.running(run):
@@ -40,7 +37,7 @@ def demo(
         pca = es.PCA(10).fit(at / "train.zarr")
         pca.save(at / "pca.npz", overwrite=overwrite)
         es.write(pca.transform(at / "train.zarr"), at / "scores.zarr", overwrite=overwrite)
-        printing.show_model(pca, Running(quiet=json))
+        printing.show_model(pca.__fit__(), Running(quiet=json))
         say("\n$ eigenstream info scores.zarr")
         scores = es.open(at / "scores.zarr")
         scores.info = replace(scores.info, name="scores.zarr")
@@ -49,9 +46,9 @@ def demo(
         say("\n$ eigenstream lda train.zarr --labels y -o lda.npz")
         lda = es.LDA().fit(at / "train.zarr", "y")
         lda.save(at / "lda.npz", overwrite=overwrite)
-        printing.show_model(lda, Running(quiet=json))
+        printing.show_model(lda.__fit__(), Running(quiet=json))
         accuracy = lda.score(at / "test.zarr", "y")
-        facts = printing.model_facts(pca) | {"accuracy": accuracy}
+        facts = printing.model_facts(pca.__fit__()) | {"accuracy": accuracy}
         printing.show(facts, f"\nAccuracy on the digits of test.zarr: {accuracy:.1%}", run)
         kept = f"The files are in {at.absolute()}"
         say(kept if folder else "To keep the files: eigenstream demo FOLDER")

@@ -1,101 +1,190 @@
-"""The commands that make a model from data."""
+"""The commands that fit a method. Their flags are the parameters of its record."""
 
-from typing import Annotated, Any, Literal
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Option
 
-import eigenstream as es
-from eigenstream.cli.flags import Paths, Precision, Preparing, Reading, Running, Saving, Weights
-
-Priors = Annotated[
-    str | None,
-    Option(metavar="P,Q|balanced", help="The probability of each class, in sorted order."),
-]
-
-
-def typed_priors(text: str | None) -> Any:
-    """Return "balanced", or the numbers in a typed list."""
-    from eigenstream.cli.steps import items, number
-
-    return text if text in (None, "balanced") else [number(item) for item in items(text) or ()]
+from eigenstream.cli import flags, printing, second, steps
+from eigenstream.data.files import files_of
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.engine.resume import resumable
+from eigenstream.errors import InputError
+from eigenstream.fitting import components, driver, results
+from eigenstream.fitting.saving import Saved
+from eigenstream.fitting.settings import Settings
+from eigenstream.inputs.data import data_of
+from eigenstream.methods.base import Method
+from eigenstream.methods.registry import METHODS, method_named
 
 
-def pca(
-    data: Paths,
-    saving: Saving,
-    reading: Reading,
-    preparing: Preparing,
-    run: Running,
-    n_components: Annotated[
-        str | None,
-        Option(
-            "--n-components", "-k", metavar="K", help="A count, a share of the variance, or mle."
-        ),
-    ] = None,
-    whiten: Annotated[bool, Option("--whiten", help="Scale the scores to variance 1.")] = False,
-    center: Annotated[bool, Option(help="Subtract the mean.")] = True,
-    standardize: Annotated[
-        bool, Option("--standardize", help="Scale each column to variance 1 first.")
-    ] = False,
-    solver: Annotated[
-        Literal["auto", "covariance", "gram", "krylov", "sketch"],
-        Option(help="All but covariance are for data too wide for a d×d matrix."),
-    ] = "auto",
-    rotation: Annotated[
-        Literal["varimax"] | None, Option(help="Rotate the components to rest on few columns.")
-    ] = None,
-    precision: Precision = "double",
-    weights: Weights = None,
-) -> None:
-    """Find the principal components."""
-    from eigenstream.cli import steps
+def command_for(command: str) -> Callable[..., None]:
+    """Return the function of a command, with the signature that its methods call for."""
+    methods = {
+        entry.variant: method_named(name)
+        for name, entry in METHODS.items()
+        if entry.command == command
+    }
 
-    with steps.running(run):
-        model = es.PCA(
-            steps.number(n_components),
-            whiten=whiten,
-            center=center,
-            standardize=standardize,
-            solver=solver,
-            rotation=rotation,
-            precision=precision,
-            **steps.preparation(preparing),
+    def function(**values: Any) -> None:
+        variant = values.pop("method", "")
+        with steps.running(values["run"]):
+            _run(methods[variant], variant, **values)
+
+    function.__signature__ = inspect.Signature(_flags_of(methods))  # type: ignore[attr-defined]
+    return function
+
+
+def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
+    methods = list(variants.values())
+    first, several = methods[0], len(methods) > 1
+    found = [_flag("data", flags.Paths)]
+    if several:
+        labelled = " and ".join(name for name, method in variants.items() if method.labelled)
+        choice = Annotated[Literal[tuple(variants)], Option(help=f"{labelled} needs --labels.")]  # type: ignore[valid-type]
+        found.append(_flag("method", choice))
+    if all(method.labelled for method in methods):
+        found.append(_flag("labels", Annotated[str, get_args(flags.Labels)[1]]))
+    elif any(method.labelled for method in methods):
+        found.append(_flag("labels", flags.Labels, None))
+    if first.inputs == 2:
+        found += [_flag("y", second.NeededY), _flag("y_scores", second.YScores, None)]
+        found += [_flag("y_reading", second.YReading), _flag("y_preparing", second.YPreparing)]
+    fields = {field.name: field for method in methods for field in method.parameters()}
+    for name, field in fields.items():
+        having = [method for method in methods if name in _defaults(method)]
+        found.append(
+            _parameter_flag(field, several, None if having == methods else having[0].family)
         )
-        steps.fit_and_store(model, steps.open_data(data, reading), None, weights, saving, run)
+    if not first.draws_landmarks:
+        found.append(_flag("precision", flags.Precision, "double"))
+    found.append(_flag("weights", flags.Weights, None))
+    if first.gives_scores:
+        found.append(_flag("saving", flags.Saving))
+    else:
+        found += [
+            _flag("output", flags.ModelOutput, None),
+            _flag("overwrite", flags.Overwrite, False),
+        ]
+    groups = {"reading": flags.Reading, "preparing": flags.Preparing, "run": flags.Running}
+    return found + [_flag(name, group) for name, group in groups.items()]
 
 
-def lda(
-    data: Paths,
-    saving: Saving,
-    reading: Reading,
-    preparing: Preparing,
-    run: Running,
-    labels: Annotated[
-        str, Option(metavar="NAME", help="The labels: a name beside the data, or a path.")
-    ],
-    n_components: Annotated[
-        int | None, Option("--n-components", "-k", metavar="K", help="How many directions to keep.")
-    ] = None,
-    priors: Priors = None,
-    shrinkage: Annotated[
-        str | None, Option(metavar="0..1|auto", help="Regularise the within-class scatter.")
-    ] = None,
-    objective: Annotated[
-        Literal["fisher", "trace_ratio"], Option(help="trace_ratio gives orthonormal directions.")
-    ] = "fisher",
-    precision: Precision = "double",
-    weights: Weights = None,
+def _flag(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+def _parameter_flag(field: dataclasses.Field[Any], optional: bool, panel: str | None) -> Any:
+    """Return the flag of a parameter. If it is `optional`, its default is left to the method."""
+    kind: Any = field.type
+    parts = {kind} if get_origin(kind) is Literal else set(get_args(kind) or [kind])
+    parts.discard(type(None))
+    plain = len(parts) == 1 and kind is not Any
+    kind = parts.pop() if plain else int if isinstance(field.default, int) else str
+    names = {"n_components": ["--n-components", "-k"]}.get(field.name, [])
+    if field.default is False:
+        names = [f"--{field.name.replace('_', '-')}"]
+    facts = {key: field.metadata[key] for key in ("help", "metavar")}
+    option = Option(*names, **facts, rich_help_panel=panel)
+    default = None if optional else field.default
+    return _flag(field.name, Annotated[kind | None, option], default)
+
+
+def _defaults(method: type[Method]) -> dict[str, Any]:
+    return {field.name: field.default for field in method.parameters()}
+
+
+def _run(
+    method: type[Method],
+    variant: str,
+    data: list[str],
+    reading: flags.Reading,
+    preparing: flags.Preparing,
+    run: flags.Running,
+    weights: str | None,
+    labels: str | None = None,
+    y: str | None = None,
+    y_scores: str | None = None,
+    y_reading: Any = None,
+    y_preparing: Any = None,
+    saving: flags.Saving | None = None,
+    output: str | None = None,
+    overwrite: bool = False,
+    **typed: Any,
 ) -> None:
-    """Find the directions that separate classes, and a classifier."""
-    from eigenstream.cli import steps
+    given = {name: _value(name, text) for name, text in typed.items() if text is not None}
+    params = _defaults(method) | given | steps.preparation(preparing)
+    stray = [name for name in given if name not in {*_defaults(method), "precision"}]
+    if stray or (labels is not None and not method.labelled):
+        flag = (stray or ["labels"])[0].replace("_", "-")
+        raise InputError(f"--method {variant} does not take --{flag}. Leave it out.")
+    if labels is None and method.labelled:
+        raise InputError(f"--method {variant} needs labels. Add --labels NAME.")
+    if y is not None:
+        of_y = steps.preparation(second.unprefixed(y_preparing, flags.Preparing))
+        params["prepare_y"] = of_y["prepare"]
+    source = steps.open_data(data, reading)
+    beside = labels if y is None else second.second_input(y, y_reading)
+    saving = saving or flags.Saving(output=output, overwrite=overwrite)
+    _fit_and_store(Settings(method.name, params), source, beside, weights, saving, y_scores, run)
 
-    with steps.running(run):
-        model = es.LDA(
-            n_components,
-            priors=typed_priors(priors),
-            shrinkage=steps.number(shrinkage),
-            objective=objective,
-            precision=precision,
-            **steps.preparation(preparing),
-        )
-        steps.fit_and_store(model, steps.open_data(data, reading), labels, weights, saving, run)
+
+def _value(name: str, typed: Any) -> Any:
+    """Return the value of a parameter, given that of its flag."""
+    if name == "landmarks":
+        saved = steps.load_model(typed)
+        if not saved.fit.method.draws_landmarks:
+            raise InputError(
+                f"{typed} holds a {saved.settings.name}, which has no landmarks. "
+                "Give a model that embed wrote."
+            )
+        return saved.fit.landmarks
+    if name == "priors" and typed != "balanced":
+        pairs = [item.rpartition("=") for item in steps.items(typed) or ()]
+        if all(mark for _, mark, _ in pairs):
+            return {label.strip(): steps.number(prior) for label, _, prior in pairs}
+        return [steps.number("".join(pair)) for pair in pairs]
+    return steps.number(typed) if isinstance(typed, str) else typed
+
+
+@resumable
+def _fit_and_store(
+    settings: Settings,
+    source: Source,
+    y: Any,
+    weights: str | None,
+    saving: flags.Saving,
+    y_scores: str | None,
+    run: flags.Running,
+) -> None:
+    """Fit a model, save it and its scores, and print it. Paths are checked before the fit."""
+    keep, labels = steps.items(saving.keep) or [], y if settings.method.labelled else None
+    steps.check_distinct(saving.output, saving.scores, y_scores)
+    if saving.output is not None:
+        steps.check_model_path(saving.output, saving.overwrite)
+    if y_scores is not None:
+        second.check_second_path(y_scores, saving)
+    if saving.scores is not None:
+        inputs = files_of(data_of(source, labels, weights).sources)
+        steps.check_result_path(saving.scores, saving, inputs)
+        for name in keep:
+            source.sibling(name)
+    elif saving.dtype or saving.keep_shape:
+        raise InputError("--dtype and --keep-shape are for the scores. Add --scores OUT.")
+    rows = source.select(ColumnChoice(without=keep))
+    saved = Saved(settings, fit := driver.fit(settings, rows, y, weights))
+    # The model is saved first, to outlast a failure. With --strict, nothing is until all is well.
+    if saving.output is not None and not run.strict:
+        steps.save(saved, saving.output, saving.overwrite)
+    if saving.scores is not None:
+        beside = [name for name in (y, weights) if isinstance(name, str)]
+        scores = results.scores(fit, rows.select(ColumnChoice(without=beside)))
+        steps.write_result(scores, saving.scores, source, components.components_of(fit), saving)
+    if y_scores is not None:
+        second.write_second_scores(fit, source, y, y_scores, saving)
+    if saving.output is not None and run.strict:
+        steps.save(saved, saving.output, saving.overwrite)
+    printing.show_model(fit, run)

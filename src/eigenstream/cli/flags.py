@@ -24,6 +24,9 @@ Labels = Annotated[
 Weights = Annotated[
     str | None, Option(metavar="NAME", help="Row weights: a name beside the data, or a path.")
 ]
+ModelOutput = Annotated[
+    str | None, Option("--output", "-o", metavar="MODEL", help="Save the model here.")
+]
 Precision = Annotated[
     Literal["double", "single"],
     Option(help="single is faster, and good to 1e-5 of the top variance."),
@@ -144,9 +147,7 @@ class Writing:
 
 @dataclass(frozen=True)
 class Saving(Writing):
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="MODEL", help="Save the model here.")
-    ] = None
+    output: ModelOutput = None
     scores: Annotated[
         str | None,
         Option(metavar="OUT", help="Write the scores here. The ending names the format."),
@@ -189,8 +190,8 @@ def _with_marked_labels(values: dict[str, Any]) -> dict[str, Any]:
     """Return a command's arguments with --labels-nodata folded into the names of its labels."""
     if (nodata := values.pop(_LABELS_NODATA.name, None)) is None:
         return values
+    from eigenstream.data.views.nodata import marked_name
     from eigenstream.errors import InputError
-    from eigenstream.sources.views.nodata import marked_name
 
     if values["labels"] is None:
         raise InputError("--labels-nodata is for labels. Add --labels NAME.")

@@ -3,11 +3,11 @@
 from collections import Counter
 from contextlib import nullcontext
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-import eigenstream as es
+from eigenstream.cli import printing, steps
 from eigenstream.cli.flags import (
     Json,
     Labels,
@@ -20,7 +20,15 @@ from eigenstream.cli.flags import (
     Weights,
 )
 from eigenstream.cli.second import Y, YReading, require_second, second_input
-from eigenstream.errors import warn
+from eigenstream.errors import InputError, warn
+from eigenstream.fitting import compare as comparing
+from eigenstream.fitting import driver
+from eigenstream.fitting.moments import Moments, decay_factor
+from eigenstream.fitting.saving import Saved, load_saved
+from eigenstream.io.location import Location
+from eigenstream.io.locks import locked
+from eigenstream.io.protection import overlaps
+from eigenstream.storage.model_file import is_model_file, require_model_file
 
 
 def update(
@@ -36,27 +44,21 @@ def update(
         float | None, Option(metavar="FACTOR", help="First scale the weight of the rows so far.")
     ] = None,
 ) -> None:
-    """Add more rows to a saved model, in place."""
-    from eigenstream.cli import printing, steps
-    from eigenstream.io.location import Location
-    from eigenstream.io.locks import locked
-    from eigenstream.storage.model_file import require_model_file
-
     target = Location.of(model)
     require_model_file(target)
     with steps.running(run), locked(target):
-        learner = _able(es.load(model), "partial_fit", target.name)
+        settings, fit = _able(steps.load_model(model), target.name)
         if forget is not None:
-            learner.forget(forget)
-        if labels is None and hasattr(learner, "predict"):
-            raise es.InputError(
+            fit = fit.scaled(decay_factor(forget))
+        if labels is None and fit.method.labelled:
+            raise InputError(
                 f"{target.name} holds a classifier, which needs labels. Add --labels NAME."
             )
-        require_second(learner, target.name, y, needed=True)
+        require_second(fit, target.name, y, needed=True)
         second = labels if y is None else second_input(y, y_reading)
-        learner.partial_fit(steps.open_data(data, reading), second, sample_weight=weights)
-        steps.save_model(learner, model, overwrite=True)
-        printing.show_model(learner, run)
+        fit = driver.partial_fit(fit, settings, steps.open_data(data, reading), second, weights)
+        steps.save(Saved(settings, fit), model, overwrite=True)
+        printing.show_model(fit, run)
 
 
 def merge(
@@ -67,19 +69,14 @@ def merge(
     json: Json = False,
     strict: Strict = False,
 ) -> None:
-    """Join models into the one that all of their rows would give."""
-    from eigenstream.cli import printing, steps
-    from eigenstream.io.location import Location
-    from eigenstream.io.locks import locked
-    from eigenstream.io.protection import overlaps
-
-    def joined(model: Any, place: Location) -> Any:
+    def joined(so_far: Saved | Moments | None, place: Location) -> Saved | Moments:
         # A glob's matches have no credential in their names, and a URL as typed may need its own.
-        other = _able(es.load(typed.get(place.name, place.name)), "merge", place.name)
+        more = load_saved(Location.of(typed.get(place.name, place.name)))
+        more = more if isinstance(more, Moments) else _able(more, place.name)
         try:
-            return other if model is None else model.merge(other)
-        except es.InputError as error:
-            raise es.InputError(f"{place.name}: {error}") from error
+            return more if so_far is None else _merged(so_far, more)
+        except InputError as error:
+            raise InputError(f"{place.name}: {error}") from error
 
     run = Running(quiet=quiet, json=json, strict=strict)
     target, typed = Location.of(output), {Location.of(path).name: path for path in models}
@@ -92,8 +89,11 @@ def merge(
             warn(f"{twice[0]} is named more than once, so its rows count more than once.")
         merged = reduce(joined, places, None)
         assert merged is not None
-        steps.save_model(merged, output, overwrite)
-        printing.show_model(merged, run)
+        if isinstance(merged, Moments):
+            merged.save(output, overwrite=overwrite)
+        else:
+            steps.save(merged, output, overwrite)
+        _show(merged, run)
 
 
 def compare(
@@ -105,12 +105,10 @@ def compare(
     json: Json = False,
     strict: Strict = False,
 ) -> None:
-    """Say what moved between the rows of two saved models."""
-    from eigenstream.cli import printing, steps
-
     run = Running(json=json, strict=strict)
     with steps.running(run):
-        drift = es.compare(es.load(before), es.load(after), n_components=n_components)
+        saved = [load_saved(Location.of(path)) for path in (before, after)]
+        drift = comparing.compare(*saved, n_components=n_components)
         printing.show(drift.to_dict(), str(drift), run)
 
 
@@ -120,15 +118,10 @@ def info(
     json: Json = False,
     strict: Strict = False,
 ) -> None:
-    """Describe a model, or data as eigenstream would read it."""
-    from eigenstream.cli import printing, steps
-    from eigenstream.io.location import Location
-    from eigenstream.storage.model_file import is_model_file
-
     run = Running(json=json, strict=strict)
     with steps.running(run):
         if len(paths) == 1 and is_model_file(Location.of(paths[0])):
-            printing.show_model(es.load(paths[0]), run)
+            _show(load_saved(Location.of(paths[0])), run)
             return
         source = steps.open_data(paths, reading)
         for warning in source.warnings():
@@ -136,10 +129,25 @@ def info(
         printing.show_source(source, run)
 
 
-def _able(model: Any, method: str, path: str) -> Any:
-    if not hasattr(model, method):
-        raise es.InputError(
-            f"{path} holds a {type(model).__name__}, which cannot take in more rows. "
+def _able(saved: Saved, path: str) -> Saved:
+    if not saved.fit.method.learns:
+        raise InputError(
+            f"{path} holds a {saved.settings.name}, which cannot take in more rows. "
             "Fit it again on all of them."
         )
-    return model
+    return saved
+
+
+def _merged(ours: Saved | Moments, theirs: Saved | Moments) -> Saved | Moments:
+    if isinstance(ours, Moments) and isinstance(theirs, Moments):
+        return ours + theirs
+    if isinstance(ours, Moments) or isinstance(theirs, Moments):
+        raise InputError("Moments cannot merge with a model. Merge files of one kind.")
+    return Saved(ours.settings, driver.merge(ours.settings, [ours.fit, theirs.fit]))
+
+
+def _show(saved: Saved | Moments, run: Running) -> None:
+    if isinstance(saved, Moments):
+        printing.show_moments(saved, run)
+    else:
+        printing.show_model(saved.fit, run)

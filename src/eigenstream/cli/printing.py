@@ -4,35 +4,14 @@ import json
 from typing import Any
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from eigenstream.cli.flags import Running
-from eigenstream.errors import in_bytes, listing
-from eigenstream.sources.base import Source
+from eigenstream.data.source import Source
+from eigenstream.errors import InputError, in_bytes, listing
+from eigenstream.fitting.components import figures
+from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.moments import Moments, as_count
 
-_ATTRIBUTES = (
-    "n_samples_seen",
-    "n_features_in",
-    "feature_names_in",
-    "n_components",
-    "explained_variance",
-    "explained_variance_ratio",
-    "singular_values",
-    "noise_variance",
-    "information_ratio",
-    "solver",
-    "n_passes",
-    "error_bound",
-    "eigenvalues",
-    "timescales",
-    "correlations",
-    "squared_covariance_fraction",
-    "classes",
-    "priors",
-    "shrinkage",
-)
 _MOST_ROWS = 20
 # A table of components has the first of these values that the model has, under its heading.
 _VALUES = {
@@ -51,10 +30,10 @@ def show(facts: dict[str, Any], sentence: str, run: Running) -> None:
         print(sentence)
 
 
-def show_model(model: Any, run: Running) -> None:
-    facts = model_facts(model)
+def show_model(fit: Fit, run: Running) -> None:
+    facts = model_facts(fit)
     kind, classes = facts["estimator"], facts.get("classes")
-    rows = "pairs of rows" if hasattr(model, "lag") else "rows"
+    rows = "pairs of rows" if hasattr(fit.method, "lag") else "rows"
     sentence = (
         f"{kind} of {facts['n_samples_seen']:,} {rows} × {facts['n_features_in']:,} columns"
         + ("" if classes is None else f", in {len(classes):,} classes ({listing(classes, 6)})")
@@ -64,20 +43,42 @@ def show_model(model: Any, run: Running) -> None:
     )
     show(facts, sentence, run)
     if not (run.json or run.quiet) and _VALUES.keys() & facts.keys():
-        Console(highlight=False).print(_components(facts))
+        _show_components(facts)
 
 
-def model_facts(model: Any) -> dict[str, Any]:
+def show_moments(moments: Moments, run: Running) -> None:
+    facts = {
+        "estimator": "Moments",
+        "n_samples_seen": moments.count,
+        "n_features": moments._sums.width,
+    }
+    sentence = f"Moments of {moments.count:,} rows × {moments._sums.width:,} columns"
+    if hasattr(moments, "classes"):
+        facts["classes"] = classes = moments.classes.tolist()
+        sentence += f", in {len(classes):,} classes ({listing(classes, 6)})"
+    show(facts, sentence, run)
+
+
+def model_facts(fit: Fit) -> dict[str, Any]:
     """Return a model's fitted attributes, without their underscores, as plain values."""
-    facts: dict[str, Any] = {"estimator": type(model).__name__}
+    method, columns = fit.method, fit.preprocessor
+    facts: dict[str, Any] = {
+        "estimator": method.name,
+        "n_samples_seen": as_count(fit.count),
+        "n_features_in": columns.width_in,
+        "feature_names_in": columns.feature_names,
+    }
     try:
-        _ = model._solution
-    except ValueError as error:
+        solution = fit.solved
+    except InputError as error:
         # A model that is still learning, such as an LDA with one class so far, is not an error.
         facts["unsolved"] = str(error)
-    for name in _ATTRIBUTES[: 3 if "unsolved" in facts else None]:
-        if hasattr(model, f"{name}_"):
-            facts[name] = np.asarray(getattr(model, f"{name}_")).tolist()
+    else:
+        facts["n_components"] = solution.n_components if method.gives_scores else None
+        facts |= figures(fit)
+        facts["solver"] = fit.solver if hasattr(method, "solver") else None
+        facts["n_passes"] = fit.passes if method.learns else None
+    facts = {name: np.asarray(value).tolist() for name, value in facts.items() if value is not None}
     if "timescales" in facts:
         # JSON has no infinity.
         facts["timescales"] = [t if t < np.inf else None for t in facts["timescales"]]
@@ -92,7 +93,11 @@ def _how_solved(facts: dict[str, Any]) -> str:
     return f"\nSolved by {facts['solver']} in {facts['n_passes']:,} pass(es): {quality}"
 
 
-def _components(facts: dict[str, Any]) -> Table:
+def _show_components(facts: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     name = next(name for name in _VALUES if name in facts)
     values, timescales = facts[name], facts.get("timescales")
     shares = facts.get("explained_variance_ratio") or facts.get("squared_covariance_fraction")
@@ -108,7 +113,7 @@ def _components(facts: dict[str, Any]) -> Table:
             table.add_row(str(i + 1), f"{value:.10g}", *parts)
         elif i == _MOST_ROWS - 1:
             table.add_row("...")
-    return table
+    Console(highlight=False).print(table)
 
 
 def show_source(source: Source, run: Running) -> None:

@@ -5,7 +5,12 @@ from typing import Annotated, Literal
 from typer import Option
 
 import eigenstream as es
+from eigenstream.cli import printing, steps
 from eigenstream.cli.flags import Labels, Overwrite, Paths, Preparing, Reading, Running
+from eigenstream.diagnostics.page import is_report, require_libraries
+from eigenstream.errors import InputError
+from eigenstream.io.atomic import require_same_kind
+from eigenstream.io.location import Location
 
 
 def report(
@@ -41,14 +46,8 @@ def report(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Say whether to reduce, to how many components, and what that loses."""
-    from eigenstream.cli import printing, steps
-    from eigenstream.diagnostics.page import is_report, require_libraries
-    from eigenstream.io.atomic import require_same_kind
-    from eigenstream.io.location import Location
-
     if test_labels is not None and not (test and labels):
-        raise es.InputError("--test-labels goes with --test and --labels. Give all three.")
+        raise InputError("--test-labels goes with --test and --labels. Give all three.")
     with steps.running(run):
         source = steps.open_data(data, reading)
         held = steps.open_data(test, reading) if test else None

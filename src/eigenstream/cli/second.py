@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, get_args
 
 from typer import Option
 
-import eigenstream as es
+from eigenstream.cli import steps
 from eigenstream.cli.flags import Preparing, Reading, Writing
+from eigenstream.errors import InputError
+from eigenstream.fitting import components, results
+from eigenstream.fitting.fit import Fit
+from eigenstream.inputs.second import two_matrices
 
 T = TypeVar("T")
 
@@ -18,6 +22,9 @@ _PANEL = "The second input"
 Y = Annotated[
     str | None,
     Option("--y", metavar="DATA", help="The second input of cca or pls: a path, or a stored name."),
+]
+NeededY = Annotated[
+    str, Option("--y", metavar="DATA", help="The second input: a path, or a name beside the data.")
 ]
 YScores = Annotated[str | None, Option(metavar="OUT", help="Write the scores of y here.")]
 
@@ -50,36 +57,26 @@ def unprefixed(flags: Any, group: type[T]) -> T:
 
 def second_input(y: str, reading: YReading) -> Any:
     """Return y as a method takes it. Without flags of its own it may be a name stored beside X."""
-    from eigenstream.cli import steps
-
     own = unprefixed(reading, Reading)
     return y if own == Reading() else steps.open_data([y], own)
 
 
-def require_second(model: Any, path: str, y: str | None, needed: bool) -> None:
+def require_second(fit: Fit, path: str, y: str | None, needed: bool) -> None:
     """Refuse --y for a model of one input, and its absence where it is `needed`."""
-    holds, takes = f"{path} holds a {type(model).__name__}", hasattr(model, "prepare_y")
+    holds, takes = f"{path} holds a {fit.method.name}", fit.method.inputs == 2
     if y is not None and not takes:
-        raise es.InputError(f"{holds}, which has no second input. Leave out --y.")
+        raise InputError(f"{holds}, which has no second input. Leave out --y.")
     if y is None and takes and needed:
-        raise es.InputError(f"{holds}, which needs a second input. Add --y DATA.")
+        raise InputError(f"{holds}, which needs a second input. Add --y DATA.")
 
 
 def check_second_path(path: str, flags: Writing) -> None:
     """Refuse, before any work, a path that the scores of y cannot be written at."""
-    from eigenstream.cli import steps
-
     steps.check_result_path(path, dataclasses.replace(flags, keep=None))
 
 
-def write_second_scores(model: Any, source: Any, y: Any, path: str, flags: Writing) -> None:
+def write_second_scores(fit: Fit, source: Any, y: Any, path: str, flags: Writing) -> None:
     """Write the scores of y, over its own ids and with its own maps."""
-    from eigenstream.cli import steps
-    from eigenstream.estimators.second_side import SecondSide
-    from eigenstream.inputs.second import two_matrices
-
     both: Any = two_matrices(source, y, None)
-    scores = model._y_scores(both)
-    steps.write_result(
-        scores, path, both.labels, SecondSide(model), dataclasses.replace(flags, keep=None)
-    )
+    scores, model = results.scores(fit, both.labels, side=1), components.components_of(fit, side=1)
+    steps.write_result(scores, path, both.labels, model, dataclasses.replace(flags, keep=None))

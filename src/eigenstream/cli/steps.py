@@ -12,17 +12,15 @@ import numpy as np
 import typer
 
 import eigenstream as es
-from eigenstream.cli.flags import Preparing, Reading, Running, Saving, Writing
-from eigenstream.cli.printing import model_facts, show_model
-from eigenstream.engine.resume import resumable
-from eigenstream.engine.write import checked_destination
+from eigenstream.cli.flags import Preparing, Reading, Running, Writing
+from eigenstream.cli.printing import model_facts
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError, require
-from eigenstream.inputs.data import data_of
+from eigenstream.fitting.moments import Moments
+from eigenstream.fitting.saving import Saved, load_saved
 from eigenstream.io.atomic import require_same_kind
 from eigenstream.io.location import Location
 from eigenstream.io.protection import require_distinct
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.files import files_of
 from eigenstream.storage.model_file import is_model_file
 
 
@@ -122,52 +120,18 @@ def preparation(flags: Preparing) -> dict[str, Any]:
     return {"prepare": None if prepare == es.Prepare() else prepare, "missing": flags.missing}
 
 
-@resumable
-def fit_and_store(
-    model: Any,
-    source: Source,
-    labels: str | None,
-    weights: str | None,
-    saving: Saving,
-    run: Running,
-) -> None:
-    """Fit a model, save it and its scores, and print it. Paths are checked before the fit."""
-    keep = items(saving.keep) or []
-    check_distinct(saving.output, saving.scores)
-    if saving.output is not None:
-        check_model_path(saving.output, saving.overwrite)
-    if saving.scores is not None:
-        beside = labels if hasattr(model, "predict") else None
-        check_result_path(saving.scores, saving, data_of(source, beside, weights).sources)
-        for name in keep:
-            source.sibling(name)
-    elif saving.dtype or saving.keep_shape:
-        raise InputError("--dtype and --keep-shape are for the scores. Add --scores OUT.")
-    rows = source.select(ColumnChoice(without=keep))
-    model.fit(rows, labels, sample_weight=weights)
-    # The model is saved first, to outlast a failure. With --strict, nothing is until all is well.
-    if saving.output is not None and not run.strict:
-        save_model(model, saving.output, saving.overwrite)
-    if saving.scores is not None:
-        scores = model.transform(
-            rows.select(ColumnChoice(without=[name for name in (labels, weights) if name]))
-        )
-        write_result(scores, saving.scores, source, model, saving)
-    if saving.output is not None and run.strict:
-        save_model(model, saving.output, saving.overwrite)
-    show_model(model, run)
-
-
 def check_distinct(*outputs: str | None) -> None:
     """Refuse, before any work, outputs of which one would replace another."""
     require_distinct(Location.of(path) for path in outputs if path is not None)
 
 
-def check_result_path(path: str, flags: Writing, sources: Sequence[Source] = ()) -> None:
-    """Refuse, before any work, a path that a result of these sources cannot be written at."""
+def check_result_path(path: str, flags: Writing, inputs: frozenset[str] = frozenset()) -> None:
+    """Refuse, before any work, a path that a result of these files cannot be written at."""
+    from eigenstream.engine.write import checked_destination
+
     place, keep = Location.of(path), items(flags.keep) or ()
     destination = checked_destination(place, keep, flags.dtype, flags.keep_shape)
-    replace(destination, inputs=files_of(sources)).check(flags.overwrite)
+    replace(destination, inputs=inputs).check(flags.overwrite)
 
 
 def write_result(result: Any, path: str, like: Any, model: Any, flags: Writing) -> None:
@@ -189,10 +153,20 @@ def check_model_path(path: str, overwrite: bool) -> None:
     require_same_kind(Location.of(path), overwrite, "model", is_model_file)
 
 
-def save_model(model: Any, path: str, overwrite: bool) -> None:
+def load_model(path: str) -> Saved:
+    """Return the model in a file."""
+    location = Location.of(path)
+    if isinstance(saved := load_saved(location), Moments):
+        raise InputError(
+            f"{location.name} holds moments, and no model. Fit one to them with fit_moments."
+        )
+    return saved
+
+
+def save(saved: Saved, path: str, overwrite: bool) -> None:
     """Save a model once it has been solved, which is when it gives the last of its warnings."""
-    model_facts(model)
-    model.save(path, overwrite=overwrite)
+    model_facts(saved.fit)
+    saved.save(path, overwrite)
 
 
 def items(text: str | None) -> list[str] | None:

@@ -12,8 +12,8 @@ from eigenstream.diagnostics.held_out import HeldOutCounts
 from eigenstream.diagnostics.spectrum import Spectrum
 from eigenstream.diagnostics.words import columns_are, counted, percent
 from eigenstream.errors import listing
+from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import panels
-from eigenstream.reductions.sums import Sums
 
 _ROWS_PER_COLUMN = 5
 # Ratios of deviations.

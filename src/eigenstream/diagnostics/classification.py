@@ -10,9 +10,9 @@ from eigenstream.diagnostics.held_out import HeldOutCounts, HeldOutReduction
 from eigenstream.diagnostics.nested import column_scatters
 from eigenstream.diagnostics.quadratic import Quadratic
 from eigenstream.diagnostics.words import counted, percent
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.sums import Sums
-from eigenstream.solvers.eigen import is_constant
+from eigenstream.methods.eigen import is_constant
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.preprocessor import Preprocessor
 
 # However many rows there are, accuracies this close count as equal.
 _SLACK = 0.002

@@ -11,6 +11,8 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.diagnostics import cautions, inputs
 from eigenstream.diagnostics.choice import SHARES, choose, for_recall, for_share, noise_edge
 from eigenstream.diagnostics.classification import classification
@@ -26,12 +28,10 @@ from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.inputs.preparing import preprocessor_for
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.sample import Sample
-from eigenstream.reductions.sums import Sums
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
+from eigenstream.moments.sample import Sample
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import Prepare
 
 _TOO_WIDE = "Or diagnose fewer columns, with Prepare(select=...)."
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from eigenstream.blocks import Array, Matrix
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.preprocessing.preprocessor import Preprocessor
+from eigenstream.moments.sample import Sample, SampleReduction
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.products.projection import centred_product
-from eigenstream.reductions.sample import Sample, SampleReduction
-from eigenstream.reductions.sums import Sums
 
 _AXES_SHOWN = 6
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Block, Indices
-from eigenstream.records import added, record
-from eigenstream.reductions.base import Accumulator, Cost, Reduction
-from eigenstream.reductions.running_sums import SumsReduction
-from eigenstream.reductions.sample import SampleReduction
-from eigenstream.reductions.sums import Sums
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.reduction import Accumulator, Cost, Reduction
+from eigenstream.moments.sample import SampleReduction
+from eigenstream.moments.sums import Sums
+from eigenstream.records import record
 
 FOLDS = 5
 
@@ -49,7 +49,7 @@ class Several:
         return Several(tuple(map(add, self.parts, other.parts)))
 
 
-@record("several-jobs", reductions="jobs")
+@record("several-jobs")
 class SeveralReductions:
     """Reductions that share one pass. The first sets the size of a block, and alone may grow."""
 
@@ -86,7 +86,7 @@ class FoldsReduction:
 
     labelled: bool
     folds: int
-    per_class: bool = added(False)
+    per_class: bool = False
 
     def cost(self, width: int) -> Cost:
         one = SumsReduction(self.labelled).cost(width)

@@ -7,10 +7,10 @@ import numpy as np
 from eigenstream.blocks import Array, Block, Indices, Matrix
 from eigenstream.diagnostics.folds import by_fold
 from eigenstream.diagnostics.nested import FoldModels
+from eigenstream.moments.labels import common_type
+from eigenstream.moments.reduction import Cost
 from eigenstream.products.dense import group_sums
 from eigenstream.records import record
-from eigenstream.reductions.base import Cost
-from eigenstream.reductions.labels import common_type
 
 
 @record("marks")
@@ -34,7 +34,7 @@ class HeldOutCounts:
         )
 
 
-@record("marks-job", fold_models="contenders")
+@record("marks-job")
 class HeldOutReduction:
     fold_models: tuple[FoldModels, ...]
     """For each fold, those fitted to the other folds."""

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from eigenstream.blocks import Array
+from eigenstream.data.data import Data
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.diagnostics.retrieval import METRICS
 from eigenstream.diagnostics.trials import Settings
 from eigenstream.errors import InputError, as_flag, one_of
-from eigenstream.estimators.inputs import as_data, fresh_data
+from eigenstream.fitting.inputs import as_data, fresh_data
 from eigenstream.inputs.data import is_stream
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.views.nodata import MarkedName, with_nodata
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import Prepare
 
 
 def training_data(X: Any, y: Any, prepare: Prepare | None) -> Data | Stream:

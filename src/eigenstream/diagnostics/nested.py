@@ -14,11 +14,11 @@ import scipy.linalg
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Vector
 from eigenstream.diagnostics.spectrum import Spectrum
+from eigenstream.methods.eigen import is_constant
+from eigenstream.methods.lda import LdaMethod
+from eigenstream.moments.sums import Sums
 from eigenstream.products.projection import centred_product
 from eigenstream.records import record
-from eigenstream.reductions.sums import Sums
-from eigenstream.solvers.eigen import is_constant
-from eigenstream.solvers.lda import LdaMethod
 
 # An axis whose within-class variance is explained by those before it, to this share, is null.
 _NULL = 1e-8

@@ -12,10 +12,10 @@ from eigenstream.diagnostics.held_out import class_numbers
 from eigenstream.diagnostics.trials import solving
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError
+from eigenstream.methods.qda import QdaMethod
+from eigenstream.moments.reduction import Cost, Outgrown
+from eigenstream.moments.sums import Sums
 from eigenstream.records import record
-from eigenstream.reductions.base import Cost, Outgrown
-from eigenstream.reductions.sums import Sums
-from eigenstream.solvers.qda import QdaMethod
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from itertools import chain, pairwise
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, dense
+from eigenstream.data.reading import spans
 from eigenstream.diagnostics.spectrum import Spectrum
+from eigenstream.moments.reduction import Cost
+from eigenstream.moments.sample import Sample
 from eigenstream.records import record
-from eigenstream.reductions.base import Cost
-from eigenstream.reductions.sample import Sample
-from eigenstream.sources.reading import spans
 
 METRICS = ("euclidean", "cosine", "inner_product")
 NEIGHBOURS = 10

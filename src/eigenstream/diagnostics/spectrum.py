@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Vector
+from eigenstream.methods.covariance import divide_columns, total_covariance
+from eigenstream.methods.eigen import above_rounding, with_fixed_signs
+from eigenstream.methods.low_rank import range_eigenpairs
+from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import add_gram, mirror, panels
-from eigenstream.reductions.sums import Sums
-from eigenstream.solvers.covariance import divide_columns, total_covariance
-from eigenstream.solvers.eigen import above_rounding, with_fixed_signs
-from eigenstream.solvers.low_rank import range_eigenpairs
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from eigenstream.diagnostics.spectrum import HeldOut, Spectrum
 from eigenstream.engine.runners import solving_threads
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import EigenstreamWarning, InputError
-from eigenstream.reductions.running_sums import SumsReduction
-from eigenstream.reductions.sums import Sums
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.sums import Sums
 
 _PROBES = 8
 # With more rows than this for each column, the intensity of shrinkage is too small to matter.

@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from eigenstream.blocks import Rows
+from eigenstream.data.resident import Resident
+from eigenstream.data.source import Source
+from eigenstream.data.views.base import View
 from eigenstream.devices.base import Device, Tensor
 from eigenstream.devices.rows import DeviceRows
-from eigenstream.preprocessing.prepare import is_pending
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.sources.base import Source
-from eigenstream.sources.resident import Resident
-from eigenstream.sources.views.base import View
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import is_pending
 
 # A larger factor could make the sums of sound values overflow.
 _LARGEST_FACTOR = 1e10

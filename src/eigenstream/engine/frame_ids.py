@@ -11,14 +11,14 @@ from itertools import chain
 from dask.core import flatten
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.dask import DaskSource
+from eigenstream.data.result import Result
+from eigenstream.data.source import Source
+from eigenstream.data.views.base import View
 from eigenstream.engine.graphs import step_of
 from eigenstream.engine.plan import plan_waves
 from eigenstream.engine.runners import Runner
 from eigenstream.engine.waves import values_in_waves
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import DaskSource
-from eigenstream.sources.result import Result
-from eigenstream.sources.views.base import View
 
 
 def with_ids_at_once(result: Result, lazy: DaskSource, runner: Runner) -> Result:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from eigenstream.engine.blas import blas_threads
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
-from eigenstream.sources.base import Source
+from eigenstream.products.blas_threads import blas_threads
 
 _LOCK = threading.Lock()
 _TURNS: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()

@@ -11,6 +11,12 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.dask import Provenance
+from eigenstream.data.data import Data
+from eigenstream.data.reading import spans
+from eigenstream.data.resident import resident
+from eigenstream.data.source import Source
+from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.limiter import TaskLimiter
 from eigenstream.engine.placement import staying
 from eigenstream.engine.plan import Plan, SolveCost, plan_pass, runs
@@ -18,14 +24,8 @@ from eigenstream.engine.progress import Monitor
 from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.runners import Runner, Threads
 from eigenstream.engine.scheduler import runner_for
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.base import Cost
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import Provenance
-from eigenstream.sources.data import Data
-from eigenstream.sources.reading import spans
-from eigenstream.sources.resident import resident
-from eigenstream.sources.views.covariates import with_covariates
+from eigenstream.moments.reduction import Cost
+from eigenstream.prepare.preprocessor import Preprocessor
 
 _CHUNK_BYTES = 2**22
 _MOST_CHUNKS = 50_000
@@ -45,6 +45,8 @@ class RowFunction:
     """How many float64 values the function holds for each row, besides its input and result."""
     masks: bool = False
     """Rows with gaps are masked in the result. Otherwise they are NaN."""
+    on_device: bool = False
+    """The function also takes `DeviceRows`, and then gives a tensor."""
     fitted_on: frozenset[str] = frozenset()
     """The files that the function was learned from."""
 
@@ -99,7 +101,7 @@ def map_rows(source: Source, function: RowFunction) -> Any:
     from eigenstream.engine.device_map import map_on_device, sent_back
 
     result, values = None, function.cost(None).per_row // 8
-    if prepared := staying(source, function.preprocessor):
+    if function.on_device and (prepared := staying(source, function.preprocessor)):
         result = map_on_device(prepared, function.function, function.dtype, values)
     return sent_back(rows.device, _map_on_host(source, function)) if result is None else result
 

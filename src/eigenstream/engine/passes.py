@@ -7,7 +7,8 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Generic
 
-from eigenstream.engine.blas import blas_threads
+from eigenstream.data.data import Data
+from eigenstream.data.stamp import Stamp
 from eigenstream.engine.options import current
 from eigenstream.engine.placement import Placement, pinned_row_bytes, staying
 from eigenstream.engine.plan import Plan, SolveCost, fits, plan_pass, roomiest
@@ -22,9 +23,8 @@ from eigenstream.engine.waves import in_turn
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import samples_hint
 from eigenstream.inputs.stream import Stream
-from eigenstream.reductions.base import Cost, Outgrown, Reduction, S
-from eigenstream.sources.data import Data
-from eigenstream.sources.stamp import Stamp
+from eigenstream.moments.reduction import Cost, Outgrown, Reduction, S
+from eigenstream.products.blas_threads import blas_threads
 from eigenstream.storage.checkpoint import Checkpoint
 
 
@@ -36,8 +36,10 @@ class PassCheckpoint:
     key: str
     pace: Pace
 
-    def load(self) -> tuple[int, Reduced[Any] | None]:
-        stored = self.checkpoint.load(self.key)
+    def load(
+        self, reduction: Reduction[Any], reader: BlockReader
+    ) -> tuple[int, Reduced[Any] | None]:
+        stored = self.checkpoint.load(self.key, reduction, reader)
         if stored is None:
             return 0, None
         return stored["row"], Reduced(stored["summary"], RowCounts(**stored["tally"]))
@@ -118,7 +120,9 @@ class Pass(Generic[S]):
 
     def _run(self, plan: Plan, checkpoint: PassCheckpoint | None) -> Reduced[S]:
         data, source = self.data, self.data.rows
-        start, total = (0, None) if checkpoint is None else checkpoint.load()
+        start, total = (
+            (0, None) if checkpoint is None else checkpoint.load(self.reduction, self.reader)
+        )
         if total is not None and start == source.n_rows:
             return total
         count, done = source.n_rows if source.info.counted else None, total.rows if total else 0

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Block, Rows, dense, is_sparse
+from eigenstream.data.data import Data
+from eigenstream.data.resident import LARGEST, Resident, resident
+from eigenstream.data.source import Source
 from eigenstream.devices.base import Device
 from eigenstream.devices.libraries import cuda_device
 from eigenstream.devices.rows import DeviceRows
@@ -20,11 +23,8 @@ from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.options import current
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.runners import Runner
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.device_sums import device_block_rows
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.resident import LARGEST, Resident, resident
+from eigenstream.moments.device_sums import device_block_rows
+from eigenstream.prepare.preprocessor import Preprocessor
 
 # A task reads on while the device works, until it is this many blocks ahead.
 _BLOCKS_AHEAD = 2

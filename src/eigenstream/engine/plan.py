@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.engine.runners import Runner
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.inputs.batches import samples_hint
-from eigenstream.reductions.base import Cost
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
+from eigenstream.moments.reduction import Cost
 
 # The rest of the budget is left for the allocator's slack, BLAS's own buffers and the graph.
 _USABLE = 0.85

@@ -8,20 +8,20 @@ from typing import Literal
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Rows, Vector
+from eigenstream.data.data import Data
+from eigenstream.data.source import Source
+from eigenstream.data.views.covariates import CovariateCursor
 from eigenstream.errors import InputError
-from eigenstream.preprocessing.faults import (
+from eigenstream.prepare.faults import (
     BadValue,
     BlankColumns,
     MissingValue,
     NotBlank,
     counted_among,
 )
-from eigenstream.preprocessing.prepare import is_pending
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.preprocessing.targets import clean_labels, clean_weights
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.views.covariates import CovariateCursor
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import is_pending
+from eigenstream.prepare.targets import clean_labels, clean_weights
 
 Blanks = Literal["find", "verify", "keep"]
 """Whether to stop at columns that may be blank, to stop at blank ones that are not, or neither."""

@@ -11,6 +11,8 @@ from typing import Any, Generic
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.engine.graphs import step_of
 from eigenstream.engine.limiter import TaskLimiter, this_worker
 from eigenstream.engine.placement import PlacedReader, Placement
@@ -18,10 +20,8 @@ from eigenstream.engine.plan import Plan
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.runners import Step, Stopped
-from eigenstream.preprocessing.faults import BlankColumns, NotBlank
-from eigenstream.reductions.base import Outgrown, Reduction, S
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
+from eigenstream.moments.reduction import Outgrown, Reduction, S
+from eigenstream.prepare.faults import BlankColumns, NotBlank
 
 
 @dataclass(frozen=True)

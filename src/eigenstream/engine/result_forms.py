@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.joining import sample_shape, stored_rows
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import Put
-from eigenstream.sources.labelled.joining import sample_shape, stored_rows
-from eigenstream.sources.result import Result
 
 
 def number_type(dtype: Any) -> np.dtype:

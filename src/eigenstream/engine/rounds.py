@@ -9,8 +9,8 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
+from eigenstream.data.source import Source
 from eigenstream.engine.plan import Plan, runs
-from eigenstream.sources.base import Source
 
 _MOST_TASKS = 20_000
 _SECONDS = 20

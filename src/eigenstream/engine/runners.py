@@ -11,9 +11,9 @@ import dask.threaded
 from dask.base import named_schedulers
 from dask.task_spec import DataNode
 
-from eigenstream.engine.blas import blas_threads, inherit_blas_threads
 from eigenstream.engine.options import cores, current, default_memory
 from eigenstream.engine.progress import Monitor
+from eigenstream.products.blas_threads import blas_threads, inherit_blas_threads
 
 Graph = Mapping[Hashable, Any]
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.engine.learning import learn_steps
+from eigenstream.data.data import Data
+from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.passes import Pass, PassCheckpoint
 from eigenstream.engine.placement import has_no_gaps
 from eigenstream.engine.plan import SolveCost
@@ -22,16 +23,15 @@ from eigenstream.engine.rounds import Pace
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.stream import Stream
-from eigenstream.preprocessing.faults import BlankColumns, NotBlank
-from eigenstream.preprocessing.gaps import FILL_OR_DROP
-from eigenstream.preprocessing.nan_means import NanMeansReduction
-from eigenstream.preprocessing.prepare import is_pending
-from eigenstream.preprocessing.preprocessor import Preprocessor
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.reduction import Reduction, S
+from eigenstream.prepare.faults import BlankColumns, NotBlank
+from eigenstream.prepare.gaps import FILL_OR_DROP
+from eigenstream.prepare.learning import learn_steps
+from eigenstream.prepare.nan_means import NanMeansReduction
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import is_pending
 from eigenstream.records import digest
-from eigenstream.reductions.base import Reduction, S
-from eigenstream.reductions.running_sums import SumsReduction
-from eigenstream.sources.data import Data
-from eigenstream.sources.views.covariates import with_covariates
 
 NEEDS_TWO_PASSES = (
     'missing="mean" takes two passes over all the rows, so it cannot be used with {}. '
@@ -73,7 +73,7 @@ class Scan:
         if isinstance(data, Data):
             if self._checkpoint is not None:
                 reading = {"prepare": preprocessor.prepare, "missing": preprocessor.missing}
-                self._identity = self._checkpoint.enrol(data, (settings or {}) | reading)
+                self._identity = self._checkpoint.register(data, (settings or {}) | reading)
             for warning in (warning for source in data.sources for warning in source.warnings()):
                 warn(warning)
         elif self._checkpoint is not None:
@@ -94,6 +94,19 @@ class Scan:
         """About how many values a prepared row stores, if the blocks stay sparse."""
         return None if self.preprocessor.fills else self.data.rows.info.entries
 
+    @property
+    def n_rows(self) -> int | None:
+        """How many rows there are, if that is known."""
+        known = isinstance(self.data, Data) and self.data.rows.info.counted
+        return self.data.rows.n_rows if known else None
+
+    def count_rows(self) -> None:
+        """Count the rows of stored data in a pass, if they are not yet counted."""
+        if isinstance(self.data, Data) and self.n_rows is None:
+            parts = vars(self.data).items()
+            self.data = Data(**{role: part and part.with_counts() for role, part in parts})
+            self.passes += 1
+
     def planned(self, reduction: Reduction[S]) -> Pass[S]:
         """Return a pass that is not run, to ask whether it fits. A stream's runs on this thread."""
         return self._pass_with(reduction, BlockReader(self.preprocessor))
@@ -109,7 +122,7 @@ class Scan:
 
     def reduce(self, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING) -> S:
         """Return the reduction's summary of all the rows. The first call may drop columns."""
-        first = not self.passes
+        first = not self.row_counts.rows
         if self._settled:
             reduced = self._pass(reduction, "keep", solve_cost)
         else:
@@ -228,9 +241,8 @@ class Scan:
     ) -> Reduced[S]:
         checkpoint = None
         if self._checkpoint is not None:
-            # The data's identity has its sample axes, so the preprocessor's stay out of the name.
-            preprocessor = replace(reader.preprocessor, samples=None)
-            key = digest((self._identity, reduction, preprocessor, reader.blanks, reader.raw))
+            reading = (reader.preprocessor, reader.blanks, reader.raw)
+            key = digest((self._identity, reduction, *reading))
             checkpoint = PassCheckpoint(self._checkpoint, key, self._paces[type(reduction)])
         reduced = Pass(data, reduction, reader).run(solve_cost, checkpoint)
         self.passes += 1

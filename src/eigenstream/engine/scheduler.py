@@ -7,10 +7,10 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 
+from eigenstream.data.data import Data
+from eigenstream.data.request import is_a
 from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.runners import OtherScheduler, Runner, Threads, uses_own_threads
-from eigenstream.sources.data import Data
-from eigenstream.sources.request import is_a
 
 
 def runner_for(local: bool) -> Runner:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from eigenstream.data.dask import DaskSource
+from eigenstream.data.source import Source
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.waves import all_blocks, values_in_waves
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import ChunkWriter
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import DaskSource
 
 
 def store_on_workers(

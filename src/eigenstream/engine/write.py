@@ -11,6 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenstream.blocks import Array
+from eigenstream.data.dask import DaskSource, is_dask_array
+from eigenstream.data.files import files_of
+from eigenstream.data.reading import spans
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.result import Components, Result
+from eigenstream.data.row_order import require_same_order
+from eigenstream.data.source import Source
+from eigenstream.data.tensor import as_numpy
 from eigenstream.engine.frame_ids import with_ids_at_once
 from eigenstream.engine.plan import plan_waves
 from eigenstream.engine.progress import Monitor, monitored
@@ -24,14 +32,6 @@ from eigenstream.formats.destination import Chunked, Destination
 from eigenstream.formats.registry import destination_at
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import DaskSource, is_dask_array
-from eigenstream.sources.files import files_of
-from eigenstream.sources.reading import spans
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.result import Components, Result
-from eigenstream.sources.row_order import require_same_order
-from eigenstream.sources.tensor import as_numpy
 
 
 def write(
@@ -211,6 +211,8 @@ def _with_ids(result: Result, like: Source | None, keep: list[str]) -> Result:
 def _components_of(model: Any) -> Components:
     if model is None:
         return Components()
+    if isinstance(model, Components):
+        return model
     if not hasattr(model, "__components__"):
         raise InputError(
             f"model= is a {type(model).__name__}, which has no components to store. Give a fitted "

@@ -1,1 +1,1 @@
-"""Thin scikit-learn classes that join the sources, the engine and the solvers."""
+"""The scikit-learn classes: parameters, docstrings and attributes, round a `Fit`."""

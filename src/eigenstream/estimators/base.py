@@ -1,49 +1,64 @@
-"""What every estimator shares: reading rows, applying a function to them, and being saved."""
+"""What every estimator shares. A class holds its parameters and a `Fit`, and calls the driver."""
 
+import functools
+import inspect
 import os
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from eigenstream.blocks import Array, Indices, Rows
-from eigenstream.engine.map import RowFunction, map_rows
-from eigenstream.engine.scan import Scan
-from eigenstream.errors import InputError, Unavailable, as_flag, warn
-from eigenstream.estimators.inputs import (
-    as_data,
-    fresh_data,
-    require_columns,
-    require_labels,
-    with_known_samples,
-)
-from eigenstream.estimators.moments import as_count
-from eigenstream.estimators.states.base import State
-from eigenstream.inputs.data import data_of, is_stream
-from eigenstream.inputs.preparing import preprocessor_for
-from eigenstream.inputs.stream import Stream, batch_data
-from eigenstream.io.atomic import require_same_kind
-from eigenstream.io.location import Location
-from eigenstream.pickles import PickledByName
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.reductions.base import Reduction, S
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.files import files_of
-from eigenstream.storage.model_file import is_model_file, save_record
+from eigenstream.blocks import Array, Indices, Matrix, read_only
+from eigenstream.errors import InputError, Unavailable
+from eigenstream.fitting import driver
+from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.moments import Moments, as_count, decay_factor
+from eigenstream.fitting.saving import Saved
+from eigenstream.fitting.settings import Settings
+from eigenstream.pickles import PickledByName, public_class
+from eigenstream.prepare.steps import Prepare
+
+T = TypeVar("T")
+
+# Threads that teach one model take turns. A lock cannot be pickled or cloned, so it is kept apart.
+_LOCKS: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 
 
 class Model(PickledByName, BaseEstimator):
-    """An estimator. Subclasses give `fit`, which sets `_state`."""
+    """An estimator. Its name is that of its method in the registry."""
 
-    _state: State
-    _fitted_on: frozenset[str] = frozenset()
-    """The files that this process has fitted the model on, which its outputs may not replace."""
+    _state: Fit
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to X within the memory budget, forgetting any earlier rows.
+
+        Parameters
+        ----------
+        X : array, frame, path, glob, list of paths, source or iterator
+            The rows. An iterator yields batches, or (X, y) pairs.
+        y : array, path or name, optional
+            The labels, for a classifier. A name is looked up beside X.
+        sample_weight : array, path or name, optional
+            Frequencies: a weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X = np.array([[0.0, 0], [1, 0], [2, 0], [5, 0]])
+        >>> es.PCA(1).fit(X, sample_weight=[1, 1, 2, 0]).mean_
+        array([1.25, 0.  ])
+        """
+        fit = driver.fit(self._settings, X, y, sample_weight)
+        return self._take(lambda: fit)
 
     def save(
         self,
@@ -69,50 +84,49 @@ class Model(PickledByName, BaseEstimator):
         >>> es.load("pca.npz").n_samples_seen_
         3
         """
-        target, state = Location.of(path, storage_options), self._fitted.stored()
-        # Tied eigenvalues leave directions to rounding, so a solution is kept and not found again.
-        derived = isinstance(getattr(type(state), "solution", None), cached_property)
-        solution = vars(self._state).get("solution") if derived else None
-        require_same_kind(target, as_flag("overwrite", overwrite), "model", is_model_file)
-        model = {"estimator": self._kind(), "params": self._storable_params(), "state": state}
-        save_record(model | {"solution": solution}, target)
+        Saved(self._settings, self.__fit__()).save(path, overwrite, storage_options)
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.preprocessor.width_in
+        return self.__fit__().preprocessor.width_in
 
     @property
     def feature_names_in_(self) -> Array:
-        names = self._fitted.preprocessor.feature_names
+        names = self.__fit__().preprocessor.feature_names
         if names is None:
             raise AttributeError("The model was fitted on columns that have no names.")
         return np.array(names, dtype=object)
 
     @property
     def features_used_(self) -> Indices:
-        """The numbers of the input columns that the model uses: those selected and not blank."""
-        return self._fitted.preprocessor.used.copy()
+        """The numbers of the input columns that the model uses: those selected and not empty."""
+        return self.__fit__().preprocessor.used.copy()
 
     @property
     def prepare_(self) -> Prepare:
         """The steps, with what they learned. Models that take it as `prepare` can merge."""
-        return self._fitted.preprocessor.prepare or Prepare()
+        return self.__fit__().preprocessor.prepare or Prepare()
 
     @property
     def n_samples_seen_(self) -> int | float:
         """The total weight of the rows so far, which without weights is their number."""
-        return as_count(self._fitted.count)
+        return as_count(self.__fit__().count)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Keep the names of files from a pickle, which may be shared."""
-        return {key: value for key, value in super().__getstate__().items() if key != "_fitted_on"}
+    def __fit__(self) -> Fit:
+        """Return what the model has learned. Functions that take a model ask for it by this."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a parameter that a pickle lacks its default."""
+        super().__setstate__(_public(type(self))[1] | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in self.__dict__
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = getattr(self, "missing", "error") != "error"
         return tags
@@ -124,93 +138,204 @@ class Model(PickledByName, BaseEstimator):
         except InputError:
             return {}
 
-    @classmethod
-    def _kind(cls) -> str:
-        """Return the name of the public class that this is, or that a user derived this from."""
-        return next(
-            base for base in cls.__mro__ if base.__module__.startswith("eigenstream")
-        ).__name__
+    @property
+    def _settings(self) -> Settings:
+        name, defaults = _public(type(self))
+        return Settings(name, {key: getattr(self, key) for key in defaults})
 
     @property
-    def _fitted(self) -> Any:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._state
+    def _so_far(self) -> Fit | None:
+        return vars(self).get("_state")
 
     @property
-    def _solution(self) -> Any:
-        """The solution, for attributes. A function of rows takes a `snapshot` of it."""
-        try:
-            return self._fitted.solution
-        except InputError as error:
-            raise Unavailable(*error.args) from None
+    def _solved(self) -> Fit:
+        """The fit, for an attribute, which is absent while the fit cannot be solved."""
+        fit = self.__fit__()
+        with as_attribute():
+            _ = fit.solved
+        return fit
 
-    def _storable_params(self) -> dict[str, Any]:
-        """Return the parameters, in a form that a model file or a checkpoint can hold."""
-        return dict(self.get_params(False))
+    def _take(self, learn: Callable[[], Fit]) -> Self:
+        """Put a new fit in the place of the present one, while no other thread does."""
+        with _LOCKS.setdefault(self, threading.RLock()):
+            self._state = learn()
+        return self
 
-    def _scan(self, X: Any, y: Any, weights: Any, labelled: bool = False) -> Scan:
-        """Return the scan of a fresh fit, with this model's `prepare` and `missing`."""
-        data = fresh_data(X, y, weights, self.prepare, labelled)
-        if labelled:
-            require_labels(data, self)
-        self._note_files(data)
-        settings = {"estimator": self._kind(), **self._storable_params()}
-        return Scan(data, self._fresh_preprocessor(data.rows), settings=settings)
 
-    def _note_files(self, data: Data | Stream) -> None:
-        if isinstance(data, Data) and (new := files_of(data.sources) - self._fitted_on):
-            self._fitted_on |= new
+class IncrementalModel(Model):
+    """A model that keeps a summary of its rows, and so can take in more."""
 
-    def _fresh_preprocessor(self, rows: Source) -> Preprocessor:
-        standardize = as_flag("standardize", getattr(self, "standardize", False))
-        return preprocessor_for(rows, self.prepare, self.missing, standardize)
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more rows, of any number. If they are refused, the model stays as it was.
 
-    def _evaluate(
-        self, reduction: Reduction[S], X: Any, y: Any, weights: Any, labelled: bool = False
-    ) -> S:
-        """Return a reduction's summary of rows that go through the fitted preprocessor."""
-        preprocessor = self._fitted.preprocessor
-        X = with_known_samples(X, preprocessor)
-        data = as_data(X, y, weights, preprocessor.expected_names, labelled)
-        if labelled:
-            require_labels(data, self)
-        require_columns(data.rows, preprocessor, self)
-        return Scan(data, preprocessor, settled=True).reduce(reduction)
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
 
-    def _map(
-        self,
-        X: Any,
-        function: Callable[[Rows], Array],
-        row_shape: tuple[int, ...],
-        dtype: Any = None,
-        preprocessor: Preprocessor | None = None,
-        affine: bool = False,
-        **details: Any,
-    ) -> Any:
-        """Return a function's result for each row of X, in the form that X calls for.
+        Returns
+        -------
+        self
+            It is what one `fit` of all the rows so far would give.
 
-        A function that is `affine` spares sparse rows from being filled.
+        Examples
+        --------
+        >>> X = np.array([[0.0, 0], [1, 0], [2, 0], [5, 0]])
+        >>> es.PCA(1).partial_fit(X[:1]).partial_fit(X[1:]).mean_
+        array([2., 0.])
         """
-        through: Preprocessor = preprocessor or self._fitted.preprocessor
+        settings = self._settings
+        return self._take(lambda: driver.partial_fit(self._so_far, settings, X, y, sample_weight))
 
-        def result_for(rows: Source) -> Any:
-            require_columns(rows, through, self)
-            for warning in rows.warnings():
-                warn(warning)
-            single = rows.dtype.kind == "f" and rows.dtype.itemsize == 4
-            kind = np.dtype(dtype or (np.float32 if single else np.float64))
-            each = RowFunction(
-                function, through, row_shape, kind, fitted_on=self._fitted_on, **details
-            )
-            if affine and rows.info.sparse and (sparse := through.kept_sparse()):
-                of_sparse = sparse.sparse_form.function(function)
-                each = replace(each, function=of_sparse, preprocessor=sparse)
-            return map_rows(rows, each)
+    def merge(self, other: Self) -> Self:
+        """Return a new model, with this one's parameters, fitted to the rows of both.
 
-        if not is_stream(X):
-            return result_for(
-                data_of(with_known_samples(X, through), names=through.expected_names).rows
+        Parameters
+        ----------
+        other : model of the same kind
+            It has the same columns and steps. A classifier may have other classes.
+
+        Returns
+        -------
+        model
+            Neither of the two is changed.
+
+        Examples
+        --------
+        >>> X = np.array([[0.0, 0], [1, 0], [2, 0], [5, 0]])
+        >>> es.PCA(1).fit(X[:2]).merge(es.PCA(1).fit(X[2:])).mean_
+        array([2., 0.])
+        """
+        settings = self._settings
+        if not isinstance(other, Model) or other._settings.name != settings.name:
+            raise InputError(
+                f"A {type(self).__name__} cannot merge with a {type(other).__name__}. "
+                "Merge models of one kind."
             )
-        batches = (batch_data(item, i, through.expected_names) for i, item in enumerate(X))
-        return (result_for(batch.rows) for batch in batches)
+        fits = [model._so_far for model in (self, other) if model._so_far] or [self.__fit__()]
+        return clone(self)._take(lambda: driver.merge(settings, fits))
+
+    def forget(self, factor: float) -> Self:
+        """Multiply the weight of all the rows so far by `factor`, in place.
+
+        Parameters
+        ----------
+        factor : float
+            More than 0, and at most 1. Before the first rows it does nothing.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X = np.array([[0.0, 0], [1, 0], [2, 0], [5, 0]])
+        >>> es.PCA(1).fit(X).forget(0.5).partial_fit(X).n_samples_seen_
+        6
+        """
+        factor = decay_factor(factor)
+        return self._take(lambda: self._state.scaled(factor)) if self._so_far else self
+
+    @property
+    def n_passes_(self) -> int:
+        """How many times `fit` read the rows, the passes that learn `prepare` included."""
+        return self.__fit__().passes
+
+
+class MomentsModel(IncrementalModel):
+    """A model that is solved from the `Moments` of its input's own columns."""
+
+    def fit_moments(self, moments: Moments) -> Self:
+        """Fit to the rows that `moments` stand for, without reading them again.
+
+        Parameters
+        ----------
+        moments : Moments
+            From `accumulate`, with this model's `prepare`, or another model's `moments_`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X = np.array([[0.0, 0], [1, 0], [2, 0], [5, 0]])
+        >>> es.PCA(1).fit_moments(es.accumulate(X)).components_
+        array([[1., 0.]])
+        """
+        return self._take(lambda: driver.fit_moments(self._settings, moments))
+
+    @property
+    def moments_(self) -> Moments:
+        """The moments of all the rows so far."""
+        fit = self.__fit__()
+        with as_attribute():
+            return fit.moments()
+
+
+class Figure(Generic[T]):
+    """A read-only attribute: the solution's of the same name, or of the one given."""
+
+    def __init__(self, name: str = "") -> None:
+        self._name = name
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute, self._name = attribute, self._name or attribute.removesuffix("_")
+
+    @overload
+    def __get__(self, model: None, owner: object = None) -> Self: ...
+    @overload
+    def __get__(self, model: Model, owner: object = None) -> T: ...
+    def __get__(self, model: Model | None, owner: object = None) -> Any:
+        if model is None:
+            return self
+        value = functools.reduce(getattr, self._name.split("."), model._solved.solution)
+        return read_only(value) if isinstance(value, np.ndarray) else value
+
+    def __set__(self, model: Model, value: Any) -> None:
+        raise AttributeError(f"{self._attribute} follows from the rows, and cannot be set.")
+
+
+class Editable:
+    """An attribute that the user may change, even in place, as to flip the sign of a component."""
+
+    def __init__(self, name: str = "components", transposed: bool = False) -> None:
+        self._name, self._transposed = name, transposed
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
+    @overload
+    def __get__(self, model: None, owner: object = None) -> Self: ...
+    @overload
+    def __get__(self, model: Model, owner: object = None) -> Matrix: ...
+    def __get__(self, model: Model | None, owner: object = None) -> Any:
+        if model is None:
+            return self
+        matrix = model._solved.editable[self._name]
+        return matrix.T if self._transposed else matrix
+
+    def __set__(self, model: Model, value: ArrayLike) -> None:
+        edit = self._name, self._attribute, value, self._transposed
+        model._take(lambda: model._solved.with_edit(*edit))
+
+
+@contextmanager
+def as_attribute() -> Iterator[None]:
+    """Make a refusal also mean that the attribute is absent, which is what `hasattr` asks."""
+    try:
+        yield
+    except InputError as error:
+        raise Unavailable(*error.args) from None
+
+
+def _public(cls: type) -> tuple[str, dict[str, Any]]:
+    """Return the name and the defaults of the public class that this is, or is derived from."""
+    name = next(base.__name__ for base in cls.__mro__ if public_class(base.__name__) is base)
+    return name, _defaults(name)
+
+
+@functools.cache
+def _defaults(name: str) -> dict[str, Any]:
+    parameters = inspect.signature(public_class(name)).parameters
+    return {key: parameters[key].default for key in sorted(parameters)}

@@ -1,33 +1,53 @@
 """`CCA` and `PLSSVD`: what two matrices of the same rows have in common."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import tee
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
-from numpy.typing import ArrayLike
-
-from eigenstream.blocks import Matrix, Vector
-from eigenstream.errors import InputError, as_flag
-from eigenstream.estimators.attributes import checked_edit, read_only, snapshot, with_solution
-from eigenstream.estimators.paired import PairedModel, Sides
-from eigenstream.estimators.prepared import conformed
-from eigenstream.estimators.transformer import Scores
+from eigenstream.blocks import Vector
+from eigenstream.data.data import Data
+from eigenstream.errors import InputError
+from eigenstream.estimators.base import Editable, Figure, IncrementalModel
+from eigenstream.estimators.transformer import LinearTransformer, Scores
+from eigenstream.fitting import components, results
 from eigenstream.inputs.data import is_stream
 from eigenstream.inputs.second import two_matrices
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.solvers.cca import CcaMethod
-from eigenstream.solvers.pls import PlsMethod
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.labelled.results import as_labelled_maps
-from eigenstream.sources.views.side_by_side import SideBySide
+from eigenstream.prepare.steps import Prepare
 
 _Scores: TypeAlias = Scores | Iterator[Scores]
 
 
-class CrossModel(PairedModel):
+class CrossModel(LinearTransformer, IncrementalModel):
     """A model of X and a second matrix y, with a direction in y for each of those in X."""
+
+    x_weights_ = Editable(transposed=True)
+    y_weights_ = Editable("y_components", transposed=True)
+    x_mean_ = Figure[Vector]("mean")
+    y_mean_ = Figure[Vector]("y.mean")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows, within the memory budget, forgetting any earlier ones.
+
+        Parameters
+        ----------
+        X : array, frame, path, glob, list of paths, source or iterator
+            The rows.
+        y : array, frame, path, source or iterator, optional
+            The second matrix, unless X yields (X, y) pairs.
+        sample_weight : array, path or name, optional
+            Frequencies: a weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, y = np.random.default_rng(0).normal(size=(2, 100, 6))
+        >>> es.CCA(2).fit(X, y).x_weights_.shape
+        (6, 2)
+        """
+        return super().fit(X, y, sample_weight)
 
     def transform(  # type: ignore[override]
         self, X: object, y: object = None
@@ -52,11 +72,19 @@ class CrossModel(PairedModel):
         """
         if y is None:
             return super().transform(X)
+        fit, names = self.__fit__(), self.get_feature_names_out().tolist()
+
+        def of_x(data: Data) -> Any:
+            return results.scores(fit, data.rows, names)
+
+        def of_y(data: Data) -> Any:
+            return results.scores(fit, data.labels, [f"{name}_y" for name in names], side=1)
+
         inputs = two_matrices(X, y, None)
         if isinstance(inputs, Data):
-            return self._x_scores(inputs), self._y_scores(inputs)
+            return self._for_output(of_x(inputs)), of_y(inputs)
         first, second = tee(inputs)
-        return map(self._x_scores, first), map(self._y_scores, second)
+        return self._for_output(map(of_x, first)), map(of_y, second)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None
@@ -105,71 +133,17 @@ class CrossModel(PairedModel):
         >>> [maps.shape for maps in es.PLSSVD(1).fit(X.reshape(100, 2, 3), y).maps()]
         [(1, 2, 3), (1, 6)]
         """
-        first, side = super().maps(kind), self._fitted.sides[1]
-        second = side.as_maps(self._solution.y.components)
-        if side.grid is None:
-            return first, second
         names = self.get_feature_names_out().tolist()
-        return first, as_labelled_maps(second, kind, names, side.grid)
-
-    @property
-    def x_weights_(self) -> Matrix:
-        return self._solution.components.T
-
-    @x_weights_.setter
-    def x_weights_(self, weights: ArrayLike) -> None:
-        axes = checked_edit("x_weights_", weights, self.x_weights_).T
-        self._state = with_solution(self._state, replace(self._solution, components=axes))
-
-    @property
-    def y_weights_(self) -> Matrix:
-        return self._solution.y.components.T
-
-    @y_weights_.setter
-    def y_weights_(self, weights: ArrayLike) -> None:
-        axes = checked_edit("y_weights_", weights, self.y_weights_).T
-        second = replace(self._solution.y, components=axes)
-        self._state = with_solution(self._state, replace(self._solution, y=second))
-
-    @property
-    def x_mean_(self) -> Vector:
-        return read_only(self._solution.origin + self._solution.offset)
-
-    @property
-    def y_mean_(self) -> Vector:
-        return read_only(self._solution.y.origin + self._solution.y.offset)
+        return super().maps(kind), components.maps(self.__fit__(), kind, names, side=1)
 
     @property
     def prepare_y_(self) -> Prepare | None:
-        return self._fitted.sides[1].prepare
+        return self.__fit__().sides[1].prepare
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
-
-    def _x_scores(self, data: Data) -> Any:
-        return self._scores(data.rows, self._solution, 0, tuple(self.get_feature_names_out()))
-
-    def _y_scores(self, data: Data) -> Any:
-        return self._scores(data.labels, self._solution.y, 1, self._y_names())
-
-    def _y_names(self) -> tuple[str, ...]:
-        return tuple(f"{name}_y" for name in self.get_feature_names_out())
-
-    def _scores(self, rows: Any, projection: Any, side: int, names: tuple[str, ...]) -> Any:
-        through = self._fitted.sides[side]
-        rows, function = conformed(rows, through, self), snapshot(projection).project
-        return self._map(rows, function, (len(names),), preprocessor=through, names=names)
-
-    def _inputs(self, X: Any, y: Any, weights: Any) -> Data | Iterator[Data]:
-        return two_matrices(X, y, weights)
-
-    def _prepares(self) -> tuple[Prepare | None, ...]:
-        return self.prepare, self.prepare_y
-
-    def _paired(self, sides: list[Source], weights: Source | None) -> Data:
-        return Data(SideBySide(sides), None, weights).aligned()
 
 
 class CCA(CrossModel):
@@ -211,7 +185,7 @@ class CCA(CrossModel):
     array([1. , 0.1])
     """
 
-    _too_wide = "Or reduce each side with PCA first, and give CCA their scores."
+    correlations_ = Figure[Vector]()
 
     def __init__(
         self,
@@ -229,15 +203,6 @@ class CCA(CrossModel):
         self.prepare_y = prepare_y
         self.missing = missing
         self.precision = precision
-
-    @property
-    def correlations_(self) -> Vector:
-        return read_only(self._solution.values)
-
-    def _method_for(self, sides: Sides) -> CcaMethod:
-        return CcaMethod(
-            sides[0].width, self.n_components, self.shrinkage, y_rounding=sides[1].rounding
-        )
 
 
 class PLSSVD(CrossModel):
@@ -280,7 +245,8 @@ class PLSSVD(CrossModel):
     array([0.9, 0.1])
     """
 
-    _too_wide = "Or reduce each side with PCA first, and give PLSSVD their scores."
+    singular_values_ = Figure[Vector]()
+    squared_covariance_fraction_ = Figure[Vector]()
 
     def __init__(
         self,
@@ -298,17 +264,3 @@ class PLSSVD(CrossModel):
         self.prepare_y = prepare_y
         self.missing = missing
         self.precision = precision
-
-    @property
-    def singular_values_(self) -> Vector:
-        return read_only(self._solution.values)
-
-    @property
-    def squared_covariance_fraction_(self) -> Vector:
-        return (self._solution.values / (self._solution.norm or 1.0)) ** 2
-
-    def _method_for(self, sides: Sides) -> PlsMethod:
-        standardize = as_flag("standardize", self.standardize)
-        return PlsMethod(
-            sides[0].width, self.n_components, standardize, y_rounding=sides[1].rounding
-        )

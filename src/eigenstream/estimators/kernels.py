@@ -1,18 +1,50 @@
 """`KernelPCA` and `KernelLDA`."""
 
-from numbers import Real
-from typing import Any
+from typing import Any, Self
 
-from eigenstream.blocks import Vector
-from eigenstream.errors import InputError
-from eigenstream.estimators.attributes import read_only
-from eigenstream.estimators.classifier import Discriminant
-from eigenstream.estimators.kernel_model import KernelModel
-from eigenstream.estimators.landmarks import whole_number
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.solvers.classes import as_priors
-from eigenstream.solvers.lda import LdaMethod
-from eigenstream.solvers.mapped import KernelPcaMethod
+from eigenstream.blocks import Rows, Vector
+from eigenstream.estimators.base import Figure, IncrementalModel
+from eigenstream.estimators.classifier import Classifier
+from eigenstream.estimators.transformer import Transformer
+from eigenstream.prepare.steps import Prepare
+
+
+class KernelModel(Transformer, IncrementalModel):
+    """A model of the features that a kernel gives."""
+
+    eigenvalues_ = Figure[Vector]()
+    explained_variance_ratio_ = Figure[Vector]()
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Draw landmarks from X in one pass, unless they are given, and learn from X in another.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `LDA.fit`. An iterator needs `landmarks`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> es.KernelPCA(2, n_landmarks=20).fit(X).landmarks_.shape
+        (20, 3)
+        """
+        return super().fit(X, y, sample_weight)
+
+    @property
+    def landmarks_(self) -> Rows:
+        """The landmarks, as they are after `prepare`."""
+        return self.__fit__().landmarks.copy()
+
+    @property
+    def gamma_(self) -> float | None:
+        """The gamma that is used, if the kernel has one."""
+        features: Any = self.__fit__().preprocessor.feature_map
+        return features.kernel.gamma
 
 
 class KernelPCA(KernelModel):
@@ -63,6 +95,8 @@ class KernelPCA(KernelModel):
     (400, 3)
     """
 
+    explained_variance_ = Figure[Vector]()
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -88,32 +122,8 @@ class KernelPCA(KernelModel):
         self.prepare = prepare
         self.missing = missing
 
-    @property
-    def n_components_(self) -> int:
-        """How many components were kept."""
-        return len(self.explained_variance_)
 
-    @property
-    def explained_variance_(self) -> Vector:
-        """The variance of each column of the scores."""
-        return read_only(self._solution.variances)
-
-    @property
-    def explained_variance_ratio_(self) -> Vector:
-        """Each one's share of the variance that the landmarks span."""
-        return self.explained_variance_ / (self._solution.total_variance or 1.0)
-
-    @property
-    def eigenvalues_(self) -> Vector:
-        """Those of the centred kernel matrix, as in scikit-learn: the variances times n−1."""
-        return self.explained_variance_ * (self.n_samples_seen_ - 1)
-
-    def _method(self) -> KernelPcaMethod:
-        k = self.n_components
-        return KernelPcaMethod(None if k is None else whole_number("n_components", k, 1))
-
-
-class KernelLDA(KernelModel, Discriminant):
+class KernelLDA(KernelModel, Classifier):
     """LDA of a kernel's features, as far as some landmarks span them. Every row counts.
 
     It reduces, and classifies, as `LDA` does. Landmarks are drawn from every class.
@@ -177,12 +187,3 @@ class KernelLDA(KernelModel, Discriminant):
         self.random_state = random_state
         self.prepare = prepare
         self.missing = missing
-
-    def _method(self) -> LdaMethod:
-        # LDA's "auto" pulls towards the diagonal, which here depends on an arbitrary basis.
-        shrinkage = self.shrinkage
-        if not (shrinkage is None or (isinstance(shrinkage, Real) and 0 <= shrinkage <= 1)):
-            raise InputError(
-                f"shrinkage={shrinkage!r} is out of range. Give a number from 0 to 1, or None."
-            )
-        return LdaMethod(self.n_components, as_priors(self.priors), shrinkage)

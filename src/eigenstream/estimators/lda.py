@@ -3,17 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from eigenstream.blocks import Matrix, Vector
-from eigenstream.estimators.attributes import read_only, with_components
-from eigenstream.estimators.classifier import Discriminant
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.solvers.classes import as_priors
-from eigenstream.solvers.lda import LdaMethod
+from eigenstream.blocks import Matrix, Vector, read_only
+from eigenstream.estimators.base import Editable, Figure, MomentsModel
+from eigenstream.estimators.classifier import Classifier
+from eigenstream.estimators.transformer import LinearTransformer
+from eigenstream.fitting import results
+from eigenstream.prepare.steps import Prepare
 
 
-class LDA(Discriminant):
+class LDA(LinearTransformer, Classifier, MomentsModel):
     """Exact linear discriminant analysis, in one pass and bounded memory.
 
     It reduces to the directions that solve S_b w = λ S_w w, and classifies by Gaussians that share
@@ -25,9 +24,9 @@ class LDA(Discriminant):
     n_components : int, optional
         How many directions `transform` gives. The default is the most: one fewer than the classes,
         or the number of columns. It does not change predictions.
-    priors : array or "balanced", optional
-        The probability of each class, in sorted order, or the same for all. The default is each
-        one's share of the rows.
+    priors : mapping, array or "balanced", optional
+        The probability of each class: by name, in sorted order, or the same for all. The default is
+        each one's share of the rows.
     shrinkage : float or "auto", optional
         How far, from 0 to 1, to pull S_w towards a multiple of the identity. "auto" pulls it
         towards its diagonal, by the oracle approximating shrinkage.
@@ -68,7 +67,12 @@ class LDA(Discriminant):
     ((3000, 2), 1.0)
     """
 
-    _too_wide = "Or use PCA and then LDA: make_pipeline(es.PCA(200), es.LDA()) stays out of core."
+    components_ = Editable()
+    scalings_ = Editable(transposed=True)
+    eigenvalues_ = Figure[Vector]()
+    explained_variance_ratio_ = Figure[Vector]()
+    xbar_ = Figure[Vector]("mean")
+    shrinkage_ = Figure[float]()
 
     def __init__(
         self,
@@ -108,28 +112,7 @@ class LDA(Discriminant):
         >>> es.LDA().fit(X, y).mahalanobis([[2.0]]).round(6)
         array([[9., 1.]])
         """
-        state = self._fitted
-        return self._by_class(
-            X, state.method.distances(state.solution, state.sums, state.precision)
-        )
-
-    @property
-    def components_(self) -> Matrix:
-        """The directions, as rows. The entry of largest magnitude in each is positive."""
-        return self._discriminants.components
-
-    @components_.setter
-    def components_(self, components: ArrayLike) -> None:
-        self._state = with_components(self._state, self._discriminants, components)
-
-    @property
-    def scalings_(self) -> Matrix:
-        """The directions, as columns: the scores are `(X - xbar_) @ scalings_`."""
-        return self.components_.T
-
-    @scalings_.setter
-    def scalings_(self, scalings: ArrayLike) -> None:
-        self.components_ = np.transpose(scalings)
+        return results.distances(self.__fit__(), X, "mahalanobis")
 
     @property
     def means_(self) -> Matrix:
@@ -137,33 +120,20 @@ class LDA(Discriminant):
         return self.moments_.class_means.copy()
 
     @property
-    def xbar_(self) -> Vector:
-        """`priors_ @ means_`."""
-        return read_only(self._discriminants.origin + self._discriminants.offset)
-
-    @property
     def covariance_(self) -> Matrix:
         """S_w/n, after any shrinkage."""
-        state = self._fitted
-        return read_only(state.method.covariance(self._discriminants, state.sums))
-
-    @property
-    def shrinkage_(self) -> float:
-        """The intensity of the shrinkage that was used."""
-        return self._discriminants.shrinkage
+        fit: Any = self._solved
+        return read_only(fit.method.covariance(fit.solved, fit.sums))
 
     @property
     def coef_(self) -> Matrix:
         """The weights of `decision_function`: a row for each class, or one row for two classes."""
-        return read_only(_contrast(self._discriminants.coefficients))
+        return read_only(_contrast(self._solved.solved.coefficients))
 
     @property
     def intercept_(self) -> Vector:
         """What `decision_function` adds to `X @ coef_.T`."""
-        return read_only(_contrast(self._discriminants.intercepts) - self.coef_ @ self.xbar_)
-
-    def _method(self) -> LdaMethod:
-        return LdaMethod(self.n_components, as_priors(self.priors), self.shrinkage, self.objective)
+        return read_only(_contrast(self._solved.solved.intercepts) - self.coef_ @ self.xbar_)
 
 
 def _contrast(by_class: Matrix) -> Matrix:

@@ -3,8 +3,6 @@
 import os
 from typing import Any, TypeAlias
 
-from eigenstream.errors import InputError
-from eigenstream.estimators.base import Model
 from eigenstream.estimators.cross import CCA, PLSSVD
 from eigenstream.estimators.kernels import KernelLDA, KernelPCA
 from eigenstream.estimators.lda import LDA
@@ -12,9 +10,10 @@ from eigenstream.estimators.manifold import Isomap, LaplacianEigenmaps, LocallyL
 from eigenstream.estimators.pca import PCA
 from eigenstream.estimators.qda import QDA
 from eigenstream.estimators.tica import TICA
+from eigenstream.fitting.moments import Moments
+from eigenstream.fitting.saving import load_saved, unknown_model
 from eigenstream.io.location import Location
 from eigenstream.pickles import public_class
-from eigenstream.storage.model_file import load_record
 
 AnyModel: TypeAlias = (
     PCA | LDA | QDA | CCA | PLSSVD | TICA | KernelPCA | KernelLDA
@@ -24,7 +23,7 @@ AnyModel: TypeAlias = (
 
 def load(
     path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None
-) -> AnyModel:
+) -> AnyModel | Moments:
     """Return the model that `save` stored, ready to transform and to go on learning.
 
     Loading never runs code from the file.
@@ -38,7 +37,7 @@ def load(
 
     Returns
     -------
-    model
+    model or Moments
         Of the class that was saved, with its parameters.
 
     Examples
@@ -48,20 +47,11 @@ def load(
     PCA(n_components=2)
     """
     location = Location.of(path, storage_options)
-    saved = load_record(location)
+    if isinstance(saved := load_saved(location), Moments):
+        return saved
+    settings, fit = saved
     try:
-        kind = public_class(str(saved["estimator"]))
-        if not issubclass(kind, Model):
-            raise KeyError(saved["estimator"])
-        model = kind(**saved["params"])
-        model._state, model._fitted_on = saved["state"], frozenset([location.url])
-        if saved["solution"] is not None:
-            # Where `cached_property` keeps it, and so it goes with the state when that is replaced.
-            vars(model._state)["solution"] = saved["solution"]
-        _ = model.n_features_in_, model.n_samples_seen_
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{location.name} does not hold a model that this release knows ({error!r}). "
-            "Upgrade eigenstream, or refit the model."
-        ) from error
-    return model
+        model = public_class(settings.name)(**settings.params)
+    except TypeError:
+        raise unknown_model(location) from None
+    return model._take(lambda: fit)

@@ -1,27 +1,19 @@
 """`Isomap`, `LocallyLinearEmbedding` and `LaplacianEigenmaps`."""
 
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
-
 from eigenstream.blocks import Matrix, Rows, Vector
-from eigenstream.engine.blas import blas_threads
-from eigenstream.engine.resume import resumable
-from eigenstream.errors import InputError, warn
-from eigenstream.estimators.attributes import read_only
-from eigenstream.estimators.landmarks import LandmarkModel, whole_number
-from eigenstream.estimators.states.manifold import ManifoldState
-from eigenstream.preprocessing.landmarks import Landmarks, evenly_spaced
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.solvers.manifolds import Eigenmap, Embedding, Geodesics, Graph, LocallyLinear
+from eigenstream.estimators.base import Figure
+from eigenstream.estimators.transformer import Transformer
+from eigenstream.methods.manifold import Graph
+from eigenstream.prepare.steps import Prepare
 
 
-class Manifold(LandmarkModel):
-    """A model that is solved on the neighbour graph of its landmarks. Subclasses give `_solve`."""
+class ManifoldModel(Transformer):
+    """A model that is solved on the neighbour graph of its landmarks."""
 
-    _matrices = 6
-    _in_pieces = "The leading coordinates only tell the pieces apart."
+    embedding_ = Figure[Matrix]("embedding.coordinates")
+    eigenvalues_ = Figure[Vector]()
 
     def __init__(
         self,
@@ -40,7 +32,6 @@ class Manifold(LandmarkModel):
         self.prepare = prepare
         self.missing = missing
 
-    @resumable
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Draw landmarks from X, in one pass, and solve on them. `transform` places all the rows.
 
@@ -63,74 +54,15 @@ class Manifold(LandmarkModel):
         >>> es.Isomap(2, n_landmarks=50).fit(X).embedding_.shape
         (50, 2)
         """
-        self._check()
-        scan = self._scan(X, None, sample_weight)
-        sample = self._candidates(scan)
-        # One thread, so that the landmarks and their order of distance do not hang on `workers`.
-        with blas_threads(1):
-            landmarks = evenly_spaced(sample, self.n_landmarks)
-            graph = self._graph(landmarks, scan.data.rows.name)
-            embedding = self._solve(graph)
-        k = graph.neighbours.shape[1]
-        self._state = ManifoldState(scan.preprocessor, sample.count, landmarks, k, embedding)
-        return self
+        return super().fit(X, None, sample_weight)
 
     @property
     def landmarks_(self) -> Rows:
         """The landmarks, as they are after `prepare`, in the order of the input."""
-        return self._fitted.landmarks.rows.copy()
-
-    @property
-    def embedding_(self) -> Matrix:
-        """The coordinates of the landmarks."""
-        return read_only(self._fitted.embedding.coordinates)
-
-    @property
-    def eigenvalues_(self) -> Vector:
-        """The eigenvalue of each coordinate."""
-        return read_only(self._fitted.embedding.eigenvalues)
-
-    @property
-    def n_components_(self) -> int:
-        """How many coordinates `transform` gives."""
-        return len(self.eigenvalues_)
-
-    def _check(self) -> None:
-        for name in ("n_components", "n_neighbors"):
-            value = whole_number(name, getattr(self, name), 1)
-            if value >= whole_number("n_landmarks", self.n_landmarks, 2):
-                raise InputError(
-                    f"{name}={value} needs more than n_landmarks={self.n_landmarks}. "
-                    "Lower the one, or raise the other."
-                )
-
-    def _graph(self, landmarks: Landmarks, name: str) -> Graph:
-        m, k = len(landmarks), self.n_neighbors
-        if m <= self.n_components:
-            raise InputError(
-                f"{name} gives {m:,} distinct sample(s), and n_components={self.n_components} "
-                "needs more than that. Give more rows that differ, or keep fewer components."
-            )
-        if m <= k:
-            k = m // 2
-            warn(
-                f"{name} gives only {m:,} distinct rows, too few for n_neighbors="
-                f"{self.n_neighbors}, so {k:,} was used. Give more rows, or lower n_neighbors."
-            )
-        graph = Graph.of(landmarks.among(), k)
-        if len(sizes := np.bincount(graph.pieces)) > 1:
-            warn(
-                f"The neighbour graph of {name} is in {len(sizes):,} pieces, of {sizes.min():,} to "
-                f"{sizes.max():,} landmarks. {self._in_pieces} Raise n_neighbors from {k:,}, or "
-                "fit each cluster by itself."
-            )
-        return graph
-
-    def _solve(self, graph: Graph) -> Embedding:
-        raise NotImplementedError
+        return self.__fit__().landmarks.copy()
 
 
-class Isomap(Manifold):
+class Isomap(ManifoldModel):
     """Coordinates that keep the distances along a manifold, solved on landmarks.
 
     It equals scikit-learn's `Isomap` when every row is a landmark. Other rows are placed from the
@@ -171,13 +103,8 @@ class Isomap(Manifold):
     True
     """
 
-    _in_pieces = "They were joined where they come closest, which distorts distances between them."
 
-    def _solve(self, graph: Graph) -> Embedding:
-        return Geodesics.solve(graph, self.n_components)
-
-
-class LocallyLinearEmbedding(Manifold):
+class LocallyLinearEmbedding(ManifoldModel):
     """Coordinates in which each row stays the same mix of its neighbours, solved on landmarks.
 
     It equals scikit-learn's standard `LocallyLinearEmbedding` when every row is a landmark.
@@ -228,16 +155,8 @@ class LocallyLinearEmbedding(Manifold):
         self.prepare = prepare
         self.missing = missing
 
-    def _check(self) -> None:
-        super()._check()
-        if not (isinstance(self.reg, Real) and 1e-12 <= self.reg < np.inf):
-            raise InputError(f"reg={self.reg!r} is out of range. Give a number from 1e-12 up.")
 
-    def _solve(self, graph: Graph) -> Embedding:
-        return LocallyLinear.solve(graph, self.n_components, float(self.reg))
-
-
-class LaplacianEigenmaps(Manifold):
+class LaplacianEigenmaps(ManifoldModel):
     """Coordinates that keep neighbours close, solved on landmarks.
 
     They solve L v = λ D v with vᵀD v = 1, where L = D − W, D holds the sums of W's rows, and W is
@@ -273,7 +192,5 @@ class LaplacianEigenmaps(Manifold):
     @property
     def affinity_matrix_(self) -> Any:
         """W, sparse: 1 between mutual neighbours, and ½ where only one is the other's."""
-        return Graph.of(self._fitted.landmarks.among(), self._fitted.n_neighbors).affinities()
-
-    def _solve(self, graph: Graph) -> Embedding:
-        return Eigenmap.solve(graph, self.n_components)
+        solution = self.__fit__().solved
+        return Graph.of(solution.landmarks.among(), solution.n_neighbors).affinities()

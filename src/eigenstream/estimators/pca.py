@@ -1,26 +1,16 @@
 """`PCA`."""
 
-from typing import Self, cast
+from typing import Any
 
-from eigenstream.engine.scan import Scan
-from eigenstream.errors import InputError, as_flag, one_of
-from eigenstream.estimators.incremental import IncrementalModel
-from eigenstream.estimators.moments import Moments
-from eigenstream.estimators.principal import PrincipalModel
-from eigenstream.estimators.states.base import LearningState
-from eigenstream.estimators.states.sketch import SketchState
-from eigenstream.estimators.states.solution import KEEPS_NO_SUMS, SolutionState
-from eigenstream.estimators.wide_solvers import solve_as_fits, solve_wide
-from eigenstream.inputs.stream import Stream
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.preprocessing.preprocessor import Preprocessor
-from eigenstream.solvers.pca import PcaMethod
-from eigenstream.sources.data import Data
-
-_SOLVERS = ("auto", "covariance", "gram", "krylov", "sketch")
+from eigenstream.blocks import Matrix, Vector
+from eigenstream.errors import Unavailable, as_flag
+from eigenstream.estimators.base import Editable, Figure, MomentsModel
+from eigenstream.estimators.transformer import LinearTransformer
+from eigenstream.fitting import results
+from eigenstream.prepare.steps import Prepare
 
 
-class PCA(PrincipalModel, IncrementalModel):
+class PCA(LinearTransformer, MomentsModel):
     """Exact principal component analysis, in one pass and bounded memory.
 
     The components are the leading eigenvectors of the covariance S_t/(n−1). Attributes and methods
@@ -101,12 +91,15 @@ class PCA(PrincipalModel, IncrementalModel):
     (10000, 2)
     """
 
-    # A pickle of the first release has no such parameter.
-    rotation: str | None = None
-    _too_wide = (
-        'Or give n_components as a small count, with solver="auto" for data that can be read '
-        'again, or solver="sketch" for an iterator or partial_fit.'
-    )
+    components_ = Editable()
+    explained_variance_ = Figure[Vector]()
+    explained_variance_ratio_ = Figure[Vector]()
+    explained_variance_error_ = Figure[Vector]()
+    singular_values_ = Figure[Vector]()
+    noise_variance_ = Figure[float]()
+    error_bound_ = Figure[float]()
+    mean_ = Figure[Vector]()
+    scale_ = Figure[Vector | None]()
 
     def __init__(
         self,
@@ -131,70 +124,165 @@ class PCA(PrincipalModel, IncrementalModel):
         self.missing = missing
         self.precision = precision
 
-    def fit_moments(self, moments: Moments) -> Self:
-        if self.solver not in ("auto", "covariance"):
-            raise InputError(
-                f"Moments hold the whole covariance, so solver={self.solver!r} cannot use them. "
-                'Use solver="auto".'
+    def inverse_transform(self, X: Any, unscale: bool = False) -> Any:
+        """Return the rows that have scores X, as they are after `prepare`.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The scores of all the components, or of the first few.
+        unscale : bool
+            Undo `scale` and `feature_weights` too. A column of weight 0 is then NaN.
+
+        Returns
+        -------
+        array, Dask array or iterator
+            As for `transform`. Columns that were missing in every row of the fit are NaN.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).inverse_transform([[2.0]])
+        array([[2., 0.]])
+        """
+        names = self.get_feature_names_out().tolist()
+        return results.restored(self.__fit__(), X, names, as_flag("unscale", unscale))
+
+    def score_samples(self, X: Any) -> Any:
+        """Return the log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The rows.
+
+        Returns
+        -------
+        array of shape (n,)
+            In the columns' own units, whatever `whiten` is. It is lazy for data on disk.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).score_samples([[0, 0], [0, 4]]).round(1)
+        array([ -2.5, -14.5])
+        """
+        return results.distances(self.__fit__(), X, "log_likelihood")
+
+    def mahalanobis(self, X: Any) -> Any:
+        """Return each row's squared Mahalanobis distance within the kept components.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The rows.
+
+        Returns
+        -------
+        array of shape (n,)
+            Hotelling's T²: the sum of the squared scores, each over its variance. Components of
+            no variance do not count. It is lazy for data on disk.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).mahalanobis([[6, 4]]).round(6)
+        array([6.])
+        """
+        return results.distances(self.__fit__(), X, "mahalanobis")
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Return each row's squared distance from the subspace of the kept components.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The rows.
+
+        Returns
+        -------
+        array of shape (n,)
+            In the units that the columns have after `prepare` and `standardize`. It is lazy for
+            data on disk.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).reconstruction_error([[6, 4]])
+        array([16.])
+        """
+        return results.distances(self.__fit__(), X, "reconstruction_error")
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean log-likelihood of the rows under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The rows.
+        y : ignored
+            It is there for pipelines.
+
+        Returns
+        -------
+        float
+            The mean of `score_samples`, from one pass in bounded memory.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> round(es.PCA(1).fit(X).score(X), 2)
+        -3.28
+        """
+        return results.score(self.__fit__(), X)
+
+    def get_covariance(self) -> Matrix:
+        """Return the covariance of the data under probabilistic PCA.
+
+        Returns
+        -------
+        array of shape (d, d)
+            The kept variances along the components, and `noise_variance_` across them.
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).get_covariance().diagonal().round(2)
+        array([6.  , 0.67])
+        """
+        return self.__fit__().solved.orthogonal.covariance()
+
+    def get_precision(self) -> Matrix:
+        """Return the inverse of `get_covariance()`.
+
+        Returns
+        -------
+        array of shape (d, d)
+
+        Examples
+        --------
+        >>> X = np.array([[-3.0, 0], [3, 0], [0, -1], [0, 1]])
+        >>> es.PCA(1).fit(X).get_precision().diagonal().round(2)
+        array([0.17, 1.5 ])
+        """
+        return self.__fit__().solved.orthogonal.covariance(power=-1)
+
+    @property
+    def n_samples_(self) -> int | float:
+        """scikit-learn's name for `n_samples_seen_`."""
+        return self.n_samples_seen_
+
+    @property
+    def information_ratio_(self) -> float:
+        """η = sqrt(Σ_{i≤k} λ_i² / Σ_i λ_i²), which is not the share of the variance."""
+        if (ratio := self._solved.solved.information_ratio) is None:
+            raise Unavailable(
+                f'information_ratio_ needs every eigenvalue, and solver="{self.solver_}" finds '
+                "only the leading ones."
             )
-        return super().fit_moments(moments)
+        return ratio
 
-    def merge(self, other: Self) -> Self:
-        if not isinstance(other, PCA):
-            return super().merge(other)
-        fitted = [model for model in (self, other) if model.__sklearn_is_fitted__()]
-        solvers = {model._running_solver() for model in fitted}
-        if self.solver != "auto":
-            solvers.add(self._running_solver())
-        if len(solvers) > 1:
-            raise InputError(
-                'One model has solver="sketch" and the other "covariance", so they cannot merge. '
-                "Fit both with the same solver."
-            )
-        return super().merge(other)
-
-    def _fit(self, scan: Scan) -> Self:
-        method = self._checked_method(scan.preprocessor)
-        reduction = method.reduction(self.precision)
-        state: SolutionState | SketchState | None = None
-        if self.solver == "sketch":
-            state = SketchState.blank(scan.preprocessor, method).with_rows(scan)
-        elif self.solver in ("gram", "krylov"):
-            state = solve_wide(scan, method, self.precision, self.solver)
-        elif self.solver == "auto" and not scan.planned(reduction).fits(
-            method.solve_bytes(scan.preprocessor.width)
-        ):
-            state = solve_as_fits(scan, method, self.precision)
-        return super()._fit(scan) if state is None else self._solved(state)
-
-    def _checked_method(self, preprocessor: Preprocessor) -> PcaMethod:
-        return cast(PcaMethod, super()._checked_method(preprocessor))
-
-    def _blank_state(self, data: Data | Stream) -> LearningState:
-        if self._running_solver() == "sketch":
-            preprocessor = self._first_preprocessor(data)
-            return SketchState.blank(preprocessor, self._checked_method(preprocessor))
-        return super()._blank_state(data)
-
-    def _current(self, state: LearningState) -> LearningState:
-        self._running_solver()
-        return super()._current(state)
-
-    def _running_solver(self) -> str:
-        """Return "covariance" or "sketch", whichever the model goes on learning with."""
-        one_of("solver", self.solver, _SOLVERS)
-        wanted = "covariance" if self.solver == "auto" else self.solver
-        used = self.solver_ if self.__sklearn_is_fitted__() else wanted
-        if used in ("gram", "krylov"):
-            raise InputError(KEEPS_NO_SUMS.format(used))
-        if self.solver not in ("auto", used):
-            raise InputError(
-                f'The rows so far were learned with solver="{used}", and the model now has '
-                f'solver="{self.solver}". Set it back, or call fit to start again.'
-            )
-        return used
-
-    def _method(self) -> PcaMethod:
-        one_of("solver", self.solver, _SOLVERS)
-        flags = (as_flag(name, getattr(self, name)) for name in ("whiten", "center", "standardize"))
-        return PcaMethod(self.n_components, *flags, rotation=self.rotation)  # type: ignore[misc, arg-type]
+    @property
+    def solver_(self) -> str:
+        """The solver that was used."""
+        return self.__fit__().solver

@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from eigenstream.blocks import Array, Matrix, Vector
-from eigenstream.estimators.attributes import read_only
+from eigenstream.estimators.base import Figure, MomentsModel
 from eigenstream.estimators.classifier import Classifier
-from eigenstream.preprocessing.prepare import Prepare
-from eigenstream.solvers.classes import as_priors
-from eigenstream.solvers.qda import QdaMethod
+from eigenstream.fitting import results
+from eigenstream.prepare.steps import Prepare
 
 
-class QDA(Classifier):
+class QDA(Classifier, MomentsModel):
     """Exact quadratic discriminant analysis, in one pass and bounded memory.
 
     It classifies by a Gaussian for each class, with that class's own covariance S_c/n_c, as
@@ -21,9 +19,9 @@ class QDA(Classifier):
 
     Parameters
     ----------
-    priors : array or "balanced", optional
-        The probability of each class, in sorted order, or the same for all. The default is each
-        one's share of the rows.
+    priors : mapping, array or "balanced", optional
+        The probability of each class: by name, in sorted order, or the same for all. The default is
+        each one's share of the rows.
     shrinkage : float or "auto", optional
         How far, from 0 to 1, to pull each covariance towards a multiple of the identity. "auto"
         pulls it towards its diagonal, by the oracle approximating shrinkage.
@@ -60,12 +58,12 @@ class QDA(Classifier):
     True
     """
 
-    _too_wide = "Or use PCA and then QDA: make_pipeline(es.PCA(50), es.QDA()) stays out of core."
+    shrinkage_ = Figure[Vector]()
 
     def __init__(
         self,
         *,
-        priors: ArrayLike | str | None = None,
+        priors: Any = None,
         shrinkage: float | str | None = None,
         pooling: float = 0.0,
         prepare: Prepare | None = None,
@@ -98,7 +96,7 @@ class QDA(Classifier):
         >>> es.QDA().fit(X, y).mahalanobis([[2.0]]).round(6)
         array([[1., 4.]])
         """
-        return self._by_class(X, self._solution.distances)
+        return results.distances(self.__fit__(), X, "mahalanobis")
 
     @property
     def means_(self) -> Matrix:
@@ -106,13 +104,6 @@ class QDA(Classifier):
 
     @property
     def covariance_(self) -> Array:
-        state = self._fitted
-        pairs = state.method.covariances(state.sums, self._solution.pooled_variances)
+        fit: Any = self._solved
+        pairs = fit.method.covariances(fit.sums, fit.solved.pooled_variances)
         return np.stack([covariance for covariance, _ in pairs])
-
-    @property
-    def shrinkage_(self) -> Vector:
-        return read_only(self._solution.shrinkages)
-
-    def _method(self) -> QdaMethod:
-        return QdaMethod(as_priors(self.priors), self.shrinkage, self.pooling)

@@ -1,26 +1,22 @@
 """The methods of a model that gives scores."""
 
+import math
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from eigenstream.blocks import Array, Matrix, Vector
-from eigenstream.errors import InputError, as_flag, listing
-from eigenstream.estimators.affine import Affine, require_linear
-from eigenstream.estimators.attributes import snapshot
-from eigenstream.estimators.base import Model
-from eigenstream.estimators.onnx_graph import is_export, onnx_bytes
+from eigenstream.data.result import Components
+from eigenstream.engine.runners import Threads
+from eigenstream.errors import InputError, in_bytes
+from eigenstream.estimators.base import Figure, Model
+from eigenstream.fitting import components, export, results
 from eigenstream.inputs.data import apart_from, is_stream
 from eigenstream.inputs.resolve import as_source, is_path
-from eigenstream.io.atomic import require_same_kind, staged
-from eigenstream.io.location import Location
-from eigenstream.sources.labelled.results import as_labelled_maps
-from eigenstream.sources.result import Components
 
 if TYPE_CHECKING:
     from dask.array import Array as DaskArray
@@ -28,24 +24,14 @@ if TYPE_CHECKING:
 
     Scores: TypeAlias = Array | DaskArray | DataArray
 else:
-    # The protocol of both, which spares a program their slow imports.
-    from dask.typing import DaskCollection
-
-    Scores = Array | DaskCollection
-
-_FIGURES = (
-    "explained_variance",
-    "explained_variance_ratio",
-    "explained_variance_error",
-    "eigenvalues",
-    "timescales",
-    "correlations",
-    "squared_covariance_fraction",
-)
+    # A program need not wait for those imports to read an annotation.
+    Scores = Array | Any
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
-    """A model whose solution has `project(rows)`. Subclasses give `n_components_`."""
+    """A model whose solution has `project(rows)`."""
+
+    n_components_ = Figure[int]()
 
     @overload
     def transform(self, X: Array) -> Array: ...
@@ -73,9 +59,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> es.PCA(1).fit(X).transform([[3.0, 7.0]])
         array([[1.]])
         """
-        names, solution = tuple(self.get_feature_names_out()), snapshot(self._solution)
-        affine = hasattr(solution, "origin")
-        return self._map(X, solution.project, (len(names),), affine=affine, names=names)
+        names = self.get_feature_names_out().tolist()
+        return self._for_output(results.scores(self.__fit__(), X, names))
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Scores:
         """Fit to X, then return its scores, which reads X again.
@@ -102,7 +87,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                 "Call fit, then transform with a new iterator."
             )
         self.fit(X, y, sample_weight=sample_weight)
-        by_order = self._fitted.preprocessor.feature_names is None and not is_stream(X)
+        by_order = self.__fit__().preprocessor.feature_names is None and not is_stream(X)
         if by_order and (is_path(y) or is_path(sample_weight)):
             # Columns that have no names cannot be told from the labels by the model.
             X = apart_from(as_source(X), y, sample_weight)
@@ -127,8 +112,48 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         ['pca0', 'pca1']
         """
         # scikit-learn would call a model that cannot be solved "not fitted", and hide why.
-        _ = self._solution
+        _ = self._solved
         return super().get_feature_names_out(input_features)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _for_output(self, scores: Any) -> Any:
+        """Return the scores, or refuse those that `set_output` would load past the budget."""
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (kind := chosen or get_config()["transform_output"]) == "default":
+            return scores
+        remedy = (
+            'Call set_output(transform="default") on the model, and store its scores with es.write'
+        )
+        if isinstance(scores, Iterator):
+            raise InputError(
+                f'The output "{kind}" is one frame, which an iterator\'s batches are not. {remedy}.'
+            )
+        if hasattr(scores, "dask"):
+            if math.isnan(scores.nbytes):
+                scores.compute_chunk_sizes()
+            if 2 * scores.nbytes > (budget := Threads().budget):
+                raise InputError(
+                    f'The output "{kind}" would load {in_bytes(scores.nbytes)} of scores and copy '
+                    f"them, and the memory budget is {in_bytes(budget)}. {remedy}, or raise the "
+                    "budget with memory=."
+                )
+        return scores
+
+    def __components__(self) -> Components:
+        """Return what a result file holds of the model."""
+        return components.components_of(self.__fit__(), self.get_feature_names_out().tolist())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class LinearTransformer(Transformer):
+    """A model whose scores are an affine map of a prepared row."""
 
     def maps(self, kind: str = "components") -> Any:
         """Return the components, each in the shape of an input row.
@@ -153,25 +178,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> es.PCA(2).fit(images).maps("correlation").shape
         (2, 4, 6)
         """
-        names, grid = self.get_feature_names_out().tolist(), self._fitted.preprocessor.grid
-        makers = self._map_makers()
-        if not makers:
-            raise InputError(
-                f"{type(self).__name__} is not linear, so it has no components to show as maps."
-            )
-        if kind not in makers:
-            raise InputError(
-                f"This {type(self).__name__} has no maps of kind={kind!r}. Use {listing(makers)}. "
-                '"covariance" and "correlation" are those of a PCA with center=True.'
-            )
-        maps = makers[kind]()
-        return maps if grid is None else as_labelled_maps(maps, kind, names, grid)
+        return components.maps(self.__fit__(), kind, self.get_feature_names_out().tolist())
 
     def affine(self) -> tuple[Matrix, Vector]:
         """Return W and b such that the scores of rows X are `X @ W + b`.
 
         They take in centring, `standardize`, `whiten`, `select`, `scale` and `feature_weights`.
-        A model or a step that is not linear is refused. X must have no missing values.
+        A step that is not linear is refused. X must have no missing values.
 
         Returns
         -------
@@ -186,10 +199,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> (X @ W + b).ravel()
         array([-2., -1.,  0.,  3.])
         """
-        affine, preprocessor = self._affine("affine()"), self._fitted.preprocessor
-        matrix = np.zeros((preprocessor.width_in, affine.matrix.shape[1]))
-        matrix[preprocessor.used] = affine.matrix
-        return matrix, -affine.centre @ affine.matrix
+        return export.affine(self.__fit__())
 
     def export(
         self,
@@ -217,44 +227,4 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         --------
         >>> es.PCA(2).fit(np.eye(3)).export("pca.onnx")
         """
-        target, affine = Location.of(path, storage_options), self._affine("ONNX graph", l2=True)
-        if target.suffix != ".onnx":
-            raise InputError(f"{target.name} does not end in .onnx, the format that export writes.")
-        require_same_kind(target, as_flag("overwrite", overwrite), "export", is_export)
-        graph = onnx_bytes(self._kind(), affine, self._fitted.preprocessor)
-        with staged(target, overwrite) as draft:
-            draft.write_bytes(graph)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
-
-    def _affine(self, call: str, l2: bool = False) -> Affine:
-        solution, preprocessor = self._solution, self._fitted.preprocessor
-        require_linear(self._kind(), solution, preprocessor, call, l2)
-        return Affine.of(solution, preprocessor)
-
-    def _map_makers(self) -> dict[str, Callable[[], Array]]:
-        """Return, for each kind of map that the model has, the function that gives those."""
-        preprocessor, components = (
-            self._fitted.preprocessor,
-            getattr(self._solution, "components", None),
-        )
-        if components is None or preprocessor.feature_map is not None:
-            return {}
-        return {"components": partial(preprocessor.as_maps, components)}
-
-    def __components__(self) -> Components:
-        """Return what a result file holds of the model."""
-        figures = {
-            name: getattr(self, f"{name}_") for name in _FIGURES if hasattr(self, f"{name}_")
-        }
-        names, columns = tuple(self.get_feature_names_out()), self._fitted.preprocessor
-        return Components(
-            names, figures, self._map_makers(), columns.grid, columns.feature_names, self._fitted_on
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        export.export(self.__fit__(), path, overwrite, storage_options)

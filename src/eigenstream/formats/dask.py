@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from dask.highlevelgraph import MaterializedLayer
 
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import DaskSource, as_task_array, is_dask_array
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.request import Request, is_a
+from eigenstream.data.dask import DaskSource, as_task_array, is_dask_array
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.joining import Coordinate, grid_mapping, sample_layout
+from eigenstream.data.labelled.results import SAMPLES, free_name, result_name
+from eigenstream.data.result import Result, spare_value
 from eigenstream.errors import InputError
-from eigenstream.preprocessing.grid import Grid
-from eigenstream.sources.labelled.joining import Coordinate, grid_mapping, sample_layout
-from eigenstream.sources.labelled.results import SAMPLES, free_name, result_name
-from eigenstream.sources.result import Result, spare_value
+from eigenstream.prepare.grid import Grid
 
 _TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds"}
 

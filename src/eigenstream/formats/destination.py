@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import check_target, staged, uploading
 from eigenstream.io.location import Location
-from eigenstream.sources.result import Result
 
 Put = Callable[[int, Iterator[Array]], None]
 """Stores a run of whole chunks, given its first row. It can be sent to a worker."""

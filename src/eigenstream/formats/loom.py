@@ -3,15 +3,15 @@
 import posixpath
 from dataclasses import dataclass, replace
 
+from eigenstream.data.labelled.field import field_of
+from eigenstream.data.labelled.variable import SourceVariable
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Source
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata import Annotated
 from eigenstream.formats.anndata.store import INDEX, DecodedColumn, is_array, opened
 from eigenstream.formats.hdf5.files import browsed, hdf5_file
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.field import field_of
-from eigenstream.sources.labelled.variable import SourceVariable
-from eigenstream.sources.request import Request, no_such
 
 _GROUPS = {"obs": "col_attrs", "var": "row_attrs"}
 # What loompy and anndata call the names of the cells and of the genes.

@@ -8,13 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from eigenstream.data.raw import RawSource
+from eigenstream.data.request import Request
+from eigenstream.data.result import Result
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import Destination
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.raw import RawSource
-from eigenstream.sources.request import Request
-from eigenstream.sources.result import Result
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

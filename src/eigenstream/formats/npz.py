@@ -13,18 +13,18 @@ import numpy as np
 from scipy.sparse import load_npz
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.checksum import Checksum
+from eigenstream.data.info import Info
+from eigenstream.data.raw import RawSource
+from eigenstream.data.reading import reading, spans
+from eigenstream.data.request import Request, no_such, only_array
+from eigenstream.data.source import Box, Source
+from eigenstream.data.sparse import CsrSource, SparseSource
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.errors import InputError
 from eigenstream.formats.npy import read_header
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.checksum import Checksum
-from eigenstream.sources.info import Info
-from eigenstream.sources.raw import RawSource
-from eigenstream.sources.reading import reading, spans
-from eigenstream.sources.request import Request, no_such, only_array
-from eigenstream.sources.sparse import CsrSource, SparseSource
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.stored_sparse import StoredCsc, StoredCsr
 
 _PIECE_BYTES = 2**16
 _INFLATING_BYTES = 3 * 2**19

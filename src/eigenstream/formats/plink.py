@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.info import Info
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.reading import reading, spans
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.variants import Variant, with_variants
 from eigenstream.errors import InputError, require
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.info import Info
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.reading import reading, spans
-from eigenstream.sources.request import Request, no_such
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.views.variants import Variant, with_variants
 
 _FAM = ("fid", "iid", "father", "mother", "sex", "pheno")
 _BIM = ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2")

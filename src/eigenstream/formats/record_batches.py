@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.arrow import pa
+from eigenstream.data.data import Cursor
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
-from eigenstream.sources.arrow import pa
-from eigenstream.sources.data import Cursor
-from eigenstream.sources.result import Result
 
 _BATCH_BYTES = 2**21
 

@@ -18,13 +18,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.destination import Destination
 from eigenstream.io.location import Location
 from eigenstream.io.remote import redacted
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
-from eigenstream.sources.views.base import View
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.info import Info
+from eigenstream.data.reading import lengths, reading, spans
+from eigenstream.data.request import Request, no_such, only_array
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.info import Info
-from eigenstream.sources.reading import lengths, reading, spans
-from eigenstream.sources.request import Request, no_such, only_array
-from eigenstream.sources.stamp import Stamp
 
 _SLICE_BYTES = 2**22
 _TYPES = {"BOOL": "?", "BF16": "f4", "F16": "f2", "F32": "f4", "F64": "f8"} | {

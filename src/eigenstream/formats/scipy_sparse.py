@@ -4,10 +4,10 @@ from typing import Any
 
 from scipy.sparse import issparse
 
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.sparse import SparseSource
 from eigenstream.errors import InputError
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
-from eigenstream.sources.sparse import SparseSource
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:

@@ -10,19 +10,19 @@ from typing import Any
 import h5py
 import numpy as np
 
+from eigenstream.data.absent_chunks import as_matrix
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Source
+from eigenstream.data.stored_sparse import StoredCsr
+from eigenstream.data.views.columns import ChosenColumns
+from eigenstream.data.views.noted import with_warnings
 from eigenstream.errors import InputError, listing
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata import Annotated
 from eigenstream.formats.anndata.store import INDEX, DecodedColumn, Store, opened, whole_column
 from eigenstream.formats.hdf5.files import browsed
 from eigenstream.io.location import Location
-from eigenstream.sources.absent_chunks import as_matrix
-from eigenstream.sources.base import Source
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.request import Request, no_such
-from eigenstream.sources.stored_sparse import StoredCsr
-from eigenstream.sources.views.columns import ChosenColumns
-from eigenstream.sources.views.noted import with_warnings
 
 _PARTS = ("data", "indices", "indptr")
 _GENES = "Gene Expression"

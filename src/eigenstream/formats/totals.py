@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eigenstream.blocks import Rows, Vector
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.table import TableSource
+from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
-from eigenstream.sources.table import TableSource
-from eigenstream.sources.views.base import View, made_from
 
 FOOT_ROWS = 6
 """How many of a table's last rows are looked at."""

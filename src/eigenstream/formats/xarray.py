@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.dask import as_task_array
+from eigenstream.data.labelled.decoding import ENCODING, FILLS, PACKING
+from eigenstream.data.labelled.opening import is_dataset, open_variable, side_by_side
+from eigenstream.data.labelled.results import as_data_array
+from eigenstream.data.labelled.variable import Variable
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import require
 from eigenstream.formats.netcdf.classic import refuse_truncated
 from eigenstream.formats.zarr.folder import ARRAY_METADATA
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import as_task_array
-from eigenstream.sources.labelled.decoding import ENCODING, FILLS, PACKING
-from eigenstream.sources.labelled.opening import is_dataset, open_variable, side_by_side
-from eigenstream.sources.labelled.results import as_data_array
-from eigenstream.sources.labelled.variable import Variable
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.stamp import Stamp
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.request import is_a
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError, listing
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import is_a
 
 _RANDOM_SAMPLERS = ("RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler")
 

@@ -6,6 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.data import Data
+from eigenstream.data.memory import MemorySource, as_numbers
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.row_order import require_same_order
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.matched import matched
+from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import is_one_batch, samples_hint
 from eigenstream.inputs.open_source import OpenSource
@@ -13,13 +20,6 @@ from eigenstream.inputs.resolve import as_source, in_memory, is_path
 from eigenstream.inputs.target_columns import columns_given_as
 from eigenstream.io.location import Location
 from eigenstream.io.remote import same_store
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.memory import MemorySource, as_numbers
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.row_order import require_same_order
-from eigenstream.sources.views.matched import matched
-from eigenstream.sources.views.nodata import MarkedName, with_nodata
 
 _LABELS = Request(labels=True)
 

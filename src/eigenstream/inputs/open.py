@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
+from eigenstream.data.views.nodata import as_nodata
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import OpenedBatches, is_one_batch, with_rows
 from eigenstream.inputs.data import is_stream, values_beside
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, is_path, located
 from eigenstream.inputs.text_options import with_text_options
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.views.nodata import as_nodata
 
 
 def open(

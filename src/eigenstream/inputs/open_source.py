@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eigenstream.data.request import Request
+from eigenstream.data.row_order import require_same_order
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.base import View
+from eigenstream.data.views.rows import chosen_rows, row_numbers
 from eigenstream.errors import InputError
 from eigenstream.formats.registry import open_object
 from eigenstream.io.location import Location
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.request import Request
-from eigenstream.sources.row_order import require_same_order
-from eigenstream.sources.views.base import View
-from eigenstream.sources.views.rows import chosen_rows, row_numbers
 
 
 class OpenSource(View):

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, values_of
+from eigenstream.data.labelled.field import Field, loaded
+from eigenstream.data.labelled.joining import require_clear_rows
+from eigenstream.data.request import Request
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.base import View
+from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.covariates import stored_names
+from eigenstream.data.views.matched import matched
 from eigenstream.errors import InputError, one_of
 from eigenstream.inputs.data import is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
-from eigenstream.preprocessing.aligned import Labelled
-from eigenstream.preprocessing.expected import ExpectedNames, column_mismatch
-from eigenstream.preprocessing.prepare import Prepare, sums_rows
-from eigenstream.preprocessing.preprocessor import Preprocessor, rounding_of
-from eigenstream.preprocessing.selection import column_weights, selected_columns
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.labelled.field import Field, loaded
-from eigenstream.sources.labelled.joining import require_clear_rows
-from eigenstream.sources.request import Request
-from eigenstream.sources.views.base import View
-from eigenstream.sources.views.chain import ChainSource
-from eigenstream.sources.views.covariates import stored_names
-from eigenstream.sources.views.matched import matched
+from eigenstream.prepare.aligned import Labelled
+from eigenstream.prepare.expected import ExpectedNames, column_mismatch
+from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
+from eigenstream.prepare.selection import column_weights, selected_columns
+from eigenstream.prepare.steps import Prepare, sums_rows
 
 # So many values other than 0 are never all whole numbers once they are logged.
 _ENOUGH_VALUES = 1000
@@ -103,7 +103,7 @@ def _holds_counts(rows: Source) -> bool:
         values = np.ma.masked_invalid(values_of(block)).compressed()
         if (values != np.rint(values)).any():
             return False
-        if (seen := seen + np.count_nonzero(values)) >= _ENOUGH_VALUES:
+        if (seen := seen + int(np.count_nonzero(values))) >= _ENOUGH_VALUES:
             break
     return True
 

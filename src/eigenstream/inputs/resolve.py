@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.file_lists import FileList
+from eigenstream.data.labelled.genotypes import with_stored_variants
+from eigenstream.data.labelled.regrouped import regrouped
+from eigenstream.data.memory import MemorySource, as_numbers
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
+from eigenstream.data.tensor import as_numpy, tensor_source
+from eigenstream.data.views.columns import named_columns
+from eigenstream.data.views.identified import with_ids
+from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError
 from eigenstream.formats.registry import open_location, open_object
 from eigenstream.inputs.batches import refuse_containers, unpaired
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.file_lists import FileList
-from eigenstream.sources.labelled.genotypes import with_stored_variants
-from eigenstream.sources.labelled.regrouped import regrouped
-from eigenstream.sources.memory import MemorySource, as_numbers
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.tensor import as_numpy, tensor_source
-from eigenstream.sources.views.columns import named_columns
-from eigenstream.sources.views.identified import with_ids
-from eigenstream.sources.views.nodata import with_nodata
 
 
 def as_source(

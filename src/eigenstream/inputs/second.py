@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.data import Data
+from eigenstream.data.row_order import require_same_order
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.columns import ChosenColumns
+from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import refuse_shuffled, split_batch
 from eigenstream.inputs.data import apart_from, data_of, is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.data import Data
-from eigenstream.sources.row_order import require_same_order
-from eigenstream.sources.views.columns import ChosenColumns
-from eigenstream.sources.views.rows import chosen_rows
 
 _END = object()
 

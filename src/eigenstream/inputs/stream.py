@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from eigenstream.data.data import Cursor, Data
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import refuse_shuffled, split_batch
 from eigenstream.inputs.data import data_of, values_beside
 from eigenstream.inputs.resolve import as_source
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Cursor, Data
 
 
 class Stream:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.ids import first_rows
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.row_order import as_keys
+from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.errors import InputError
 from eigenstream.formats.registry import open_object
-from eigenstream.sources.base import ColumnChoice, Source
-from eigenstream.sources.ids import first_rows
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.row_order import as_keys
 
 _ROWS = 2**14
 # In fewer rows than this, a feature may equal the labels by chance.

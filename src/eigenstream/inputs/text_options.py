@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.request import Request
 from eigenstream.errors import InputError, one_of
-from eigenstream.sources.request import Request
 
 
 def with_text_options(

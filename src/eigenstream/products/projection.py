@@ -1,8 +1,11 @@
 """The product of centred rows with a matrix, as `transform` and `predict` need it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix, Rows, Vector, is_sparse
+from eigenstream.devices.rows import DeviceRows
 from eigenstream.products.batch import Batch
 from eigenstream.products.native import Kernel, chosen_kernel
 from eigenstream.products.sparse import add_sparse_sums
@@ -11,8 +14,26 @@ _STRIP_VALUES = 2**16
 _FEWEST_STRIP_ROWS = 256
 
 
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The map from rows to (rows − origin − offset) @ matrix."""
+
+    origin: Vector
+    offset: Vector
+    matrix: Matrix
+
+    def __call__(self, rows: Rows) -> Matrix:
+        return centred_product(rows, self.origin, self.offset, self.matrix)
+
+
 def centred_product(rows: Rows, origin: Vector, offset: Vector, matrix: Matrix) -> Matrix:
-    """Return (rows − origin − offset) @ matrix in float64, without losing a large origin."""
+    """Return (rows − origin − offset) @ matrix in float64, without losing a large origin.
+
+    For rows on a device it is computed there, and is a tensor.
+    """
+    if isinstance(rows, DeviceRows):
+        shift, rest, columns = map(rows.device.send, (origin, offset @ matrix, matrix))
+        return (rows.doubles() - shift) @ columns - rest
     if is_sparse(rows):
         return _sparse_product(chosen_kernel(), rows, origin, offset, matrix)
     product = _dense_product(chosen_kernel(), rows, origin, matrix)

@@ -11,14 +11,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self
 
+from eigenstream import migration
 from eigenstream.blocks import Array
+from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import check_target
 from eigenstream.io.location import Location
-from eigenstream.records import difference, digest, pack, unpack
-from eigenstream.sources.data import Data
-from eigenstream.storage.identity import IDENTITY_VERSION, identity
-from eigenstream.storage.model_file import load_record, save_record
+from eigenstream.records import FORMAT_VERSION, difference, digest, pack, unpack
+from eigenstream.storage.identity import identity
+from eigenstream.storage.model_file import load_versioned, save_record
 
 _MANIFEST = "eigenstream-fit.npz"
 _PASS = re.compile(r"eigenstream-pass-[0-9a-f]{32}\.npz")
@@ -31,7 +33,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = Location.of(path)
         self._manifest: dict[str, Any] | None = None
-        self._stored: dict[str, Any] | None = None
+        self._old_passes = migration.OldPasses([])
         self._seeds_given = 0
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -44,27 +46,19 @@ class Checkpoint:
         if self._manifest is not None and not (failure and self._files(_PASS)):
             self._remove(self._manifest["made_folder"])
 
-    def enrol(self, data: Data, settings: dict[str, Any]) -> str:
+    def register(self, data: Data, settings: dict[str, Any]) -> str:
         """Return a digest of data that the fit reads. The first must be what the folder is for."""
-        roles = zip(
-            ("X", "y", "sample_weight"), (data.rows, data.labels, data.weights), strict=True
-        )
+        roles = {"X": data.rows, "y": data.labels, "sample_weight": data.weights}
+        sources = {role: source for role, source in roles.items() if source is not None}
         check_target(
             self.folder / _MANIFEST, True, (path for s in data.sources for path in s.stamp.paths)
         )
-        if self._manifest is None:
-            self._stored = self._earlier_manifest()
-        version = IDENTITY_VERSION if self._stored is None else self._stored.get("identity", 1)
         fit = {
             "settings": {name: _storable(value) for name, value in settings.items()},
-            "data": {
-                role: identity(source, role, version)
-                for role, source in roles
-                if source is not None
-            },
+            "data": {role: identity(source, role) for role, source in sources.items()},
         }
         if self._manifest is None:
-            self._manifest = self._resumed(fit) or self._begun(fit)
+            self._manifest = self._resumed(fit, sources) or self._begun(fit)
         return digest(fit["data"])
 
     def seed(self, drawn: int) -> int:
@@ -77,9 +71,10 @@ class Checkpoint:
         self._seeds_given += 1
         return seeds[self._seeds_given - 1]
 
-    def load(self, key: str) -> Any:
-        """Return what was last saved under a digest, or None."""
-        return self._read(self._pass(key))
+    def load(self, key: str, reduction: Any, reader: Any) -> Any:
+        """Return what was last saved under the digest of a pass, or None."""
+        old = self._old_passes.take(reduction, reader)
+        return self._read(self._pass(key))[1] or old
 
     def save(self, key: str, value: Any) -> None:
         """Start to store a tree of records under a digest, while the caller goes on."""
@@ -91,33 +86,34 @@ class Checkpoint:
         if self._writing is not None:
             self._writing.result()
 
-    def _earlier_manifest(self) -> dict[str, Any] | None:
+    def _resumed(self, fit: dict[str, Any], sources: dict[str, Source]) -> dict[str, Any] | None:
         if self.folder.exists() and not self.folder.is_folder():
             raise InputError(f"The checkpoint {self.folder.name} is a file. Give a folder.")
-        return self._read(self.folder / _MANIFEST) if self._files(_PASS) else None
-
-    def _resumed(self, fit: dict[str, Any]) -> dict[str, Any] | None:
-        manifest = self._stored
-        if manifest is not None and (reason := _mismatch(manifest["fit"], fit)):
+        passes = [self.folder / name for name in self._files(_PASS)]
+        version, manifest = self._read(self.folder / _MANIFEST) if passes else (0, None)
+        if manifest is None:
+            return None
+        old = version < FORMAT_VERSION
+        described = migration.as_old_fit(fit, manifest, sources) if old else fit
+        if reason := _mismatch(manifest["fit"], described):
             raise InputError(
                 f"The checkpoint {self.folder.name} and this fit have different {reason}. Run the "
                 "fit that made it, or start afresh with another folder or with this one removed."
             )
-        return manifest
+        if old:
+            stored = (saved for made, saved in map(self._read, passes) if made < FORMAT_VERSION)
+            self._old_passes = migration.OldPasses(stored, fit)
+        return manifest | {"fit": fit}
 
     def _begun(self, fit: dict[str, Any]) -> dict[str, Any]:
-        manifest = {
-            "fit": fit,
-            "identity": IDENTITY_VERSION,
-            "seeds": [],
-            "made_folder": not self.folder.exists(),
-        }
+        manifest = {"fit": fit, "seeds": [], "made_folder": not self.folder.exists()}
         save_record(manifest, self.folder / _MANIFEST)
         return manifest
 
-    def _read(self, file: Location) -> Any:
+    def _read(self, file: Location) -> tuple[int, Any]:
+        """Return a file's format version and its contents, which are None if it is absent."""
         try:
-            return load_record(file) if file.exists() else None
+            return load_versioned(file) if file.exists() else (FORMAT_VERSION, None)
         except InputError as error:
             raise InputError(
                 f"The checkpoint {file.name} cannot be read. Restore it, or remove it to do that "

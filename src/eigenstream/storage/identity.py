@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
@@ -11,45 +11,38 @@ import deflate
 import numpy as np
 import scipy.sparse
 
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import FileVersion
+from eigenstream.data.views.chain import ChainSource
 from eigenstream.records import digest
-from eigenstream.sources.base import Source
-from eigenstream.sources.stamp import FileVersion
-from eigenstream.sources.views.base import View
-from eigenstream.sources.views.chain import ChainSource
 
-IDENTITY_VERSION = 2
 _BLOCK_BYTES = 2**20
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
 
 
-def identity(source: Source, role: str, version: int) -> dict[str, Any]:
-    """Return facts that differ if the rows do. Paths go in only as digests, with no credential.
-
-    Version 1 is what the first release stored, and serves to resume its checkpoints.
-    """
+def identity(source: Source, role: str) -> dict[str, Any]:
+    """Return facts that differ if the rows do. Paths go in only as digests, with no credential."""
     local = any("://" not in path for path in source.stamp.paths) and source.name != role
-    facts = {
+    return {
         "name": os.path.realpath(source.name) if local else source.name,
         "shape": (source.n_rows if source.info.counted else None, *map(int, source.row_shape)),
         "type": str(source.dtype),
         "list of columns": source.feature_names,
         "Dask name": ", ".join(array.name for array in source.info.lazy),
-        "stamp": _contents(source, version),
+        "stamp": contents(source),
+        "options": dict(source.stamp.options),
     }
-    return facts if version == 1 else facts | {"options": dict(source.stamp.options)}
 
 
-def _contents(source: Source, version: int) -> str:
+def contents(source: Source, listed: Callable[[FileVersion], bool] = bool) -> str:
     """Return a digest of the values if they are in memory, and else of the files' sizes and times.
 
-    Where the files say too little, as for a slice of a memmap, the first rows are read too.
+    Where the files say too little, as for a slice of a memmap, the first rows are read too. Only
+    the `listed` files are looked at.
     """
     if isinstance(source, ChainSource):
-        return digest([identity(part, "", version) for part in source.parts])
-    # Version 1 listed the remote files only of a source that was one plain array or table.
-    lone = source.source if isinstance(source, View) and source.info.folder else source
-    remote = version > 1 or hasattr(lone, "location")
-    files = [_unordered(_files_at(file, remote)) for file in source.stamp.files]
+        return digest([identity(part, "") for part in source.parts])
+    files = [_unordered(_files_at(file)) if listed(file) else 0 for file in source.stamp.files]
     if source.info.in_memory and not files:
         return digest(_checksum(source, source.n_rows))
     unsure = source.info.in_memory or source.info.lazy or not (files and all(files))
@@ -63,12 +56,12 @@ def _unordered(files: Iterable[tuple[Any, ...]]) -> int:
     return sum(int.from_bytes(blake2b(repr(file).encode()).digest()) for file in files)
 
 
-def _files_at(file: FileVersion, remote: bool) -> Iterator[tuple[Any, ...]]:
+def _files_at(file: FileVersion) -> Iterator[tuple[Any, ...]]:
     """Yield the name, size and version of each file at a path, or nothing if they cannot be had."""
     with suppress(OSError):
         if "://" not in file.url:
             yield from _local_files(file.url)
-        elif remote:
+        else:
             place = file.location
             for name, facts in place.ask(place.fs.find, place.path, detail=True).items():
                 version = next((facts[key] for key in _VERSION_KEYS if key in facts), None)

@@ -1,8 +1,8 @@
 """Model files: a .npz of plain arrays, and one JSON header that says what they are."""
 
-import dataclasses
 import json
 import math
+import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,23 +10,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from eigenstream import migration
 from eigenstream.blocks import Array
-from eigenstream.errors import InputError, in_bytes
+from eigenstream.errors import InputError, as_flag, in_bytes
 from eigenstream.formats.npy import read_header
-from eigenstream.io.atomic import staged
+from eigenstream.io.atomic import require_same_kind, staged
 from eigenstream.io.location import Location
-from eigenstream.records import class_of, pack, unpack
+from eigenstream.records import FORMAT_VERSION, pack, unpack
 
-FORMAT_VERSION = 2
-# A file is of version 1, and opens in the first release, if it has only these records as they were.
-_FIRST_TAGS = frozenset(
-    """average band band-job band-pass census census-job centring column-facts column-job
-    column-pass contenders discriminants eigenmap embedded folds-job grid intake isomap kernel
-    kernel-learned kernel-pca ladder landmarks lda learned locally-linear marks marks-job matrix-sum
-    nystrom-map pca prepare principal-axes roster roster-job sample sample-job scatter-product-job
-    score-job several several-jobs sketch sketch-job sketched solved-pca spread spread-job
-    stored-rows sums sums-job""".split()  # noqa: SIM905
-)
 _HEADER = "eigenstream"
 # Models are saved uncompressed. This much more than the file's size allows for a repacked one.
 _MOST_EXPANSION, _SMALL_BYTES = 4, 2**22
@@ -37,40 +28,48 @@ def save_record(value: Any, target: Location) -> None:
     """Store a tree of records."""
     arrays: dict[str, Array] = {}
     content = pack(value, arrays)
-    header = {"format_version": FORMAT_VERSION if _is_new(content) else 1, "content": content}
+    header = {"format_version": FORMAT_VERSION, "content": content}
     # The header goes first, so that what is left of a truncated model is still known for one.
     arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays
     with staged(target) as draft, draft.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def _is_new(packed: Any) -> bool:
-    """Return whether a packed value has a record or a field that version 1 does not."""
-    match packed:
-        case {"record": str(tag), "fields": dict(fields)}:
-            own = dataclasses.fields(class_of(tag))
-            added = any("added" in field.metadata and field.name in fields for field in own)
-            return tag not in _FIRST_TAGS or added or _is_new(list(fields.values()))
-        case dict():
-            return _is_new(list(packed.values()))
-    return isinstance(packed, list) and any(map(_is_new, packed))
+def save_model_file(
+    value: Any,
+    path: str | os.PathLike[str],
+    overwrite: bool,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Store a model or moments, which may replace only another such file."""
+    target = Location.of(path, storage_options)
+    require_same_kind(target, as_flag("overwrite", overwrite), "model", is_model_file)
+    save_record(value, target)
 
 
 def load_record(location: Location) -> Any:
     """Return the tree of records in a file, in no more memory than the file's size calls for."""
+    return load_versioned(location)[1]
+
+
+def load_versioned(location: Location) -> tuple[int, Any]:
+    """Return the format version that a file was written in, and its records as they are today."""
     require_model_file(location)
     with _reading(location), location.open() as file, _archive(file) as archive:
         header = json.loads(_array(archive, f"{_HEADER}.npy").tobytes())
-        if not (newer := header["format_version"] > FORMAT_VERSION):
+        if not (newer := (version := header["format_version"]) > FORMAT_VERSION):
             names = archive.namelist()
             arrays = {name.removesuffix(".npy"): _array(archive, name) for name in names}
-            content = unpack(header["content"], arrays)
+            if version < FORMAT_VERSION:
+                content = migration.old_file(header["content"], arrays, version)
+            else:
+                content = unpack(header["content"], arrays)
     if newer:
         raise InputError(
-            f"{location.name} has format version {header['format_version']}, which is newer than "
+            f"{location.name} has format version {version}, which is newer than "
             f"this release reads ({FORMAT_VERSION}). Upgrade eigenstream."
         )
-    return content
+    return version, content
 
 
 def require_model_file(location: Location) -> None:

@@ -9,6 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.absent_chunks import as_matrix
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.request import Request, is_a, no_such
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError, listing
 from eigenstream.formats import dask, hdf5, scipy_sparse, zarr
 from eigenstream.formats.anndata.store import (
@@ -21,12 +27,6 @@ from eigenstream.formats.anndata.store import (
 )
 from eigenstream.formats.zarr.store import is_zip, store_and_path
 from eigenstream.io.location import Location
-from eigenstream.sources.absent_chunks import as_matrix
-from eigenstream.sources.base import Source
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.request import Request, is_a, no_such
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.views.base import View
 
 # Before anndata 0.7, the parts of raw were called raw.X and raw.var.
 _RAW = {"raw/X": "raw/var", "raw.X": "raw.var"}

@@ -10,14 +10,14 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from eigenstream.blocks import Array, Indices
+from eigenstream.data.labelled.joining import stored_rows
+from eigenstream.data.reading import spans
+from eigenstream.data.result import Result
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.anndata.store import INDEX, Store
 from eigenstream.io.location import Location
 from eigenstream.io.protection import overlaps
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.joining import stored_rows
-from eigenstream.sources.reading import spans
-from eigenstream.sources.result import Result
 
 _NAME_ROWS = 2**13
 

@@ -14,6 +14,12 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Rows, as_text
+from eigenstream.data.data import Cursor
+from eigenstream.data.info import Info
+from eigenstream.data.reading import reading
+from eigenstream.data.request import no_such
+from eigenstream.data.source import Source
+from eigenstream.data.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.files import node_at as hdf5_node_at
@@ -21,12 +27,6 @@ from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.zarr.reader import ZarrSource
 from eigenstream.formats.zarr.store import node_at, store_at
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.data import Cursor
-from eigenstream.sources.info import Info
-from eigenstream.sources.reading import reading
-from eigenstream.sources.request import no_such
-from eigenstream.sources.stored_sparse import StoredCsc, StoredCsr
 
 INDEX = "_index"
 """Stands for a table's index, whatever that is called."""

@@ -19,6 +19,9 @@ import numpy as np
 import zarr
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.joining import stored_rows
+from eigenstream.data.reading import in_boxes, spans
+from eigenstream.data.result import Components, Result
 from eigenstream.errors import InputError, listing, warn
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata.cells import cell_names, in_order_of, name_blocks
@@ -44,9 +47,6 @@ from eigenstream.io.location import Location
 from eigenstream.io.locks import locked
 from eigenstream.io.permissions import require_replaceable
 from eigenstream.io.protection import has_entry, overlap_error
-from eigenstream.sources.labelled.joining import stored_rows
-from eigenstream.sources.reading import in_boxes, spans
-from eigenstream.sources.result import Components, Result
 
 _FIGURES = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
 _MARKS_OF_A_MODEL = {*_FIGURES.values(), "eigenvalues", "timescales", "correlations"}

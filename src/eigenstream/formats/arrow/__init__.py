@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
+from eigenstream.data.views.chain import ChainSource
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.totals import opened_above_total, total_of
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.views.chain import ChainSource
 
 # A stream has no signature of its own: each of its messages starts with these four bytes.
 _STREAM = b"\xff\xff\xff\xff"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Rows
+from eigenstream.data.arrow import BatchSource, first_length, pa
+from eigenstream.data.info import Info
+from eigenstream.data.reading import reading, spans
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.io.location import Location
-from eigenstream.sources.arrow import BatchSource, first_length, pa
-from eigenstream.sources.base import Source
-from eigenstream.sources.info import Info
-from eigenstream.sources.reading import reading, spans
-from eigenstream.sources.stamp import Stamp
 
 _RELEASE_BYTES = 2**24
 # To map the files again takes time that grows with them, so it is done at most this often a pass.

@@ -14,13 +14,13 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
+from eigenstream.data.arrow import BatchSource, first_length, pa
+from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.reading import reading
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
 from eigenstream.formats.arrow.messages import BatchHeader, batch_headers
 from eigenstream.io.location import Location
-from eigenstream.sources.arrow import BatchSource, first_length, pa
-from eigenstream.sources.forwards import Forwards, Piece
-from eigenstream.sources.reading import reading
-from eigenstream.sources.stamp import Stamp
 
 _RELEASE_BYTES = 2**23
 _FEW_NUMBERS = 2**18

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
 from eigenstream.formats.csv.text import COMPRESSIONS
 from eigenstream.formats.totals import opened_above_total
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
 
 _ENDINGS = (".csv", ".tsv", ".tab", ".txt")
 

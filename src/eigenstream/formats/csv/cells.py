@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix
+from eigenstream.data.arrow import as_matrix, pa
+from eigenstream.data.reading import spans
 from eigenstream.errors import InputError, require
 from eigenstream.formats.csv.dialect import Row, row_of
 from eigenstream.formats.csv.lines import BLANKS, Lines
 from eigenstream.formats.csv.numbers import Numbers
-from eigenstream.sources.arrow import as_matrix, pa
-from eigenstream.sources.reading import spans
 
 arrow_csv = require("pyarrow.csv", "tables")
 compute = require("pyarrow.compute", "tables")

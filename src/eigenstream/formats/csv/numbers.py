@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from eigenstream.blocks import Vector
+from eigenstream.data.arrow import pa
 from eigenstream.errors import InputError, require
-from eigenstream.sources.arrow import pa
 
 compute = require("pyarrow.compute", "tables")
 

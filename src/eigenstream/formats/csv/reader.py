@@ -12,6 +12,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows
+from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.reading import reading
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.table import Schema, TableSource
 from eigenstream.formats.csv.cells import Cells, Parser
 from eigenstream.formats.csv.dialect import SAMPLE_CELLS, Row, kinds_of, row_at, row_of
 from eigenstream.formats.csv.foot import LAST_ROWS, above_notes, check_unended
@@ -21,12 +27,6 @@ from eigenstream.formats.csv.numbers import Numbers
 from eigenstream.formats.csv.text import TextFile
 from eigenstream.formats.totals import FOOT_ROWS, Total, total_among
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.forwards import Forwards, Piece
-from eigenstream.sources.reading import reading
-from eigenstream.sources.request import Request
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.table import Schema, TableSource
 
 _BAND_BYTES = (2**20, 2**23)
 _BAND_ROWS = 1024

@@ -5,11 +5,11 @@ from itertools import chain
 from typing import Any
 
 from eigenstream.blocks import as_text
+from eigenstream.data.arrow import pa
+from eigenstream.data.result import Result
 from eigenstream.errors import require
 from eigenstream.formats.destination import Destination
 from eigenstream.formats.record_batches import record_batches
-from eigenstream.sources.arrow import pa
-from eigenstream.sources.result import Result
 
 compute = require("pyarrow.compute", "tables")
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
+from eigenstream.data.table import TableSource
 from eigenstream.errors import InputError, require
 from eigenstream.formats.totals import opened_above_total, total_of
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request, is_a
-from eigenstream.sources.table import TableSource
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -28,7 +28,7 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
         table = DaskFrameSource(data.to_frame() if data.ndim == 1 else data, name)
     elif (arrow := _as_arrow(data)) is not None:
-        from eigenstream.sources.arrow import ArrowSource
+        from eigenstream.data.arrow import ArrowSource
 
         table = ArrowSource(arrow, name)
         total = total_of(table)

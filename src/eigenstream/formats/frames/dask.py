@@ -20,14 +20,14 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.dask import DaskSource
+from eigenstream.data.row_order import shuffles_in
+from eigenstream.data.source import Source
+from eigenstream.data.table import TableSource
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError
 from eigenstream.formats.frames.pandas import PandasSource, index_frame, total_in
 from eigenstream.formats.totals import says_total
-from eigenstream.sources.base import Source
-from eigenstream.sources.dask import DaskSource
-from eigenstream.sources.row_order import shuffles_in
-from eigenstream.sources.table import TableSource
-from eigenstream.sources.views.base import View
 
 
 class DaskFrameSource(TableSource, View):

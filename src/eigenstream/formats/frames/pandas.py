@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.memory import NotNumbers
+from eigenstream.data.reading import spans
+from eigenstream.data.source import Source
+from eigenstream.data.table import Schema, TableSource, wrong_length
 from eigenstream.errors import InputError
 from eigenstream.formats.totals import FOOT_ROWS, NAME_COLUMNS, Total, total_among
-from eigenstream.sources.base import Source
-from eigenstream.sources.memory import NotNumbers
-from eigenstream.sources.reading import spans
-from eigenstream.sources.table import Schema, TableSource, wrong_length
 
 _REAL = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 _SAMPLE_ROWS = 1000
@@ -72,7 +72,7 @@ class PandasSource(TableSource):
             if column.dtype == object and pd.api.types.infer_dtype(column) not in _REAL:
                 for i in np.flatnonzero(column.notna() & ~column.map(_is_real))[:1]:
                     raise NotNumbers(
-                        f"{self.locate(start + i)}, column {column.name!r} holds "
+                        f"{self.locate(start + int(i))}, column {column.name!r} holds "
                         f"{column.iloc[i]!r:.60}, which is not a real number. "
                         "Correct it, or leave its column out."
                     )
@@ -85,11 +85,13 @@ class PandasSource(TableSource):
         for i in np.flatnonzero(column.notna()).tolist():
             length = len(lists[i]) if _is_list(lists[i]) else 1
             if length != self.width:
-                raise wrong_length(self.locate(start + i), length, self.width)
+                raise wrong_length(self.locate(start + int(i)), length, self.width)
             try:
                 block[i] = lists[i]
             except (TypeError, ValueError) as error:
-                raise NotNumbers(f"{self.locate(start + i)} is not all numbers: {error}.") from None
+                raise NotNumbers(
+                    f"{self.locate(start + int(i))} is not all numbers: {error}."
+                ) from None
         return block
 
 

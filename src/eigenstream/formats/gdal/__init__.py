@@ -1,10 +1,10 @@
 """Rasters that GDAL reads, through rasterio: ENVI and .vrt here, and GeoTIFF from `tiff`."""
 
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Source
 from eigenstream.formats.gdal.files import envi_file, is_vrt, raster_file
 from eigenstream.formats.gdal.raster import Raster, open_raster
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request, no_such
 
 
 def claims(location: Location, head: bytes | None) -> bool:

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.opening import open_variable
+from eigenstream.data.labelled.results import SAMPLES
+from eigenstream.data.labelled.variable import Reader, SourceVariable, Variable
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.reading import lengths
+from eigenstream.data.request import NoData, Request
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.nodata import require_storable
 from eigenstream.errors import require
 from eigenstream.formats.gdal.files import RasterFile, require_plain_sidecars
 from eigenstream.formats.gdal.library import Session, cache_share
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.labelled.opening import open_variable
-from eigenstream.sources.labelled.results import SAMPLES
-from eigenstream.sources.labelled.variable import Reader, SourceVariable, Variable
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.reading import lengths
-from eigenstream.sources.request import NoData, Request
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.views.nodata import require_storable
 
 # A call of GDAL costs as much as to copy some 100 kB.
 _LEAST_CHUNK_BYTES = 2**19
@@ -186,7 +186,7 @@ class Raster(Image):
 
         def read_page(place: tuple[int, ...], box: Box) -> Array:
             number = np.ravel_multi_index(place, self.shape[: len(place)]) if place else 0
-            if (page := self._pages[number]) not in opened:
+            if (page := self._pages[int(number)]) not in opened:
                 session.close()
                 opened.clear()
                 opened[page] = self._file.open(session, page, **options)
@@ -198,7 +198,7 @@ class Raster(Image):
                 return np.empty(lengths(box), self.dtype)
             places = product(*(range(part.start, part.stop) for part in across))
             pages = [read_page(place, in_page) for place in places]
-            stack = np.ma.stack if any(map(np.ma.is_masked, pages)) else np.stack
+            stack: Any = np.ma.stack if any(map(np.ma.is_masked, pages)) else np.stack
             return (stack(pages) if len(pages) > 1 else pages[0]).reshape(lengths(box))
 
         with cache_share(self._cache_bytes), closing(Session()) as session:

@@ -6,15 +6,15 @@ from typing import Any
 
 import h5py
 
+from eigenstream.data.absent_chunks import as_matrix
+from eigenstream.data.labelled.opening import is_labelled, open_variable, side_by_side
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import browsed, find_dataset, is_bare_axis, node_at
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.hdf5.variable import Hdf5Variable
 from eigenstream.io.location import Location
-from eigenstream.sources.absent_chunks import as_matrix
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.opening import is_labelled, open_variable, side_by_side
-from eigenstream.sources.request import Request
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _OTHERS = (b"CDF", b"PK")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.raw import read_into
+from eigenstream.data.reading import reading, spans
 from eigenstream.io.location import Location
-from eigenstream.sources.raw import read_into
-from eigenstream.sources.reading import reading, spans
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from typing import Any
 
 import h5py
 
+from eigenstream.data.labelled.opening import only_member
+from eigenstream.data.labelled.variable import plain_value
+from eigenstream.data.request import Request, no_such
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
-from eigenstream.sources.labelled.opening import only_member
-from eigenstream.sources.labelled.variable import plain_value
-from eigenstream.sources.request import Request, no_such
 
 _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
 # What HDF5 says when a file must be opened as its other user has it, and how that is.

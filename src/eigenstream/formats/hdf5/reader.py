@@ -15,20 +15,20 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data import codecs
+from eigenstream.data.absent_chunks import AbsentChunks, Chunked
+from eigenstream.data.chunks import ChunkGrid, Slot
+from eigenstream.data.info import Info
+from eigenstream.data.raw import RawSource
+from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.request import Request
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.extents import Extents
 from eigenstream.formats.hdf5.files import find_dataset, hdf5_file, path_of
 from eigenstream.formats.hdf5.storage import datasets_behind, files_behind, mapped_values, unmapped
 from eigenstream.io.location import Location
-from eigenstream.sources import codecs
-from eigenstream.sources.absent_chunks import AbsentChunks, Chunked
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.chunks import ChunkGrid, Slot
-from eigenstream.sources.info import Info
-from eigenstream.sources.raw import RawSource
-from eigenstream.sources.reading import reading, spans, whole_bands
-from eigenstream.sources.request import Request
-from eigenstream.sources.stamp import Stamp
 
 _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _FEW_CHUNKS = 1024

@@ -12,10 +12,10 @@ import numpy as np
 from h5py import h5s
 
 from eigenstream.blocks import Array
+from eigenstream.data.reading import spans
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file, path_of
 from eigenstream.io.location import Location
-from eigenstream.sources.reading import spans
 
 _VALUES_AT_ONCE = 2**18
 

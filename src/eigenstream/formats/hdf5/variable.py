@@ -15,12 +15,12 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.variable import Reader, Variable, numbered, plain_value
+from eigenstream.data.reading import lengths
+from eigenstream.data.source import Box
 from eigenstream.formats.hdf5.files import hdf5_file, is_bare_axis
 from eigenstream.formats.hdf5.reader import Hdf5Source, values_in
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box
-from eigenstream.sources.labelled.variable import Reader, Variable, numbered, plain_value
-from eigenstream.sources.reading import lengths
 
 _INTERNAL = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4", "_ARRAY_DIMENSIONS")
 # NetCDF's prefix for a variable that has the name of an axis and is not its coordinate.

@@ -8,6 +8,10 @@ from typing import Any
 import h5py
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.results import SAMPLES
+from eigenstream.data.labelled.variable import numbered
+from eigenstream.data.reading import in_boxes
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.destination import Destination, not_a_group
 from eigenstream.formats.hdf5 import claims
@@ -22,10 +26,6 @@ from eigenstream.formats.hdf5.target import Hdf5Target
 from eigenstream.io.atomic import check_target, exists_already
 from eigenstream.io.location import Denied
 from eigenstream.io.locks import locked
-from eigenstream.sources.labelled.results import SAMPLES
-from eigenstream.sources.labelled.variable import numbered
-from eigenstream.sources.reading import in_boxes
-from eigenstream.sources.result import Result
 
 _CHUNK_BYTES = 2**18
 

@@ -10,22 +10,22 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.absent_chunks import as_matrix
+from eigenstream.data.chunks import ChunkGrid, Slot
+from eigenstream.data.info import Info
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.raw import RawSource
+from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.request import Request, no_such, only_array
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.stored_sparse import StoredCsc
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.matlab import old
 from eigenstream.formats.matlab.old import NUMBERS, TO_ROWS, as_held, require_usable
 from eigenstream.io.location import Location
-from eigenstream.sources.absent_chunks import as_matrix
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.chunks import ChunkGrid, Slot
-from eigenstream.sources.info import Info
-from eigenstream.sources.memory import MemorySource
-from eigenstream.sources.raw import RawSource
-from eigenstream.sources.reading import reading, spans, whole_bands
-from eigenstream.sources.request import Request, no_such, only_array
-from eigenstream.sources.stamp import Stamp
-from eigenstream.sources.stored_sparse import StoredCsc
 
 _VERSION_7_3 = b"\0\2IM"
 # What the open file and the lists of its chunks take.

@@ -12,14 +12,14 @@ from scipy.io.matlab import MatReadError, matfile_version
 from scipy.sparse import issparse
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.info import Info
+from eigenstream.data.reading import reading, spans
+from eigenstream.data.request import Request, no_such, only_array
+from eigenstream.data.source import Source
+from eigenstream.data.sparse import SparseSource
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.info import Info
-from eigenstream.sources.reading import reading, spans
-from eigenstream.sources.request import Request, no_such, only_array
-from eigenstream.sources.sparse import SparseSource
-from eigenstream.sources.stamp import Stamp
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 NUMBERS = {"double": "f8", "single": "f4", "logical": "u1"} | {

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from eigenstream.data.labelled.opening import is_dataset, only_field, open_variable, side_by_side
+from eigenstream.data.request import Request, is_a, no_such
+from eigenstream.data.source import Source
 from eigenstream.formats.netcdf.classic import MAGIC, ClassicVariable, Header
 from eigenstream.formats.netcdf.library import LibraryVariable
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.opening import is_dataset, only_field, open_variable, side_by_side
-from eigenstream.sources.request import Request, is_a, no_such
 
 
 def claims(location: Location, head: bytes | None) -> bool:

@@ -17,11 +17,11 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from eigenstream.blocks import as_text
+from eigenstream.data.labelled.variable import Reader, Variable, plain_value
+from eigenstream.data.raw import byte_span, read_box
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
-from eigenstream.sources.labelled.variable import Reader, Variable, plain_value
-from eigenstream.sources.raw import byte_span, read_box
-from eigenstream.sources.stamp import Stamp
 
 T = TypeVar("T")
 

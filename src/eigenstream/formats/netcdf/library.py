@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.variable import Variable, plain_value
+from eigenstream.data.source import Box
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.formats.netcdf.classic import refuse_truncated
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box
-from eigenstream.sources.labelled.variable import Variable, plain_value
-from eigenstream.sources.stamp import Stamp
 
 # The NetCDF library can crash the process if two threads are in it, even for different files.
 _LIBRARY = threading.Lock()

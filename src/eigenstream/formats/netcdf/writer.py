@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.reading import in_boxes
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError, require
 from eigenstream.formats.dataset import write_dataset
 from eigenstream.formats.destination import Destination
 from eigenstream.formats.hdf5.replacing import replacing
 from eigenstream.formats.hdf5.target import Hdf5Target
-from eigenstream.sources.reading import in_boxes
-from eigenstream.sources.result import Result
 
 _CHUNK_BYTES = 2**18
 

@@ -1,5 +1,9 @@
 """Parquet files, and folders of them."""
 
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.noted import with_warnings
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.parquet.folder import (
     ENDINGS,
@@ -9,10 +13,6 @@ from eigenstream.formats.parquet.folder import (
 )
 from eigenstream.formats.totals import opened_above_total, total_of
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Source
-from eigenstream.sources.request import Request
-from eigenstream.sources.views.chain import ChainSource
-from eigenstream.sources.views.noted import with_warnings
 
 
 def claims(location: Location, head: bytes | None) -> bool:

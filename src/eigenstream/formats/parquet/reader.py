@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from eigenstream.data.arrow import BatchSource, first_length, pa
+from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.reading import reading
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
 from eigenstream.io.location import Location
-from eigenstream.sources.arrow import BatchSource, first_length, pa
-from eigenstream.sources.forwards import Forwards, Piece
-from eigenstream.sources.reading import reading
-from eigenstream.sources.stamp import Stamp
 
 pq = require("pyarrow.parquet", "tables")
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from eigenstream.data.arrow import pa
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError, listing, require
 from eigenstream.formats.destination import Destination
 from eigenstream.formats.record_batches import column_names, record_batches
-from eigenstream.sources.arrow import pa
-from eigenstream.sources.result import Result
 
 _GROUP_BYTES = 2**23
 

@@ -16,16 +16,16 @@ from xml.etree import ElementTree
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.variable import Reader
+from eigenstream.data.reading import lengths
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
 from eigenstream.formats.gdal.files import TIFF_MAGIC, RasterFile, sidecars_of
 from eigenstream.formats.gdal.raster import Image, Raster, open_image, open_raster
 from eigenstream.formats.tiff.pages import Pages
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.labelled.variable import Reader
-from eigenstream.sources.reading import lengths
-from eigenstream.sources.request import Request, no_such
-from eigenstream.sources.stamp import Stamp
 
 # Pixel scale, tie points, transformation, geographic keys, metadata, nodata and RPC.
 _GDAL_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)

@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.raw import read_box, read_into
+from eigenstream.data.source import Box
 from eigenstream.errors import InputError, require
 from eigenstream.io.location import Location
-from eigenstream.sources.base import Box
-from eigenstream.sources.raw import read_box, read_into
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,18 @@ from typing import IO, Any
 import numpy as np
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.field import Field
+from eigenstream.data.labelled.joining import grid_mapping, sample_layout
+from eigenstream.data.reading import spans
+from eigenstream.data.result import Result, spare_value
+from eigenstream.data.source import Source
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError, require
 from eigenstream.formats.destination import Destination
 from eigenstream.formats.gdal.library import open_dataset
 from eigenstream.formats.gdal.raster import Raster
 from eigenstream.io.atomic import writing
-from eigenstream.preprocessing.grid import tolerance
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.field import Field
-from eigenstream.sources.labelled.joining import grid_mapping, sample_layout
-from eigenstream.sources.reading import spans
-from eigenstream.sources.result import Result, spare_value
-from eigenstream.sources.views.base import View
+from eigenstream.prepare.grid import tolerance
 
 _MOST_BANDS = _MOST_CLASSES = 2**16 - 1
 _PIECE_VALUES = 2**17

@@ -6,14 +6,14 @@ from typing import Any
 
 import zarr
 
+from eigenstream.data.absent_chunks import as_matrix
+from eigenstream.data.labelled.opening import is_labelled, open_variable, side_by_side
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.source import Source
 from eigenstream.formats.zarr.reader import ZarrSource, open_member
 from eigenstream.formats.zarr.store import node_at, store_and_path
 from eigenstream.formats.zarr.variable import ZarrVariable
 from eigenstream.io.location import Location
-from eigenstream.sources.absent_chunks import as_matrix
-from eigenstream.sources.base import Source
-from eigenstream.sources.labelled.opening import is_labelled, open_variable, side_by_side
-from eigenstream.sources.request import Request, is_a
 
 
 def claims(location: Location, head: bytes | None) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 
 import zarr
 
+from eigenstream.data.labelled.joining import sample_layout
+from eigenstream.data.labelled.results import free_name
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.store import node_at, store_at
 from eigenstream.io.location import ZARR_MARKERS, Location
 from eigenstream.io.protection import overlaps
-from eigenstream.sources.labelled.joining import sample_layout
-from eigenstream.sources.labelled.results import free_name
-from eigenstream.sources.result import Result
 
 Axes = Callable[[tuple[int, ...]], tuple[str, ...] | None]
 """Gives the names of an array's axes, if it needs any, once its shape is known."""

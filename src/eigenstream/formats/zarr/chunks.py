@@ -17,11 +17,11 @@ import numpy as np
 from numcodecs.checksum32 import CRC32C
 
 from eigenstream.blocks import Array
+from eigenstream.data.absent_chunks import AbsentChunks
+from eigenstream.data.reading import reading
+from eigenstream.data.source import Box
 from eigenstream.formats.zarr.objects import Objects, Part, Watermark
 from eigenstream.io.remote import OVERLAP
-from eigenstream.sources.absent_chunks import AbsentChunks
-from eigenstream.sources.base import Box
-from eigenstream.sources.reading import reading
 
 Index = tuple[int, ...]
 

@@ -14,9 +14,9 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from eigenstream.blocks import Array
+from eigenstream.data import codecs
+from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.formats.zarr.chunks import Chunks, Index, setting
-from eigenstream.sources import codecs
-from eigenstream.sources.chunks import ChunkGrid, Slot
 
 Fetch = Callable[[list[Index]], Iterator[Array | None]]
 

@@ -15,9 +15,9 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from eigenstream.blocks import Array
+from eigenstream.data.raw import read_into
+from eigenstream.data.stamp import changed_error
 from eigenstream.io.remote import OVERLAP, with_retries
-from eigenstream.sources.raw import read_into
-from eigenstream.sources.stamp import changed_error
 
 Part = tuple[str, int, int | None]
 """A key, a byte offset (negative from the end) and a length (None for the whole object)."""

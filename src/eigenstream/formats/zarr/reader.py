@@ -15,6 +15,13 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.absent_chunks import Chunked
+from eigenstream.data.info import Info
+from eigenstream.data.labelled.opening import only_member
+from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.request import Request, no_such
+from eigenstream.data.source import Box, Source
+from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.chunks import Chunks
 from eigenstream.formats.zarr.decoding import PlainDecoder, codec_names, layout_of
@@ -22,13 +29,6 @@ from eigenstream.formats.zarr.multiscale import Multiscale
 from eigenstream.formats.zarr.store import arrays_in, node_at
 from eigenstream.io.location import Location
 from eigenstream.io.remote import OVERLAP, redacted
-from eigenstream.sources.absent_chunks import Chunked
-from eigenstream.sources.base import Box, Source
-from eigenstream.sources.info import Info
-from eigenstream.sources.labelled.opening import only_member
-from eigenstream.sources.reading import reading, spans, whole_bands
-from eigenstream.sources.request import Request, no_such
-from eigenstream.sources.stamp import Stamp
 
 # The most that is fetched at once only so that requests overlap.
 _OVERLAP_BYTES = 2**23

@@ -16,6 +16,10 @@ import numpy as np
 import zarr
 
 from eigenstream.blocks import Array
+from eigenstream.data.labelled.joining import grid_mapping
+from eigenstream.data.labelled.results import SAMPLES
+from eigenstream.data.reading import in_boxes
+from eigenstream.data.result import Result, in_blocks_of
 from eigenstream.errors import InputError
 from eigenstream.formats.dataset import write_dataset
 from eigenstream.formats.zarr.axes import axis_names, naming
@@ -24,10 +28,6 @@ from eigenstream.io.atomic import make_parents, staged, uploading
 from eigenstream.io.location import Location
 from eigenstream.io.protection import overlaps
 from eigenstream.io.remote import OVERLAP
-from eigenstream.sources.labelled.joining import grid_mapping
-from eigenstream.sources.labelled.results import SAMPLES
-from eigenstream.sources.reading import in_boxes
-from eigenstream.sources.result import Result, in_blocks_of
 
 CHUNK_BYTES = 2**21
 _MEMBERS = "eigenstream_arrays"

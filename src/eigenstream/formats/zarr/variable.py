@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import zarr
 
+from eigenstream.data.labelled.variable import Variable, numbered
+from eigenstream.data.request import Request
 from eigenstream.formats.zarr.multiscale import Multiscale
 from eigenstream.formats.zarr.reader import ZarrSource, open_member
 from eigenstream.formats.zarr.store import arrays_in, node_at
-from eigenstream.sources.labelled.variable import Variable, numbered
-from eigenstream.sources.request import Request
 
 
 class ZarrVariable(Variable):

@@ -17,6 +17,7 @@ import zarr
 from zarr.storage import MemoryStore
 
 from eigenstream.blocks import Array
+from eigenstream.data.result import Result, in_blocks_of
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import Chunked, ChunkWriter, not_a_group
 from eigenstream.formats.zarr.axes import Axes, axis_names, naming
@@ -34,7 +35,6 @@ from eigenstream.formats.zarr.shaped import (
 from eigenstream.io.atomic import check_target, exists_already, make_parents, writing
 from eigenstream.io.location import Location
 from eigenstream.io.remote import OVERLAP
-from eigenstream.sources.result import Result, in_blocks_of
 
 _UPLOADS = 6
 _FORM = ("n_rows", "row_shape", "dtype", "masked", "keeps_type")

@@ -1,0 +1,112 @@
+"""Reading bands of whole rows from a grid of chunks, as Zarr and HDF5 store them.
+
+Chunks are decoded straight into one reused buffer, each in its own layout. Where they split the
+columns, rows are put together a block at a time, in cache: to scatter a narrow chunk across a whole
+band would miss the cache on every row.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eigenstream.blocks import Array
+from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.source import Box
+
+Slot = tuple[tuple[int, ...], Array]
+"""The index of a chunk, and the contiguous array that is to receive it."""
+
+
+@dataclass(frozen=True)
+class ChunkGrid:
+    """The shape of an array and of its chunks."""
+
+    shape: tuple[int, ...]
+    chunk: tuple[int, ...]
+    dtype: np.dtype
+    fortran: bool = False
+    """The chunks, which must then have two axes, are stored column by column."""
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of chunks along each axis."""
+        return tuple(-(-n // c) for n, c in zip(self.shape, self.chunk, strict=True))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk) * self.dtype.itemsize
+
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.counts[1:]) * self.chunk_bytes // self.chunk[0]
+
+    def rows_at_once(self, block_rows: int) -> int:
+        """Return how many rows are decoded together."""
+        bands = whole_bands(block_rows, self.chunk[0])
+        return self.chunk[0] if self.fortran else min(bands, self.counts[0] * self.chunk[0])
+
+    def read_bytes(self, block_rows: int) -> int:
+        """Return the memory that `read` holds, besides what its loader does."""
+        split = self.chunk[1:] != self.shape[1:] and not self.fortran
+        return (self.rows_at_once(block_rows) + 2 * block_rows * split) * self._row_bytes
+
+    def read(
+        self, name: str, load: Callable[[list[Slot]], None], start: int, stop: int, block_rows: int
+    ) -> Iterator[Array]:
+        """Yield blocks of rows, calling `load` to fill the slots of each batch of chunks."""
+        if start == stop:
+            return
+        band, across, step = self.chunk[0], self.counts[1:], self.rows_at_once(block_rows)
+        layout = self.chunk[::-1] if self.fortran else (step, *self.chunk[1:])
+        stack = np.empty((*across, *layout), self.dtype)
+        places = list(np.ndindex(across))
+        for low, high in spans(start, stop, step):
+            base = low - low % band
+            slots = [
+                ((at // band, *place), stack[place][self._part(at - base)])
+                for at in range(base, high, band)
+                for place in places
+            ]
+            with reading(name, low, high):
+                load(slots)
+            for first in range(low, high, block_rows):
+                yield self._rows(stack, slice(first - base, min(first + block_rows, high) - base))
+
+    def box(self, name: str, load: Callable[[list[Slot]], None], box: Box) -> Array:
+        """Return the values in a box, decoding only the chunks that it touches."""
+        corner = [part.start // size for part, size in zip(box, self.chunk, strict=True)]
+        inside = [
+            slice(part.start - first * size, part.stop - first * size)
+            for part, first, size in zip(box, corner, self.chunk, strict=True)
+        ]
+        shape = [
+            -(-part.stop // size) * size for part, size in zip(inside, self.chunk, strict=True)
+        ]
+
+        def shifted(slots: list[Slot]) -> None:
+            with reading(name, box[0].start, box[0].stop):
+                load([(tuple(map(operator.add, index, corner)), slot) for index, slot in slots])
+
+        narrow = replace(self, shape=tuple(shape))
+        [rows] = narrow.read(name, shifted, inside[0].start, inside[0].stop, shape[0])
+        return rows.reshape(-1, *shape[1:])[:, *inside[1:]]
+
+    def _part(self, row: int) -> slice:
+        return slice(None) if self.fortran else slice(row, row + self.chunk[0])
+
+    def _rows(self, stack: Array, rows: slice) -> Array:
+        if self.fortran:
+            return stack.reshape(-1, self.chunk[0]).T[rows, : self.shape[1]]
+        axes, m = len(self.shape) - 1, rows.stop - rows.start
+        pieces = stack[(slice(None),) * axes + (rows,)]
+        if self.chunk[1:] == self.shape[1:]:
+            return pieces.reshape(m, -1)
+        # Copying each chunk's stretch of a row as one item is several times faster.
+        pieces = pieces.view(f"V{self.chunk[-1] * self.dtype.itemsize}")
+        order = [axes, *(axis for i in range(axes) for axis in (i, axes + 1 + i))]
+        padded = [n * c for n, c in zip(self.counts[1:], self.chunk[1:], strict=True)]
+        joined = np.ascontiguousarray(pieces.transpose(order)).view(self.dtype).reshape(m, *padded)
+        return joined[(slice(None), *(slice(n) for n in self.shape[1:]))].reshape(m, -1)

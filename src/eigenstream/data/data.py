@@ -1,0 +1,125 @@
+"""Rows together with their labels and weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+
+from eigenstream.blocks import Array, Rows, joined
+from eigenstream.data.source import Source
+from eigenstream.errors import InputError
+
+_LABEL_ROWS = 2**14
+_LABEL_CHARACTERS = 2**19
+
+
+@dataclass(frozen=True)
+class Data:
+    """The sources of one fit, all of one length."""
+
+    rows: Source
+    labels: Source | None = None
+    weights: Source | None = None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for source in (self.rows, self.labels, self.weights) if source is not None]
+
+    @property
+    def lazy_arrays(self) -> list[Any]:
+        return [array for source in self.sources for array in source.info.lazy]
+
+    def read_bytes(self, block_rows: int) -> int:
+        """Return the most memory that one `read` holds at a time."""
+        beside = (source.read_bytes(_LABEL_ROWS) + 200 * _LABEL_ROWS for source in self.sources[1:])
+        return self.rows.read_bytes(block_rows) + sum(beside)
+
+    def read(
+        self, start: int, stop: int, block_rows: int
+    ) -> Iterator[tuple[int, Rows, Array | None, Array | None]]:
+        """Yield the first row number, the rows, the labels and the weights of each block."""
+        labels, weights = (
+            None if source is None else Cursor(source, start, stop)
+            for source in (self.labels, self.weights)
+        )
+        for band in self.rows.read(start, stop, block_rows):
+            length = band.shape[0]
+            for at in range(0, length, block_rows):
+                rows = band if length <= block_rows else band[at : at + block_rows]
+                m = rows.shape[0]
+                yield from _in_parts(start, rows, _take(labels, m), _take(weights, m))
+                start += m
+        for cursor in filter(None, (labels, weights)):
+            cursor.finish()
+
+    def aligned(self) -> "Data":
+        """Return the data with lengths checked, or left for the tasks to check block by block."""
+        if len({(source.info.counted, source.n_rows) for source in self.sources}) == 1:
+            return self
+        data = Data(
+            **{role: source and source.with_counts() for role, source in vars(self).items()}
+        )
+        for values in data.sources[1:]:
+            require_same_length(data.rows, values)
+        return data
+
+
+class Cursor:
+    """Hands out the values of a one-column source in pieces of any length."""
+
+    def __init__(self, source: Source, start: int, stop: int) -> None:
+        self._name, self._blocks = source.name, source.read(start, stop, _LABEL_ROWS)
+        self._rest: Array = np.empty(0, source.dtype)
+
+    def take(self, count: int) -> Array:
+        """Return the next `count` values, valid until the next call."""
+        pieces = []
+        while len(self._rest) < count:
+            if len(self._rest):
+                pieces.append(self._rest.copy())
+                count -= len(self._rest)
+            block = next(self._blocks, None)
+            if block is None:
+                raise InputError(f"{self._name} is shorter than X. Give one value for each row.")
+            self._rest = block[:, 0]
+        taken, self._rest = self._rest[:count], self._rest[count:]
+        return joined([*pieces, taken])
+
+    def finish(self) -> None:
+        """Refuse values that are left over."""
+        if len(self._rest) or any(len(block) for block in self._blocks):
+            raise InputError(f"{self._name} is longer than X. Give one value for each row.")
+
+
+def _in_parts(
+    start: int, rows: Rows, labels: Array | None, weights: Array | None
+) -> Iterator[tuple[int, Rows, Array | None, Array | None]]:
+    """Yield a block, halved until its labels are small when each has the room of the longest."""
+    m = rows.shape[0]
+    if labels is None or m < 2 or m * _longest_text(labels) <= _LABEL_CHARACTERS:
+        yield start, rows, labels, weights
+        return
+    for part in (slice(0, m // 2), slice(m // 2, m)):
+        some_weights = None if weights is None else weights[part]
+        yield from _in_parts(start + part.start, rows[part], labels[part], some_weights)
+
+
+def _longest_text(labels: Array) -> int:
+    if labels.dtype.kind not in "OT":
+        return 0
+    return max(map(length_hint, labels.tolist()), default=0)
+
+
+def _take(cursor: Cursor | None, count: int) -> Array | None:
+    return None if cursor is None else cursor.take(count)
+
+
+def require_same_length(rows: Source, values: Source) -> None:
+    """Refuse labels, weights or ids that are not one for each row."""
+    if rows.n_rows != values.n_rows:
+        raise InputError(
+            f"{rows.name} has {rows.n_rows:,} rows and {values.name} has {values.n_rows:,}: "
+            "inconsistent numbers of samples. Give one value for each row."
+        )

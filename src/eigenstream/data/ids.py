@@ -1,0 +1,61 @@
+"""Telling the columns of a table that identify its rows from those that measure something."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from eigenstream.blocks import Array, joined
+from eigenstream.data.source import Source
+from eigenstream.errors import InputError
+
+# "Unnamed: 0" and the empty name are what pandas and Polars call an index that a CSV file held.
+_CERTAIN = re.compile(r"(?i:i?id)|Unnamed: 0(\.\d+)?|")
+_LIKELY = re.compile(
+    r"(?i:.*[\W\d_]id)|.*([a-z]ID|Id)|index|level_0"
+    # Nothing marks where the word starts in "userid", and "lipid" is no id.
+    r"|(?i:(f|u|row|object|record|item|user|customer|sample|subject|patient|cell)id)"
+)
+
+
+# Each batch of a stream brings the same names again.
+@lru_cache(maxsize=2**14)
+def is_id_name(name: str) -> bool:
+    """Return whether a name ends in the word id, or is one that a saved index gets."""
+    return is_certain_id_name(name) or bool(_LIKELY.fullmatch(name.strip()))
+
+
+def is_certain_id_name(name: str) -> bool:
+    """Return whether whole numbers of this name are ids even if they repeat."""
+    return bool(_CERTAIN.fullmatch(name.strip()))
+
+
+def hold_ids(columns: Source, count: int) -> list[bool]:
+    """Return whether each column, which has the name of an id, is one by its first rows."""
+    # A cell that is no number is reported by the read that needs it, and there may be none.
+    with suppress(InputError):
+        values = np.ma.filled(first_rows(columns, count), np.nan)
+        return list(map(_are_ids, columns.feature_names or (), values.T))
+    return [False] * columns.width
+
+
+def first_rows(source: Source, count: int) -> Array:
+    """Return up to `count` rows. Of a lazy source only the first block with rows is computed."""
+    blocks, total = [np.empty((0, source.width), source.dtype)], 0
+    stop = min(count, source.n_rows) if source.info.counted else source.n_rows
+    for block in source.read(0, stop, count):
+        blocks.append(block[: count - total].copy())
+        total += len(blocks[-1])
+        if total and source.info.lazy:
+            break
+    return joined(blocks)
+
+
+def _are_ids(name: str, values: Array) -> bool:
+    values = values[~np.isnan(values)]
+    if (values != np.floor(values)).any():
+        return False
+    # Integers past 2⁵³ may have been distinct before they became floats.
+    exact = values[np.abs(values) < 2**53]
+    return is_certain_id_name(name) or len(np.unique(exact)) == len(exact)

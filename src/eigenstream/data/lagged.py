@@ -1,0 +1,187 @@
+"""Each row of some trajectories beside the one that comes a fixed number of rows later."""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
+from typing import Any
+
+import scipy.sparse
+
+from eigenstream.blocks import Rows, is_sparse, joined
+from eigenstream.data.labelled.field import Field
+from eigenstream.data.reading import spans
+from eigenstream.data.source import Source
+from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.rows import ChosenRows
+from eigenstream.errors import InputError
+
+
+class Lagged(View):
+    """Each row that has one `lag` later in the same trajectory, and beside it that later row.
+
+    `trajectories` has the first and the end row of each. With `both=False` the later row is left
+    off, which gives the weights of the pairs. The first pair has the number `first`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        trajectories: Sequence[tuple[int, int]],
+        lag: int,
+        both: bool = True,
+        first: int = 0,
+    ) -> None:
+        super().__init__(source)
+        self._lag, self._both = lag, both
+        self._trajectories = [(start, stop) for start, stop in trajectories if stop - start > lag]
+        counts = (stop - start - lag for start, stop in self._trajectories)
+        self._edges = list(accumulate(counts, initial=first))
+        self.info = replace(source.info, n_rows=self._edges[-1], chunks=None, array=None)
+        if both:
+            entries = source.info.entries and 2 * source.info.entries
+            shape = (2 * source.width,)
+            self._describe(row_shape=shape, feature_names=None, grid=None, entries=entries)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        ranges = list(self._ranges(start, stop))
+        if not self._both:
+            ranges = [(low, high - self._lag) for low, high in ranges]
+        if not ranges:
+            return
+        # One read serves them all, since a stored chunk may hold many trajectories.
+        bands = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
+        for _, pieces in groupby(_cut(bands, ranges), itemgetter(0)):
+            blocks = map(itemgetter(1), pieces)
+            yield from _pairs(blocks, self._lag, block_rows) if self._both else blocks
+
+    def read_bytes(self, block_rows: int) -> int:
+        own = self.waiting_bytes + 3 * block_rows * self._pair_bytes if self._both else 0
+        return self.source.read_bytes(block_rows) + own
+
+    @property
+    def waiting_bytes(self) -> int:
+        """The memory of the rows that wait for their partners. Each is half of a pair."""
+        return self._lag // 2 * self._pair_bytes if self._trajectories else 0
+
+    @property
+    def _pair_bytes(self) -> int:
+        return (4 * (self.info.entries or 0) or self.width) * self.dtype.itemsize
+
+    box = Source.box
+
+    def boundary(self, row: int) -> int:
+        if row >= self.n_rows:
+            return self.n_rows
+        i, stored = self._place(row)
+        return min(row + self.source.boundary(stored) - stored, self._edges[i + 1])
+
+    def window(self, start: int, stop: int) -> Any:
+        ranges = list(self._ranges(start, stop))
+        if not ranges:
+            return self
+        view = partial(Lagged, trajectories=ranges, lag=self._lag, both=self._both, first=start)
+        return made_from(view, self.source.window(ranges[0][0], ranges[-1][1]))
+
+    def locate(self, row: int) -> str:
+        return self.source.locate(self._place(min(row, self.n_rows - 1))[1])
+
+    def _place(self, pair: int) -> tuple[int, int]:
+        """Return the trajectory of a pair, and the number of its first row in the source."""
+        i = bisect_right(self._edges, pair) - 1
+        return i, self._trajectories[i][0] + pair - self._edges[i]
+
+    def _ranges(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Yield, for each trajectory, the rows of the source that these pairs are made of."""
+        for i in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+            first, last = self._edges[i : i + 2]
+            shift = self._trajectories[i][0] - first
+            yield max(start, first) + shift, min(stop, last) + shift + self._lag
+
+
+def _cut(bands: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Rows]]:
+    """Yield the rows of each range, with its number, from bands that begin where the first does."""
+    i, at = 0, ranges[0][0]
+    for band in bands:
+        end = at + band.shape[0]
+        while i < len(ranges) and ranges[i][0] < end:
+            low, high = ranges[i]
+            yield i, band[max(low - at, 0) : high - at]
+            if high > end:
+                break
+            i += 1
+        at = end
+
+
+def _pairs(bands: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
+    """Yield the pairs of one run of rows, which are read once. Only `lag` are held."""
+    held: deque[Rows] = deque()
+    at = 0
+    for band in bands:
+        for low, high in spans(0, band.shape[0], block_rows):
+            block, count = band[low:high], high - low
+            held.append(block)
+            later = block[min(max(lag - at, 0), count) :]
+            at += count
+            if later.shape[0]:
+                yield _beside(_take(held, later.shape[0]), later)
+            # The reader reuses its buffer, so what is left of this block must be copied.
+            held[-1] = held[-1].copy()
+
+
+def _take(held: deque[Rows], count: int) -> list[Rows]:
+    """Remove the first `count` rows from a queue of blocks, and return them in pieces."""
+    pieces = []
+    while count:
+        piece, rest = held[0][:count], held[0][count:]
+        held[0], count = rest, count - piece.shape[0]
+        if not rest.shape[0]:
+            held.popleft()
+        pieces.append(piece)
+    return pieces
+
+
+def _beside(earlier: list[Rows], later: Rows) -> Rows:
+    if any(map(is_sparse, (*earlier, later))):
+        *pieces, later = map(scipy.sparse.csr_array, (*earlier, later))
+        return scipy.sparse.hstack([scipy.sparse.vstack(pieces), later], format="csr")
+    return joined([joined(earlier), later], axis=1)
+
+
+def trajectories_of(source: Source) -> list[tuple[int, int]]:
+    """Return the first and the end row of each trajectory in a counted source.
+
+    Each file, or item of a list, starts one. Of several sample axes the last is time, and the
+    others part the trajectories.
+    """
+    return list(pairwise(_edges(source)))
+
+
+def _edges(source: Source) -> list[int]:
+    if isinstance(source, ChainSource):
+        parts = zip(source.edges, source.parts, strict=False)
+        return [0, *(first + edge for first, part in parts for edge in _edges(part)[1:])]
+    if isinstance(source, ChosenRows):
+        return [bisect_left(source.numbers, edge) for edge in _edges(source.source)]
+    if isinstance(source, Field) and len(source.samples) > 1 and source.n_rows:
+        return list(range(0, source.n_rows + 1, source.samples[_time_axis(source)]))
+    if isinstance(source, View) and source.n_rows == source.source.n_rows:
+        return _edges(source.source)
+    return [0, source.n_rows]
+
+
+def _time_axis(field: Field) -> str:
+    """Return the last sample axis, unless the names say that time runs along another."""
+    *others, last = field.samples
+    times = [axis for axis in others if axis.lower() in ("time", "frame")]
+    if times and not any(word in last.lower() for word in ("time", "frame", "step", "lead")):
+        order = [*(axis for axis in field.samples if axis != times[0]), times[0]]
+        raise InputError(
+            f"{field.name}: pairs of rows are taken along the last sample axis, which is {last} "
+            f"and not {times[0]}. Give samples={order!r} (--samples {','.join(order)})."
+        )
+    return last

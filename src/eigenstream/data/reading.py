@@ -1,0 +1,69 @@
+"""Helpers for the code that reads rows."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from eigenstream.blocks import Array
+from eigenstream.data.source import Box
+from eigenstream.errors import InputError
+
+
+def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """Yield the ranges that cover start..stop, cut at the multiples of `step`."""
+    for at in range(start - start % step, stop if start < stop else 0, step):
+        yield max(at, start), min(at + step, stop)
+
+
+def whole_bands(block_rows: int, band_rows: int) -> int:
+    """Return how many rows to read at once: as many whole bands as fit a block, or one."""
+    return max(block_rows // band_rows, 1) * band_rows
+
+
+@contextmanager
+def reading(name: str, start: int, stop: int) -> Iterator[None]:
+    """Turn whatever a library raises for damaged data into an error that names the rows."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        remedy = "Copy or write that part of the data again"
+        if isinstance(error, ConnectionError | PermissionError):
+            remedy = "Check the connection and the permissions, and run it again"
+        raise InputError(
+            f"{name}: rows {start:,} to {stop - 1:,} cannot be read "
+            f"({str(error) or type(error).__name__}). {remedy}."
+        ) from error
+
+
+def boxes(start: int, stop: int, shape: tuple[int, ...]) -> Iterator[Box]:
+    """Yield, in order, the fewest boxes that hold the items from `start` up to `stop`."""
+    while start < stop:
+        corner = [int(i) for i in np.unravel_index(start, shape)]
+        for axis, at in enumerate(corner):
+            inner = math.prod(shape[axis + 1 :])
+            count = 0 if start % inner else min((stop - start) // inner, shape[axis] - at)
+            if count:
+                break
+        outer = (slice(i, i + 1) for i in corner[:axis])
+        yield (*outer, slice(at, at + count), *(slice(0, n) for n in shape[axis + 1 :]))
+        start += count * inner
+
+
+def in_boxes(blocks: Iterable[Array], shape: tuple[int, ...]) -> Iterator[tuple[Box, Array]]:
+    """Yield rows that are counted by several axes as boxes of those axes, with their values."""
+    at = 0
+    for block in blocks:
+        stop = at + len(block)
+        for box in boxes(at, min(stop, math.prod(shape)), shape):
+            count = math.prod(lengths(box))
+            yield box, block[:count].reshape(*lengths(box), *block.shape[1:])
+            block = block[count:]
+        at = stop
+
+
+def lengths(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)

@@ -1,0 +1,186 @@
+"""Sparse matrices in a file, as three one-column sources: values, indices and pointers.
+
+CSR is read by ranges of rows. CSC has no such ranges, so it is read whole.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from eigenstream.blocks import Array, Rows
+from eigenstream.data.absent_chunks import LostChunksError
+from eigenstream.data.data import Cursor
+from eigenstream.data.reading import reading, spans
+from eigenstream.data.source import Source
+from eigenstream.data.sparse import CsrSource, SparseSource, csr_block
+from eigenstream.errors import InputError
+
+_PIECE = 2**14
+_CHECKED_LINES = 64
+_LEFT_OUT = "indptr leaves out some of the stored values"
+
+
+class _Stored(CsrSource):
+    padded = False
+    """The format may keep room for more values after the last that it uses."""
+
+    def __init__(
+        self, name: str, shape: tuple[int, int], values: Source, indices: Source, pointers: Source
+    ) -> None:
+
+        self.parts = self.values, self.indices, self.pointers = values, indices, pointers
+        local = any(part.info.local for part in self.parts)
+        self.stamp = values.stamp.watching(indices.stamp, pointers.stamp)
+        self._describe_matrix(name, shape, values.dtype, values.n_rows, local=local)
+
+    def warnings(self) -> list[str]:
+        absent = self.indices.warnings() + self.pointers.warnings()
+        if absent and not self._has_sound_indices():
+            raise LostChunksError(
+                f"{absent[0].partition(', and will read')[0]}, and without that part the indices "
+                f"of {self.name} repeat or are out of order. Copy or write the data again."
+            )
+        return self.values.warnings() + absent
+
+    def _has_sound_indices(self) -> bool:
+        """Return whether the pointers cover the values, and give each a place of its own.
+
+        Indices that were lost all read as the fill value, so they repeat.
+        """
+        lines, length = self.pointers.n_rows - 1, max(self.n_rows, self.width)
+        ends, indices = Cursor(self.pointers, 0, lines + 1), _Values(self.indices, 0, _PIECE)
+        pointers = ends.take(1).astype(np.int64)
+        for low, high in spans(0, lines, _PIECE):
+            pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
+            counts = np.diff(pointers)
+            if counts.min() < 0 or counts.max() > length or pointers[-1] > self.entries:
+                return False
+            for i, j in self._cuts(pointers, _CHECKED_LINES):
+                places = indices.take(int(pointers[j] - pointers[i]))
+                with self._reading(0, self.n_rows):
+                    block = csr_block(
+                        np.ones(len(places), bool), places, pointers[i : j + 1], length
+                    )
+                if block.nnz < len(places):
+                    return False
+        return self.padded or pointers[-1] == self.entries
+
+    def _require_parts(self, lines: int) -> None:
+        lengths = [part.n_rows for part in self.parts]
+        whole = self.indices.dtype.kind in "iu" and self.pointers.dtype.kind in "iu"
+        if lengths[1:] != [self.entries, lines + 1] or not whole or self.values.width != 1:
+            raise InputError(
+                f"{self.name} is damaged: its data, indices and indptr, of lengths {lengths}, do "
+                f"not make a {self.n_rows:,} × {self.width:,} matrix. Write it again."
+            )
+
+    def _parts_bytes(self, piece: int = _PIECE) -> int:
+        return sum(part.read_bytes(piece) for part in self.parts)
+
+    @contextmanager
+    def _reading(self, start: int, stop: int) -> Iterator[None]:
+        """Name the matrix's rows in an error, where a part would name its own."""
+        with reading(self.name, start, stop):
+            try:
+                yield
+            except InputError as error:
+                raise error.__cause__ or error from None
+
+
+class StoredCsr(_Stored):
+    """A matrix whose pointers say where each row starts."""
+
+    def __init__(self, name: str, shape: tuple[int, int], *parts: Source) -> None:
+        super().__init__(name, shape, *parts)
+        self._require_parts(self.n_rows)
+
+        chunk = max(self.values.info.band_rows, self.indices.info.band_rows)
+        band_rows = max(min(chunk * self.n_rows // max(self.entries, 1), self.n_rows), 1)
+        self._describe(band_rows=band_rows, sequential=self.values.info.sequential)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        if start == stop:
+            return
+        with self._reading(start, stop):
+            ends = Cursor(self.pointers, start, stop + 1)
+            pointers = ends.take(1).astype(np.int64)
+        first = int(np.clip(pointers[0], 0, self.entries))
+        piece = self._piece(block_rows)
+        values, columns = (_Values(part, first, piece) for part in self.parts[:2])
+        for low, high in spans(start, stop, block_rows):
+            with self._reading(low, high):
+                pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
+                if (low == 0 and pointers[0]) or (
+                    high == self.n_rows and pointers[-1] < self.entries
+                ):
+                    raise ValueError(_LEFT_OUT)
+                for i, j in self._cuts(pointers, block_rows):
+                    count = int(pointers[j] - pointers[i])
+                    taken = values.take(count), columns.take(count)
+                    yield csr_block(*taken, pointers[i : j + 1], self.width)
+
+    def read_bytes(self, block_rows: int) -> int:
+        return self._parts_bytes(self._piece(block_rows)) + 2 * self._block_bytes(block_rows)
+
+    def _piece(self, block_rows: int) -> int:
+        """Return how many values to read at once: few enough to be copied while in cache."""
+        return min(max(block_rows * (self.info.entries or 1) // 2, _PIECE), 8 * _PIECE)
+
+
+class _Values:
+    """Hands out the numbers of a source from `first` on, in new arrays of any length."""
+
+    def __init__(self, source: Source, first: int, piece: int) -> None:
+        self._blocks = source.read(first, source.n_rows, piece)
+        self._rest = np.empty(0, source.dtype)
+
+    def take(self, count: int) -> Array:
+        values, at = np.empty(count, self._rest.dtype), 0
+        while at < count:
+            if not len(self._rest):
+                self._rest = next(self._blocks)[:, 0]
+            piece, self._rest = self._rest[: count - at], self._rest[count - at :]
+            values[at : at + len(piece)] = piece
+            at += len(piece)
+        return values
+
+
+class StoredCsc(_Stored):
+    """A matrix whose pointers say where each column starts."""
+
+    def __init__(self, name: str, shape: tuple[int, int], *parts: Source, conversion: str) -> None:
+        super().__init__(name, shape, *parts)
+        self._require_parts(self.width)
+        self._describe(band_rows=max(self.n_rows, 1), sequential=True, conversion=conversion)
+        self._index = np.dtype(np.int32 if max(self.entries, *shape) < 2**31 else np.int64)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        if start < stop:
+            yield from self._by_rows().read(start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        copy = self.entries * (self.dtype.itemsize + self._index.itemsize)
+        pointers = 2 * (self.n_rows + self.width) * self._index.itemsize
+        return self._parts_bytes() + 2 * copy + pointers + self._block_bytes(block_rows)
+
+    def _by_rows(self) -> Source:
+        with self._reading(0, self.n_rows):
+            types = (self.dtype, self._index, self._index)
+            parts = tuple(map(whole, self.parts, types))
+            if parts[2][-1] < self.entries and not self.padded:
+                raise ValueError(_LEFT_OUT)
+            return SparseSource(csc_array(parts, shape=(self.n_rows, self.width)), self.name)
+
+
+def whole(source: Source, dtype: np.dtype) -> Array:
+    """Return all the values of a one-column source, which `dtype` must be able to hold."""
+    values, at = np.empty(source.n_rows, dtype), 0
+    for block in source.read(0, source.n_rows, _PIECE):
+        part = values[at : at + len(block)]
+        part[:] = block[:, 0]
+        if dtype.itemsize < block.itemsize and not np.array_equal(part, block[:, 0]):
+            raise ValueError("a sparse index lies outside the matrix")
+        at += len(block)
+    return values

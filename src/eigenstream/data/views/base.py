@@ -1,0 +1,79 @@
+"""The base of a source that wraps one other."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dask.task_spec import Task
+
+from eigenstream.blocks import Array, Rows
+from eigenstream.data.request import NoData
+from eigenstream.data.source import Box, ColumnChoice, Source
+
+
+class View(Source):
+    """Passes everything on to `source`. A subclass overrides only what it changes.
+
+    One that changes the values or the rows also overrides `window`, and `box`.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.info, self.stamp = source, source.info, source.stamp
+
+    def over(self, source: Source) -> Source:
+        """Return the same view of another source."""
+        view = copy.copy(self)
+        View.__init__(view, source)
+        return view
+
+    def with_counts(self) -> Source:
+        return self._over_if_new(self.source.with_counts())
+
+    def select(self, choice: ColumnChoice) -> Source:
+        return self._over_if_new(self.source.select(choice))
+
+    def with_nodata(self, nodata: NoData) -> Source | None:
+        marked = self.source.with_nodata(nodata)
+        return None if marked is None else self.over(marked)
+
+    def along_rows(self, values: Source) -> Source:
+        return self.source.along_rows(values)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        return self.source.read(start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        return self.source.read_bytes(block_rows)
+
+    def box(self, box: Box) -> Array:
+        return self.source.box(box)
+
+    def boundary(self, row: int) -> int:
+        return self.source.boundary(row)
+
+    def window(self, start: int, stop: int) -> Any:
+        return self.source.window(start, stop)
+
+    def sibling(self, name: str) -> Source:
+        return self.source.sibling(name)
+
+    def row_ids(self) -> dict[str, Source]:
+        return self.source.row_ids()
+
+    def column_values(self, name: str) -> Array:
+        return self.source.column_values(name)
+
+    def warnings(self) -> list[str]:
+        return self.source.warnings()
+
+    def locate(self, row: int) -> str:
+        return self.source.locate(row)
+
+    def _over_if_new(self, source: Source) -> Source:
+        return self if source is self.source else self.over(source)
+
+
+def made_from(make: Callable[..., Source], *windows: Any) -> Any:
+    """Return `make(*windows)`: at once, or as a Dask task if some window is one."""
+    lazy = any(isinstance(window, Task) for window in windows)
+    return Task(None, make, *windows) if lazy else make(*windows)

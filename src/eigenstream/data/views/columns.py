@@ -1,0 +1,64 @@
+"""Some of the columns of a source."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from eigenstream.blocks import Array, Indices, Rows, take_columns
+from eigenstream.data.reading import spans
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.base import View, made_from
+from eigenstream.errors import InputError
+from eigenstream.prepare.selection import selected_columns
+from eigenstream.prepare.steps import Prepare
+
+
+class ChosenColumns(View):
+    """The columns that have these numbers, in this order."""
+
+    def __init__(self, source: Source, numbers: Indices) -> None:
+        super().__init__(source)
+        self._numbers, names = numbers, source.feature_names
+        names = names and tuple(names[j] for j in numbers.tolist())
+        shape = (len(numbers),)
+        self._describe(row_shape=shape, feature_names=names, grid=None, chunks=None, array=None)
+        self._describe(variants=None)
+
+    def over(self, source: Source) -> Source:
+        view = ChosenColumns(source, self._numbers)
+        view.stamp = self.stamp
+        return view
+
+    def select(self, choice: ColumnChoice) -> Source:
+        """The numbers are those of the source's columns as they are."""
+        return self
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        for band in self.source.read(start, stop, block_rows):
+            for low, high in spans(0, band.shape[0], block_rows):
+                yield take_columns(band[low:high], self._numbers)
+
+    def read_bytes(self, block_rows: int) -> int:
+        values = 4 * (self.info.entries or 0) or self.width
+        return super().read_bytes(block_rows) + 2 * block_rows * values * self.dtype.itemsize
+
+    box = Source.box
+
+    def window(self, start: int, stop: int) -> Any:
+        return made_from(
+            partial(ChosenColumns, numbers=self._numbers), self.source.window(start, stop)
+        )
+
+    def column_values(self, name: str) -> Array:
+        return self.source.column_values(name)[self._numbers]
+
+
+def named_columns(source: Source, names: Sequence[str]) -> Source:
+    """Return the columns that have these names, in this order."""
+    if source.feature_names is None:
+        raise InputError(f"{source.name} has no column names. Use Prepare(select=...) or --select.")
+    numbers = selected_columns(Prepare(select=list(map(str, names))), source)
+    assert numbers is not None
+    view = ChosenColumns(source, numbers)
+    view.stamp = source.stamp.with_options(columns=tuple(names))
+    return view

@@ -1,0 +1,171 @@
+"""Several sources of one length, read together as if they were the columns of one."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from eigenstream.blocks import Array, Rows, is_sparse, joined
+from eigenstream.data.data import require_same_length
+from eigenstream.data.info import Info, gap_rules
+from eigenstream.data.source import Source
+from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.base import made_from
+from eigenstream.errors import InputError
+
+
+class SideBySide(Source):
+    """The columns of each of `parts` in turn. Part i has those from `edges[i]` to `edges[i + 1]`.
+
+    Blocks are sparse if any part's are. Labels, ids and the form of a result are the first part's.
+    """
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        # Dask's blocks of unknown length are paired as they come, so they need no count.
+        uncounted = all(part.info.lazy and not part.info.counted for part in parts)
+        if not (uncounted and len({part.n_rows for part in parts}) == 1):
+            parts = [part.with_counts() for part in parts]
+        for part in parts[1:]:
+            require_same_length(parts[0], part)
+        self.parts, infos = list(parts), [part.info for part in parts]
+        self.edges = list(accumulate((info.width for info in infos), initial=0))
+        self.stamp = Stamp.joined(part.stamp for part in parts)
+        # Bands of different lengths may never end together, so tasks follow the costliest.
+        self._lead = max(parts, key=_cost_of_cutting)
+        names = tuple(name for info in infos for name in info.feature_names or ())
+        sparse = [info.sparse for info in infos]
+        types = [info.dtype for info in infos]
+        if any(sparse) and not all(sparse):
+            # A sparse block has no mask, so it holds a masked value as NaN.
+            types.append(np.dtype(np.float32))
+        self.info = Info(
+            " and ".join(dict.fromkeys(info.name for info in infos)),
+            infos[0].n_rows,
+            (self.edges[-1],),
+            np.result_type(*types),
+            names if len(set(names)) == self.edges[-1] else None,
+            entries=sum(info.entries or info.width for info in infos) if any(sparse) else None,
+            counted=infos[0].counted,
+            gap_rule=gap_rules(infos),
+            wrap=infos[0].wrap,
+            follow=infos[0].follow,
+            band_rows=self._lead.info.band_rows,
+            sequential=any(info.sequential for info in infos),
+            conversion=next((info.conversion for info in infos if info.conversion), ""),
+            in_memory=all(info.in_memory for info in infos),
+            local=any(info.local for info in infos),
+            lazy=tuple(array for info in infos for array in info.lazy),
+            held_row_bytes=sum(info.held_row_bytes for info in infos),
+        )
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        return _read_together(self.info, self.parts, start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        values = 4 * (self.info.entries or 0) or self.width
+        own = 3 * block_rows * values * self.dtype.itemsize
+        return own + sum(part.read_bytes(block_rows) for part in self.parts)
+
+    def boundary(self, row: int) -> int:
+        return self._lead.boundary(row)
+
+    def window(self, start: int, stop: int) -> Any:
+        info = Info(
+            self.name,
+            self.n_rows,
+            self.row_shape,
+            self.dtype,
+            entries=self.info.entries,
+            counted=self.info.counted,
+            gap_rule=self.info.gap_rule,
+        )
+        return made_from(_Window, info, *(part.window(start, stop) for part in self.parts))
+
+    def with_counts(self) -> Source:
+        counted = self.info.counted
+        return self if counted else SideBySide([part.with_counts() for part in self.parts])
+
+    def along_rows(self, values: Source) -> Source:
+        return self.parts[0].along_rows(values)
+
+    def sibling(self, name: str) -> Source:
+        return self.parts[0].sibling(name)
+
+    def row_ids(self) -> dict[str, Source]:
+        return self.parts[0].row_ids()
+
+    def column_values(self, name: str) -> Array:
+        return joined([part.column_values(name) for part in self.parts])
+
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for part in self.parts for warning in part.warnings()))
+
+
+class _Window(Source):
+    """The windows of the parts, each of which can read only the rows of one task."""
+
+    def __init__(self, info: Info, *parts: Source) -> None:
+        self.info, self._parts = info, parts
+        self.stamp = Stamp.joined(part.stamp for part in parts)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        return _read_together(self.info, self._parts, start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        return sum(part.read_bytes(block_rows) for part in self._parts)
+
+
+class _RowCursor:
+    """Hands out the rows of a source in blocks of any length."""
+
+    def __init__(self, source: Source, start: int, stop: int, block_rows: int) -> None:
+        self._blocks = source.read(start, stop, block_rows)
+        self._block: Rows = np.empty((0, source.width), source.dtype)
+        self._at = 0
+
+    def take(self, count: int) -> Rows:
+        """Return the next `count` rows, or all that are left, valid until the next call."""
+        pieces = []
+        while count > (left := self._block.shape[0] - self._at):
+            if left:
+                pieces.append(self._block[self._at :].copy())
+                count, self._at = count - left, self._at + left
+            if (block := next(self._blocks, None)) is None:
+                count = 0
+                break
+            self._block, self._at = block, 0
+        if count or not pieces:
+            pieces.append(self._block[self._at : self._at + count])
+            self._at += count
+        if len(pieces) > 1 and any(map(is_sparse, pieces)):
+            return scipy.sparse.vstack([_as_csr(piece) for piece in pieces], format="csr")
+        return joined(pieces)
+
+
+def _read_together(
+    info: Info, parts: Sequence[Source], start: int, stop: int, block_rows: int
+) -> Iterator[Rows]:
+    cursors = [_RowCursor(part, start, stop, block_rows) for part in parts]
+    while True:
+        blocks = [cursor.take(block_rows) for cursor in cursors]
+        if len({block.shape[0] for block in blocks}) > 1:
+            raise InputError(f"{info.name} differ in length. Give data with the same rows.")
+        if not blocks[0].shape[0]:
+            return
+        if any(map(is_sparse, blocks)):
+            yield scipy.sparse.hstack([_as_csr(block) for block in blocks], "csr", info.dtype)
+        else:
+            yield joined(blocks, axis=1)
+
+
+def _as_csr(block: Rows) -> Rows:
+    if not is_sparse(block):
+        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    return scipy.sparse.csr_array(block)
+
+
+def _cost_of_cutting(part: Source) -> tuple[bool, bool, int]:
+    info = part.info
+    return info.sequential, bool(info.lazy), info.band_rows * info.row_bytes

@@ -1,0 +1,1 @@
+"""A fit: the record of what was learned, the driver that makes one, and what it gives for rows."""

@@ -1,0 +1,169 @@
+"""The one driver: open the data, learn the steps, choose a strategy, reduce, and solve.
+
+The estimator classes and the commands both call these functions, and add nothing to them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from eigenstream.data.data import Data
+from eigenstream.engine.resume import resumable
+from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan
+from eigenstream.errors import InputError
+from eigenstream.fitting import landmarks, pairs, strategy
+from eigenstream.fitting.adding import reduce_sums, with_rows
+from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.inputs import files_in, first_data, later_data
+from eigenstream.fitting.moments import Moments, lowest_precision
+from eigenstream.fitting.settings import Settings
+from eigenstream.inputs.preparing import require_weights_kept
+from eigenstream.inputs.stream import Stream
+from eigenstream.methods.base import Method
+from eigenstream.moments.labels import look_alikes, warn_of_look_alikes
+from eigenstream.moments.queue import RunningSums
+from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
+from eigenstream.prepare.steps import is_pending
+from eigenstream.records import difference
+from eigenstream.wide.sketch import Sketch
+
+
+@resumable
+def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
+    """Return the solved fit of some rows."""
+    method = settings.method
+    if method.pairs:
+        inputs = pairs.Inputs(settings, X, y, weights)
+        sides, passes = inputs.settled()
+        scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), settled=True)
+        found = _of_sums(settings, scan, sides)
+        return _solved(replace(found, passes=passes + found.passes).with_inputs(inputs.files))
+    if method.draws_landmarks:
+        landmarks.require_two_readings(settings, X)
+    data, preprocessor = first_data(settings, X, y, weights)
+    scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
+    if method.draws_landmarks:
+        if not method.learns:
+            return landmarks.fit_manifold(settings, scan).with_inputs(files_in(data))
+        scan = landmarks.mapped(settings, scan, lambda: first_data(settings, X, y, weights)[0])
+    found = strategy.fit(settings, scan) or _of_sums(settings, scan)
+    return _solved(found.with_inputs(files_in(data)))
+
+
+@resumable
+def partial_fit(
+    so_far: Fit | None, settings: Settings, X: Any, y: Any = None, weights: Any = None
+) -> Fit:
+    """Return the fit of some more rows, and of those so far if there are any."""
+    if settings.missing == "mean":
+        raise InputError(NEEDS_TWO_PASSES.format("partial_fit"))
+    so_far = so_far and with_settings(so_far, settings)
+    if settings.method.pairs:
+        inputs = pairs.Inputs(settings, X, y, weights)
+        sides = inputs.sides_after(so_far.sides if so_far else None)
+        _require_learned(sides)
+        data, through, files = inputs.pairs(sides), pairs.joint(settings, sides), inputs.files
+    else:
+        data, through = _more_rows(so_far, settings, X, y, weights)
+        sides, files = (through,), files_in(data)
+    before = so_far or _empty(settings, sides)
+    method = before.method if sides == before.sides else settings.method.bound_to(sides)
+    if isinstance(summary := before.learning(), Sketch):
+        summary = strategy.with_rows(summary, Scan(data, through, settled=True))
+    else:
+        summary = with_rows(summary, data, through, method, settings.precision)
+    after = before.with_summary(summary, sides=sides, method=method).with_inputs(files)
+    if after.classes is not before.classes:
+        _warn_of_look_alikes(after, before)
+    return after
+
+
+def fit_moments(settings: Settings, moments: Moments) -> Fit:
+    """Return the solved fit of the rows that some moments stand for."""
+    if not isinstance(moments, Moments):
+        raise InputError(f"fit_moments takes Moments, not a {type(moments).__name__}.")
+    if (solver := strategy.solver_of(settings)) not in ("auto", "covariance"):
+        raise InputError(
+            f"Moments hold the whole covariance, so solver={solver!r} cannot use them. "
+            'Use solver="auto".'
+        )
+    settings.require_steps_of((moments._preprocessor,), "the moments")
+    sides = (moments._preprocessor.with_missing(settings.missing),)
+    sums = moments._sums if settings.method.labelled else moments._sums.pooled()
+    method = settings.method.bound_to(sides)
+    require_weights_kept(sides[0], getattr(method, "standardize", False))
+    return _solved(Fit(sides, method, RunningSums(sums), moments._precision))
+
+
+def merge(settings: Settings, fits: Sequence[Fit]) -> Fit:
+    """Return the fit of the rows of several, with these parameters."""
+    both = with_settings(reduce(Fit.merge, fits), settings)
+    _warn_of_look_alikes(both)
+    # A fit of its own, so that no two models share components for a user to edit.
+    return both.with_summary(both.learning())
+
+
+def with_settings(so_far: Fit, settings: Settings) -> Fit:
+    """Return a fit that goes on learning with the parameters as they now are, or refuse them."""
+    summary = so_far.learning()
+    strategy.require_same_solver(so_far, settings)
+    settings.require_steps_of(so_far.sides, "the rows so far")
+    sides = tuple(side.with_missing(settings.missing) for side in so_far.sides)
+    method = settings.method.bound_to(sides)
+    method.require_same_rows(so_far.method)
+    precision = lowest_precision(so_far.precision, settings.precision)
+    if (sides, precision) == (so_far.sides, so_far.precision) and not difference(
+        method, so_far.method
+    ):
+        return so_far
+    return so_far.with_summary(summary, sides=sides, method=method, precision=precision)
+
+
+def _of_sums(settings: Settings, scan: Scan, sides: tuple[Preprocessor, ...] = ()) -> Fit:
+    """Return the fit by one pass for the sums. Without `sides`, that pass settles the columns."""
+    method: Method = settings.method.bound_to(sides or (scan.preprocessor,))
+    sums = reduce_sums(scan, method.reduction(settings.precision), method)
+    summary = RunningSums(sums)
+    return Fit(sides or (scan.preprocessor,), method, summary, settings.precision, scan.passes)
+
+
+def _more_rows(
+    so_far: Fit | None, settings: Settings, X: Any, y: Any, weights: Any
+) -> tuple[Data | Stream, Preprocessor]:
+    """Return the data of a `partial_fit`, and the preprocessor that it goes through."""
+    if so_far is not None:
+        data = later_data(settings, so_far.preprocessor, X, y, weights)
+        return data, so_far.preprocessor.with_rounding(rounding_of(data.rows))
+    data, preprocessor = first_data(settings, X, y, weights)
+    _require_learned((preprocessor,))
+    if settings.method.draws_landmarks:
+        preprocessor = landmarks.first_map(settings, data, preprocessor)
+    return data, preprocessor
+
+
+def _empty(settings: Settings, sides: tuple[Preprocessor, ...]) -> Fit:
+    """Return the fit of no rows."""
+    method = settings.method.bound_to(sides)
+    if strategy.solver_of(settings) not in ("auto", "covariance"):
+        return strategy.empty(method, sides[0])
+    sums = method.reduction(settings.precision).empty(method.width_of(sides))
+    return Fit(sides, method, RunningSums(sums), settings.precision)
+
+
+def _require_learned(sides: tuple[Preprocessor, ...]) -> None:
+    if any(is_pending(side.prepare) for side in sides):
+        raise InputError(NOT_LEARNED.format("partial_fit"))
+
+
+def _solved(found: Fit) -> Fit:
+    _warn_of_look_alikes(found)
+    _ = found.solved
+    return found
+
+
+def _warn_of_look_alikes(found: Fit, before: Fit | None = None) -> None:
+    """Warn of text classes that differ only in spelling, if the fit has gained any class."""
+    known = () if before is None or before.classes is None else before.classes
+    if found.classes is not None and len(found.classes) > len(known):
+        warn_of_look_alikes(look_alikes(found.classes))

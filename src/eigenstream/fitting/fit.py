@@ -1,0 +1,191 @@
+"""`Fit`: all that a model has learned, as one immutable value."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eigenstream.blocks import Array, Matrix, Rows
+from eigenstream.engine.runners import solving_threads
+from eigenstream.errors import InputError
+from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
+from eigenstream.methods.base import Method
+from eigenstream.methods.pca import PcaMethod
+from eigenstream.moments.queue import RunningSums
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.records import record
+from eigenstream.wide.sketch import Sketch
+from eigenstream.wide.standardizer import solve_sketch
+
+
+@record("fit")
+class Fit:
+    """How rows are taken in, a summary of those so far, and the method that solves it.
+
+    Every call that learns makes a new one, so a call that fails changes nothing. It is solved when
+    a result is first asked for.
+    """
+
+    sides: tuple[Preprocessor, ...]
+    """What is done to the rows of each input. `CCA` and `PLSSVD` have two."""
+    method: Method
+    summary: RunningSums | Sketch | None
+    """None if the solver keeps nothing from which it could go on."""
+    precision: str = "double"
+    """The lowest that any of the rows were added in."""
+    passes: int = 1
+    solver: str = "covariance"
+    found: Any = None
+    """The solution, if it is already known. Ties leave one to rounding, so a saved one is kept."""
+    edits: dict[str, Matrix] | None = None
+    """The components that the user has put in the place of the solution's own."""
+    inputs: tuple[str, ...] = ()
+    """The files that were learned from, which no result may replace. They are never stored."""
+
+    def __post_init__(self) -> None:
+        if self.summary is not None and self.summary.width != self.method.width_of(self.sides):
+            raise ValueError("the sums do not fit the columns")
+        components = getattr(self.found, "components", None)
+        if components is not None and components.shape[1] != self.preprocessor.width:
+            raise ValueError("the components do not fit the columns")
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """That of X."""
+        return self.sides[0]
+
+    @property
+    def count(self) -> float:
+        """The total weight of the rows."""
+        return float((self.summary or self.found).count)
+
+    @property
+    def classes(self) -> Array | None:
+        return getattr(self.summary, "classes", None)
+
+    @property
+    def landmarks(self) -> Rows:
+        """Those of a kernel or a manifold method."""
+        holder: Any = self.preprocessor.feature_map or self.found
+        return holder.landmarks.rows
+
+    @property
+    def sums(self) -> Sums:
+        """The sums of all the rows."""
+        if not isinstance(summary := self.learning(), RunningSums):
+            raise InputError(
+                'solver="sketch" keeps a few directions and no d×d sums, so the model has no '
+                'moments_. Fit with solver="covariance" to have them.'
+            )
+        with solving_threads():
+            return summary.sums
+
+    def moments(self) -> Moments:
+        return Moments(self.sums, self.preprocessor, self.precision)
+
+    def learning(self) -> RunningSums | Sketch:
+        """Return the summary, or refuse a fit that cannot go on learning."""
+        if self.summary is None:
+            raise InputError(
+                f'solver="{self.solver}" reads all the rows more than once and keeps no sums of '
+                "them, so the model has no partial_fit, merge, forget or moments_. Fit on all the "
+                'rows together, or use solver="sketch".'
+            )
+        return self.summary
+
+    @cached_property
+    def solved(self) -> Any:
+        """The solution as the method gave it."""
+        if self.found is not None:
+            return self.found
+        if isinstance(self.summary, Sketch):
+            with solving_threads():
+                return solve_sketch(cast(PcaMethod, self.method), self.summary)
+        sums = self.sums
+        with solving_threads(sums.width):
+            return self.method.solve_for(sums, self.precision, self.preprocessor)
+
+    @cached_property
+    def editable(self) -> dict[str, Matrix]:
+        """The components as they are handed to the user, who may change them in place."""
+        return {name: np.array(own) for name, own in (self.edits or self.solved.editable).items()}
+
+    @property
+    def solution(self) -> Any:
+        """What acts on rows: the solution with any edits so far, which later ones do not reach."""
+        edits = self._edits()
+        return self.solved if edits is None else self.solved.edited(edits)
+
+    def with_edit(self, name: str, attribute: str, given: ArrayLike, transposed: bool) -> "Fit":
+        """Return the fit with the user's matrix in the place of an editable one."""
+        new, old = np.asarray(given), self.editable[name].T if transposed else self.editable[name]
+        if new.shape != old.shape or new.dtype.kind not in "iuf" or not np.isfinite(new).all():
+            raise InputError(
+                f"{attribute} must stay a matrix of finite numbers, of the shape {old.shape}. "
+                "For another number of components, set n_components and fit again."
+            )
+        edit = np.array(new.T if transposed else new, np.float64, order="C")
+        return replace(self, found=self.solved, edits=self.editable | {name: edit})
+
+    def with_summary(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
+        """Return the fit of other rows, or with other parameters, which is yet to be solved."""
+        return replace(self, summary=summary, found=None, edits=None, **changes)
+
+    def merge(self, other: "Fit") -> "Fit":
+        """Return the fit of the rows of both."""
+        if self.method.name != other.method.name:
+            raise InputError(
+                f"A {self.method.name} cannot merge with a {other.method.name}. "
+                "Merge models of one kind."
+            )
+        ours, theirs = self.learning(), other.learning()
+        if self.solver != other.solver:
+            raise InputError(
+                'One model has solver="sketch" and the other "covariance", so they cannot merge. '
+                "Fit both with the same solver."
+            )
+        self.method.require_same_rows(other.method)
+        if (feature_map := self.preprocessor.feature_map) is not None:
+            sums = feature_map.converted(other.sums, other.preprocessor.feature_map)
+            side = replace(other.preprocessor, feature_map=feature_map)
+            other = other.with_summary(theirs := RunningSums(sums), sides=(side,))
+        sides = tuple(map(merged_preprocessor, self.sides, other.sides))
+        with solving_threads():
+            summary = ours + theirs  # type: ignore[operator]
+        precision = lowest_precision(self.precision, other.precision)
+        both = Fit(sides, self.method, summary, precision, solver=self.solver)
+        return both.with_inputs(self.inputs, other.inputs)
+
+    def scaled(self, factor: float) -> "Fit":
+        """Return the fit of the same rows, once their weights have decayed by `factor`."""
+        with solving_threads():
+            return self.with_summary(self.learning().scaled(factor))
+
+    def with_inputs(self, *more: Any) -> "Fit":
+        """Return the fit, having also been made from these collections of files."""
+        if not any(more):
+            return self
+        return replace(self, found=self._known, inputs=tuple(set(self.inputs).union(*more)))
+
+    def for_storage(self) -> "Fit":
+        """Return the fit as a file or a pickle holds it, with no row and no path in it."""
+        with solving_threads():
+            summary = self.summary and self.summary.for_storage()
+        return replace(self, summary=summary, found=self._known, edits=self._edits(), inputs=())
+
+    for_pickle = for_storage
+
+    @property
+    def _known(self) -> Any:
+        return vars(self).get("solved", self.found)
+
+    def _edits(self) -> dict[str, Matrix] | None:
+        """Return a copy of the editable components, if they differ from the solution's."""
+        given = vars(self).get("editable", self.edits)
+        if given is None:
+            return None
+        same = all(np.array_equal(given[name], own) for name, own in self.solved.editable.items())
+        return None if same else {name: edit.copy() for name, edit in given.items()}

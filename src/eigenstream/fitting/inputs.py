@@ -1,0 +1,146 @@
+"""What is done with the arguments of a fit before any row is read."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from eigenstream.data.data import Data
+from eigenstream.data.files import files_of
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.table import TableSource
+from eigenstream.data.views.matched import matched
+from eigenstream.engine.scheduler import runner_of
+from eigenstream.errors import InputError, in_bytes
+from eigenstream.fitting.settings import Settings
+from eigenstream.inputs.batches import samples_hint, unpaired
+from eigenstream.inputs.data import apart_from, data_of, is_stream
+from eigenstream.inputs.preparing import check, preprocessor_for, with_selected, without_covariates
+from eigenstream.inputs.resolve import as_source, is_path
+from eigenstream.inputs.stream import Stream
+from eigenstream.methods.base import Method
+from eigenstream.prepare.expected import ExpectedNames
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import Prepare, sums_rows
+
+
+def as_data(
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    names: tuple[str, ...] | None = None,
+    labelled: bool = True,
+) -> Data | Stream:
+    """Return the data of a fit. Unless it is `labelled`, any labels are ignored."""
+    if is_stream(X):
+        return Stream(X, y, weights, names, labelled)
+    X, y = unpaired(X, y)
+    if not labelled and is_path(y):
+        # In a Pipeline, a column that a later step takes as its labels must not leak into this one.
+        X = apart_from(as_source(X), y)
+    data = data_of(X, y if labelled else None, weights, names)
+    _require_room_for_a_row(data)
+    return data
+
+
+def _require_room_for_a_row(data: Data) -> None:
+    """Refuse rows so wide that even to plan a fit, which lists the columns, would take too much."""
+    rows = data.rows
+    if rows.width > 2**24 and 8 * rows.width > (budget := runner_of(data).budget):
+        raise InputError(
+            f"{rows.name} has {rows.width:,} columns, so one row takes {in_bytes(8 * rows.width)}, "
+            f"and the memory budget is {in_bytes(budget)}. If other axes count the rows, name them "
+            "with samples= (--samples). Otherwise raise the budget with memory=."
+        )
+
+
+def fresh_data(
+    X: Any, y: Any, weights: Any, prepare: Prepare | None, labelled: bool = True
+) -> Data | Stream:
+    """Return the data of a first fit, with the columns that its steps expect."""
+    known = prepare._learned if isinstance(prepare, Prepare) else None
+    names = None
+    if known is not None and known.feature_names is not None:
+        names = ExpectedNames.of(
+            known.feature_names, known.selected, sums_rows(prepare), known.totals, known.variants
+        )
+    data = as_data(without_covariates(X, prepare), y, weights, names, labelled)
+    if isinstance(data, Data) and known is None:
+        return replace(data, rows=with_selected(data.rows, prepare))
+    return data
+
+
+def first_data(
+    settings: Settings, X: Any, y: Any, weights: Any
+) -> tuple[Data | Stream, Preprocessor]:
+    """Return the data of a first fit, and the preprocessor that it starts from."""
+    method, (prepare,) = settings.method, settings.prepares
+    data = fresh_data(X, y, weights, prepare, method.labelled)
+    require_labels(data, method)
+    standardize = getattr(method, "standardize", False)
+    return data, preprocessor_for(data.rows, prepare, settings.missing, standardize)
+
+
+def later_data(
+    settings: Settings, preprocessor: Preprocessor, X: Any, y: Any, weights: Any
+) -> Data | Stream:
+    """Return more rows for a model to learn from, with their columns matched to its own."""
+    X, y = unpaired(X, y)
+    X, names = with_known_samples(X, preprocessor), preprocessor.expected_names
+    if not is_stream(X):
+        X = as_source(without_covariates(X, preprocessor.prepare))
+        if isinstance(X, TableSource) and X.info.in_memory:
+            # As in scikit-learn, a frame must have the columns of the first, in their order.
+            names = None
+    data = as_data(X, y, weights, names, settings.method.labelled)
+    require_labels(data, settings.method)
+    require_columns(data.rows, preprocessor, settings.name)
+    return data
+
+
+def files_in(data: Data | Stream) -> frozenset[str]:
+    """Return the files that some data is read from. Those of an iterator are not known."""
+    return files_of(data.sources) if isinstance(data, Data) else frozenset()
+
+
+def conformed(rows: Source, preprocessor: Preprocessor, name: str) -> Source:
+    """Return the rows with the columns that the method `name` expects, or refuse them."""
+    rows = matched(with_known_samples(rows, preprocessor), preprocessor.expected_names)
+    require_columns(rows, preprocessor, name)
+    return rows
+
+
+def require_labels(data: Data | Stream, method: Method) -> None:
+    if method.labelled and data.labels is None:
+        raise InputError(
+            f"{method.name} requires y to be passed, but the target y is None. "
+            "Give the labels, or the name that they are stored under."
+        )
+
+
+def require_columns(rows: Source, preprocessor: Preprocessor, name: str) -> None:
+    """Refuse rows whose columns are not those that a model was fitted on."""
+    if rows.width != preprocessor.width_in:
+        raise InputError(
+            f"{rows.name} has {rows.width} features, but {name} is expecting "
+            f"{preprocessor.width_in} features as input. Give the columns that it was fitted on."
+            + samples_hint(rows.row_shape)
+        )
+    if reason := preprocessor.column_mismatch(rows):
+        raise InputError(
+            f"{name} was fitted on other columns than {rows.name} has: {reason}. "
+            "Give the same columns, in the same order."
+        )
+    check(rows, preprocessor)
+
+
+def with_known_samples(X: Any, preprocessor: Preprocessor) -> Any:
+    """Return X with the sample axes of the fit, if it names none and would be refused without."""
+    if preprocessor.samples is None or is_stream(X):
+        return X
+    rows = as_source(X)
+    if "samples" not in rows.stamp.options and preprocessor.column_mismatch(rows):
+        with suppress(InputError):
+            regrouped = as_source(X, Request(samples=preprocessor.samples))
+            return rows if preprocessor.column_mismatch(regrouped) else regrouped
+    return rows

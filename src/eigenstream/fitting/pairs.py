@@ -1,0 +1,160 @@
+"""The rows of the methods that learn from pairs.
+
+Each input goes through its own preprocessor. The rows that come out are put side by side, with
+those of another input or with later ones of the same, and the usual sums are taken of the pairs.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from eigenstream.data.data import Data
+from eigenstream.data.lagged import Lagged, trajectories_of
+from eigenstream.data.request import Request
+from eigenstream.data.source import Source
+from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.side_by_side import SideBySide
+from eigenstream.engine.passes import Pass
+from eigenstream.engine.reader import BlockReader
+from eigenstream.engine.resume import active_checkpoint
+from eigenstream.engine.scheduler import runner_of
+from eigenstream.errors import InputError, in_bytes, warn
+from eigenstream.fitting.inputs import as_data, conformed, files_in, fresh_data
+from eigenstream.fitting.prepared import Prepared, settled
+from eigenstream.fitting.settings import Settings
+from eigenstream.inputs.preparing import preprocessor_for
+from eigenstream.inputs.resolve import as_source
+from eigenstream.inputs.second import two_matrices
+from eigenstream.inputs.stream import Stream
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
+from eigenstream.records import digest
+
+Sides = tuple[Preprocessor, ...]
+
+
+class Inputs:
+    """The one or two inputs of a call, stored or in batches."""
+
+    def __init__(self, settings: Settings, X: Any, y: Any, weights: Any) -> None:
+        self._settings, two = settings, settings.method.inputs == 2
+        given = two_matrices(X, y, weights) if two else _trajectories(X, y, weights)
+        self._batches = None if isinstance(given, Data) else given
+        self._first = given if isinstance(given, Data) else next(given)
+        self.files = files_in(self._first)
+
+    def settled(self) -> tuple[Sides, int]:
+        """Return what a fit to each input alone would do to its rows, and the most passes taken."""
+        inputs, sides = self._fresh()
+        self._settings.method.bound_to(sides)
+        self._register(())
+        once = self._batches is not None
+        found = [
+            settled(Data(rows, None, self._first.weights), side, once)
+            for rows, side in zip(inputs, sides, strict=True)
+        ]
+        return tuple(side for side, _ in found), max(passes for _, passes in found)
+
+    def sides_after(self, so_far: Sides | None) -> Sides:
+        """Return the preprocessors of a `partial_fit`, given any that earlier rows fixed."""
+        roundings = map(rounding_of, _sources(self._first))
+        sides = tuple(map(Preprocessor.with_rounding, so_far or self._fresh()[1], roundings))
+        self._register(sides)
+        return sides
+
+    def pairs(self, sides: Sides, fresh: bool = False) -> Data | Stream:
+        """Return the pairs. In a `fresh` fit of batches, an empty column must stay empty."""
+        batches, settings = self._batches, self._settings
+        readers = [BlockReader(side, "verify" if fresh and batches else "keep") for side in sides]
+
+        def paired(data: Data) -> Data:
+            prepared: list[Source] = [
+                Prepared(conformed(rows, reader.preprocessor, settings.name), reader)
+                for rows, reader in zip(_sources(data), readers, strict=True)
+            ]
+            if len(prepared) == 2:
+                return Data(SideBySide(prepared), None, data.weights).aligned()
+            return _lagged(prepared[0], data.weights, int(settings.params["lag"]))
+
+        if batches is None:
+            return paired(self._first)
+        every = map(paired, chain([self._first], batches))
+        for pairs in every:
+            if pairs.rows.n_rows:
+                return Stream(chain([pairs], every))
+        return pairs
+
+    def _fresh(self) -> tuple[list[Source], Sides]:
+        """Return each input with the columns that its steps expect, and its new preprocessor."""
+        inputs, sides = [], []
+        for rows, prepare in zip(_sources(self._first), self._settings.prepares, strict=True):
+            inputs.append(fresh_data(rows, None, None, prepare).rows)
+            standardize = getattr(self._settings.method, "standardize", False)
+            sides.append(preprocessor_for(inputs[-1], prepare, self._settings.missing, standardize))
+        return inputs, tuple(sides)
+
+    def _register(self, sides: Sides) -> None:
+        """Tie any checkpoint to the inputs as they are stored, which the pairs tell less of."""
+        if self._batches is None and (checkpoint := active_checkpoint()) is not None:
+            settings = self._settings.for_checkpoint() | {"earlier fit": digest(sides)}
+            checkpoint.register(self._first, settings)
+
+
+def joint(settings: Settings, sides: Sides) -> Preprocessor:
+    """Return the preprocessor of the pairs, which have no steps left to take, nor gaps to fill."""
+    missing = "drop" if settings.missing == "drop" else "error"
+    return Preprocessor((settings.method.width_of(sides),), missing=missing)
+
+
+def lists_trajectories(X: Any) -> bool:
+    """Tell a list of trajectories from one of rows, or of paths."""
+    return isinstance(X, list | tuple) and any(getattr(item, "ndim", 0) > 1 for item in X[:64])
+
+
+def _sources(data: Data) -> list[Source]:
+    """Return the inputs. A second one stands in the place of labels."""
+    return [data.rows] if data.labels is None else [data.rows, data.labels]
+
+
+def _trajectories(X: Any, y: Any, weights: Any) -> Data | Iterator[Data]:
+    if lists_trajectories(X):
+        X = _chained(X, Request(), "trajectory")
+        if isinstance(weights, list | tuple) and any(getattr(w, "ndim", 0) for w in weights):
+            weights = _chained(weights, Request(labels=True), "sample_weight")
+    data = as_data(X, y, weights, labelled=False)
+    return data if isinstance(data, Data) else iter(data)
+
+
+def _chained(items: Any, request: Request, name: str) -> Source:
+    parts = (as_source(item, request, f"{name} {i:,}") for i, item in enumerate(items))
+    return ChainSource([part.with_counts() for part in parts])
+
+
+def _lagged(rows: Source, weights: Source | None, lag: int) -> Data:
+    """Return each row beside the one `lag` later in its trajectory, with the first one's weight."""
+    rows = rows.with_counts()
+    trajectories = trajectories_of(rows)
+    if short := [(start, stop) for start, stop in trajectories if 0 < stop - start <= lag]:
+        start, stop = short[0]
+        others = f", nor do {len(short) - 1:,} more" if len(short) > 1 else ""
+        warn(
+            f"{rows.locate(start)} starts a trajectory of {stop - start:,} row(s), which is "
+            f"too short for lag={lag:,} and so gives no pair{others}."
+        )
+    pairs = Lagged(rows, trajectories, lag)
+    _require_room(pairs, lag)
+    weights = weights and Lagged(weights.with_counts(), trajectories, lag, both=False)
+    return Data(pairs, None, weights)
+
+
+def _require_room(pairs: Lagged, lag: int) -> None:
+    """Refuse a pass that does not fit the budget, if the lag is much of the reason."""
+    data, reader = Data(pairs), BlockReader(Preprocessor(pairs.row_shape))
+    held, budget = pairs.waiting_bytes, runner_of(data).budget
+    if held > budget / 3 and not Pass(data, SumsReduction(), reader).fits():
+        raise InputError(
+            f"{pairs.name}: lag={lag:,} keeps that many rows in memory, which takes "
+            f"{in_bytes(held)}, and the memory budget is {in_bytes(budget)}. Raise the budget to "
+            f'memory="{(budget + 1.25 * held) / 1e6:.0f}MB". Or take every tenth row, with '
+            "rows=slice(None, None, 10) (--rows ::10), and a tenth of the lag."
+        )

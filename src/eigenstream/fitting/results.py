@@ -1,0 +1,200 @@
+"""What a fit gives for rows: scores, classes, distances and means, in the form that X calls for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eigenstream.blocks import Array, Matrix, Rows, dense
+from eigenstream.data.labelled.results import on_grid
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.columns import ChosenColumns
+from eigenstream.engine.map import RowFunction, map_rows
+from eigenstream.engine.scan import Scan
+from eigenstream.errors import InputError, listing, warn
+from eigenstream.fitting.components import reciprocal, score_names
+from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.inputs import (
+    as_data,
+    conformed,
+    require_columns,
+    require_labels,
+    with_known_samples,
+)
+from eigenstream.fitting.scoring import ScoreReduction
+from eigenstream.inputs.data import data_of, is_stream
+from eigenstream.inputs.resolve import as_source
+from eigenstream.inputs.stream import batch_data
+from eigenstream.methods.base import Linear
+from eigenstream.prepare.preprocessor import Preprocessor
+
+
+def scores(fit: Fit, X: Any, names: Sequence[str] | None = None, side: int = 0) -> Any:
+    """Return the scores of the rows of one input, on as many components as there are `names`."""
+    solution, through = fit.solution.y if side else fit.solution, fit.sides[side]
+    names = score_names(fit, side) if names is None else tuple(names)
+    function, linear = solution.project, isinstance(solution, Linear)
+    if len(names) < solution.n_components:
+        function = partial(_first, function, len(names))
+    if fit.method.inputs == 2 and isinstance(X, Source):
+        X = conformed(X, through, fit.method.name)
+    details: dict[str, Any] = {
+        "names": names,
+        "scratch": solution.n_components,
+        "on_device": linear,
+    }
+    return apply(fit, X, function, (len(names),), None, through, affine=linear, **details)
+
+
+def predictions(fit: Fit, X: Any) -> Any:
+    """Return the most probable class of each row."""
+    classes, masks = fit.solved.classes, fit.preprocessor.missing == "drop"
+    details: dict[str, Any] = {
+        "names": ("label",),
+        "scratch": len(classes),
+        "masks": masks,
+        "on_device": True,
+    }
+    return apply(fit, X, fit.solved.predict, (), classes.dtype, **details)
+
+
+def by_class(fit: Fit, X: Any, function: Callable[[Rows], Array], on_device: bool = True) -> Any:
+    """Return a function's value for each row and class."""
+    names = tuple(map(str, fit.solved.classes.tolist()))
+    details: dict[str, Any] = {"names": names, "scratch": 2 * len(names), "on_device": on_device}
+    return apply(fit, X, function, (len(names),), np.float64, **details)
+
+
+def decisions(fit: Fit, X: Any) -> Any:
+    """Return each class's log-posterior up to a constant or, for two classes, the log-odds."""
+    if len(fit.solved.classes) == 2:
+        return apply(fit, X, fit.solved.decide, (), np.float64, on_device=True)
+    return by_class(fit, X, fit.solved.decide)
+
+
+def distances(fit: Fit, X: Any, *kinds: str) -> Any:
+    """Return each row's "mahalanobis", "reconstruction_error" or "log_likelihood".
+
+    Several kinds are columns of one result. They do not depend on edits of the components.
+    """
+    if fit.method.labelled:
+        function = fit.method.distances(fit.solved, fit.sums, fit.precision)  # type: ignore[attr-defined]
+        return by_class(fit, X, function, on_device=False)
+    axes = fit.solved.orthogonal
+    functions, scratch = [getattr(axes, kind) for kind in kinds], 2 * len(axes.origin)
+    details: dict[str, Any] = {
+        "names": None if kinds == ("log_likelihood",) else kinds,
+        "scratch": scratch,
+    }
+    if len(kinds) == 1:
+        return apply(fit, X, functions[0], (), np.float64, **details)
+    return apply(fit, X, partial(_side_by_side, functions), (len(kinds),), np.float64, **details)
+
+
+def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
+    """Return a classifier's accuracy, or the mean log-likelihood under a PCA, from one pass."""
+    labelled, through, solution = fit.method.labelled, fit.preprocessor, fit.solved
+    if labelled:
+        reduction = ScoreReduction(solution, len(solution.classes))
+    else:
+        reduction = ScoreReduction(solution.orthogonal, solution.n_components)
+    data = as_data(with_known_samples(X, through), y, weights, through.expected_names, labelled)
+    require_labels(data, fit.method)
+    require_columns(data.rows, through, fit.method.name)
+    return Scan(data, through, settled=True).reduce(reduction).value()
+
+
+def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
+    """Return the rows that have some scores, on the first few of the components `names`."""
+    if is_stream(X):
+        batches = (batch_data(item, i, None).rows for i, item in enumerate(X))
+        return (restored(fit, batch, names, unscale) for batch in batches)
+    given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
+    missing = "drop" if preprocessor.missing == "drop" else "error"
+    expected = Preprocessor((min(given.width, len(names)),), missing=missing)
+    width = preprocessor.with_blanks(np.empty((0, preprocessor.width))).shape[1]
+    function = partial(_restored, fit.solution, preprocessor, unscale)
+    rows = apply(fit, given, function, (width,), None, expected)
+    if preprocessor.selected is not None:
+        return rows
+    return on_grid(rows, preprocessor.grid, preprocessor.row_shape)
+
+
+def apply(
+    fit: Fit,
+    X: Any,
+    function: Callable[[Rows], Array],
+    row_shape: tuple[int, ...],
+    dtype: Any = None,
+    through: Preprocessor | None = None,
+    affine: bool = False,
+    **details: Any,
+) -> Any:
+    """Return a function's result for each row of X, or an iterator of results for batches.
+
+    Without a `dtype`, float32 rows give float32. A function that is `affine` spares sparse rows
+    from being filled. The `details` are fields of `RowFunction`.
+    """
+    preprocessor, details["fitted_on"] = through or fit.preprocessor, frozenset(fit.inputs)
+
+    def result_for(rows: Source) -> Any:
+        require_columns(rows, preprocessor, fit.method.name)
+        for warning in rows.warnings():
+            warn(warning)
+        single = rows.dtype.kind == "f" and rows.dtype.itemsize == 4
+        kind = np.dtype(dtype or (np.float32 if single else np.float64))
+        each = RowFunction(function, preprocessor, row_shape, kind, **details)
+        if affine and rows.info.sparse and (sparse := preprocessor.kept_sparse()):
+            each = replace(
+                each, function=sparse.sparse_form.function(function), preprocessor=sparse
+            )
+        return map_rows(rows, each)
+
+    names = preprocessor.expected_names
+    if is_stream(X):
+        return (result_for(batch_data(item, i, names).rows) for i, item in enumerate(X))
+    return result_for(data_of(with_known_samples(X, preprocessor), names=names).rows)
+
+
+def _first(project: Callable[[Rows], Matrix], count: int, rows: Rows) -> Matrix:
+    return project(rows)[:, :count]
+
+
+def _side_by_side(functions: Sequence[Callable[[Rows], Array]], rows: Rows) -> Matrix:
+    return np.column_stack([function(rows) for function in functions])
+
+
+def _leading_scores(given: Source, names: tuple[str, ...]) -> Source:
+    """Return scores as those of the first few of the components `names`, matched by name."""
+    own = given.feature_names
+    if own is None and given.grid is not None and len(given.row_shape) == 1:
+        coordinate = given.grid.coordinates.get(given.grid.axes[0])
+        own = coordinate and tuple(map(str, coordinate[1].tolist()))
+    found = [name for name in own or () if name in names]
+    if not found or own is None:
+        return given
+    if sorted(found) != sorted(names[: len(found)]):
+        raise InputError(
+            f"{given.name} has the scores {listing(found)}. Give those of the first few "
+            f"components, from {names[0]!r} on, with zeros for any that should not count."
+        )
+    # Ids and kept columns that are numbers must not pass for scores.
+    wanted = names[: len(found)]
+    if given.feature_names is not None:
+        given = given.select(ColumnChoice(wanted))
+        own = given.feature_names or wanted
+    return given if own == wanted else ChosenColumns(given, np.array(list(map(own.index, wanted))))
+
+
+def _restored(axes: Any, preprocessor: Preprocessor, unscale: bool, given: Rows) -> Array:
+    """Return the rows that have these scores on the first components, and 0 on the rest."""
+    if absent := axes.n_components - given.shape[1]:
+        given = np.pad(dense(given), ((0, 0), (0, absent)))
+    rows = axes.restore(given)
+    if unscale:
+        shift, factors = preprocessor.linear_steps()
+        rows *= reciprocal(factors)
+        rows += shift
+    return preprocessor.with_blanks(rows)

@@ -1,0 +1,61 @@
+"""What the user asked for: a method by name, and its parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from eigenstream.errors import InputError, one_of
+from eigenstream.methods.base import Method
+from eigenstream.methods.registry import method_named
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import Prepare, request_mismatch
+from eigenstream.records import difference
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The name of an estimator class and the arguments of its constructor, as they were given."""
+
+    name: str
+    params: Mapping[str, Any]
+
+    @cached_property
+    def method(self) -> Method:
+        """The record of the parameters that say how to solve, which checks them."""
+        one_of("missing", self.missing, ("error", "drop", "mean"))
+        one_of("precision", self.precision, ("double", "single"))
+        return method_named(self.name).of(self.params)
+
+    @property
+    def missing(self) -> str:
+        return self.params.get("missing", "error")
+
+    @property
+    def precision(self) -> str:
+        return self.params.get("precision", "double")
+
+    @property
+    def prepares(self) -> tuple[Prepare | None, ...]:
+        """The steps of each input."""
+        return tuple(map(self.params.get, ("prepare", "prepare_y")[: self.method.inputs]))
+
+    def storable(self) -> dict[str, Any]:
+        """Return the parameters in a form that a model file or a checkpoint can hold."""
+        return method_named(self.name).storable(self.params)
+
+    def for_checkpoint(self) -> dict[str, Any]:
+        """Return what a checkpoint must share with this fit to be resumed."""
+        return {"estimator": self.name, **self.storable()}
+
+    def require_steps_of(self, sides: tuple[Preprocessor, ...], what: str) -> None:
+        """Refuse to go on from rows that were prepared in another way."""
+        for prepare, side in zip(self.prepares, sides, strict=True):
+            reason = request_mismatch(prepare, side.prepare)
+            if (self.missing == "mean") != (side.missing == "mean"):
+                reason = difference(self.missing, side.missing, "missing")
+            if reason:
+                raise InputError(
+                    f"This model and {what} have different settings: {reason}. "
+                    "Give both the same prepare= and missing=."
+                )

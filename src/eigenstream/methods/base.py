@@ -1,0 +1,189 @@
+"""What a method is: a record of parameters that solves sums, and the solution that it gives."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+import numpy as np
+
+from eigenstream.blocks import Indices, Matrix, Rows, Vector
+from eigenstream.errors import InputError, as_flag
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.sums import Sums
+from eigenstream.products.projection import Affine
+
+T = TypeVar("T")
+
+
+def parameter(
+    default: T, help: str, metavar: str | None = None, convert: Callable[[Any], Any] | None = None
+) -> T:
+    """Declare a field of a method that is a parameter of its class, and a flag of its command.
+
+    `convert` turns what the user gave into a checked value of our own.
+    """
+    facts = {"help": help, "metavar": metavar, "convert": convert}
+    return dataclasses.field(default=default, metadata=facts)
+
+
+class Columns(Protocol):
+    """What a method is told of the rows of one input."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def rounding(self) -> float:
+        """The relative precision of the type that they came in."""
+
+    @property
+    def feature_map(self) -> Any: ...
+
+    def names(self) -> list[str | int]: ...
+
+
+class Method:
+    """A subclass is a `@record` of parameters, with `solve` and `solve_bytes`."""
+
+    name: ClassVar[str]
+    """That of its class."""
+    labelled: ClassVar[bool] = False
+    per_class: ClassVar[bool] = False
+    """Whether it needs labels, and a scatter for each class."""
+    pairs: ClassVar[bool] = False
+    inputs: ClassVar[int] = 1
+    """Whether its sums are of pairs of rows, and how many inputs those come from."""
+    draws_landmarks: ClassVar[bool] = False
+    learns: ClassVar[bool] = True
+    """Whether it is solved from sums, and so can take in more rows."""
+    gives_scores: ClassVar[bool] = True
+    figures: ClassVar[tuple[str, ...]] = ()
+    """The attributes of its solution that a command prints, and a file of results may hold."""
+    family: ClassVar[str | None] = None
+    """The heading of its own flags, in a command that has several methods."""
+    too_wide: ClassVar[str] = ""
+    """What to do about data whose sums do not fit the budget."""
+
+    @classmethod
+    def parameters(cls) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(cls) if "help" in field.metadata]  # type: ignore[arg-type]
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        """Return the method with the arguments of an estimator, or refuse them."""
+        own = {}
+        for field in cls.parameters():
+            value = params.get(field.name, field.default)
+            if field.type is bool:
+                value = as_flag(field.name, value)
+            own[field.name] = convert(value) if (convert := field.metadata["convert"]) else value
+        return cls(**own)
+
+    @classmethod
+    def storable(cls, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an estimator's arguments as values that a file can hold."""
+        stored = dict(params)
+        for field in cls.parameters():
+            # A series would lose its index.
+            if hasattr(value := params.get(field.name), "items") and field.metadata["convert"]:
+                stored[field.name] = field.metadata["convert"](value)
+        return stored
+
+    def width_of(self, sides: Sequence[Columns]) -> int:
+        """Return the width of the rows that are summed."""
+        return sides[0].width
+
+    def bound_to(self, sides: Sequence[Columns]) -> Self:
+        """Return the method for rows of these columns, or refuse parameters they cannot serve."""
+        self.check(self.width_of(sides))
+        return dataclasses.replace(self, rounding=sides[0].rounding)  # type: ignore[type-var]
+
+    def check(self, width: int) -> None:
+        """Refuse parameters that sums of this width cannot serve."""
+
+    def require_same_rows(self, earlier: Self) -> None:
+        """Refuse to go on from the sums of another, if it made other rows of the same data."""
+
+    def reduction(self, precision: str) -> SumsReduction:
+        return SumsReduction(self.labelled, self.per_class, precision)
+
+    def solve_bytes(self, width: int) -> int:
+        """Return the memory that `solve` needs, the sums included."""
+        raise NotImplementedError
+
+    def factor_bytes(self, rows: int, width: int, weight: float) -> int | None:
+        """Return the same for sums with a factor of so many rows, or None if it needs a matrix."""
+        return None
+
+    def solve(
+        self, sums: Sums, precision: str = "double", names: Sequence[object] | None = None
+    ) -> Any:
+        """Return the solution of the rows that `sums` stands for. Messages use the `names`."""
+        raise NotImplementedError
+
+    def solve_for(self, sums: Sums, precision: str, columns: Columns) -> Any:
+        return self.solve(sums, precision, None if self.pairs else columns.names())
+
+
+class Linear:
+    """A solution whose scores are an affine map of a row. A subclass is a `@record`."""
+
+    origin: Vector
+    offset: Vector
+    components: Matrix
+
+    by_component: ClassVar[tuple[str, ...]] = ()
+    """The fields that have a value for each component."""
+
+    @property
+    def n_components(self) -> int:
+        return len(self.components)
+
+    @property
+    def mean(self) -> Vector:
+        return self.origin + self.offset
+
+    @cached_property
+    def affine(self) -> Affine:
+        """The one map that serves `transform`, on the host and on a device, and every export."""
+        return Affine(self.origin, self.offset, np.ascontiguousarray(self.weights()))
+
+    def weights(self) -> Matrix:
+        """Return the d×k matrix that centred rows are multiplied by."""
+        return self.components.T
+
+    def project(self, rows: Rows) -> Matrix:
+        """Return the scores of `rows`."""
+        return self.affine(rows)
+
+    @property
+    def editable(self) -> dict[str, Matrix]:
+        """The matrices that a user may change, as to flip a sign."""
+        return {"components": self.components}
+
+    def edited(self, edits: Mapping[str, Matrix]) -> Self:
+        """Return the solution with other components, each with the figures of the most alike."""
+        order = most_alike(edits["components"], self.components)
+        moved = {name: getattr(self, name)[order] for name in self.by_component}
+        return dataclasses.replace(self, components=edits["components"], **moved)  # type: ignore[type-var]
+
+
+def most_alike(wanted: Matrix, axes: Matrix) -> Indices:
+    """Return for each row of `wanted` the row of `axes` that it is most like, one to one."""
+    units = [it / np.maximum(np.linalg.norm(it, axis=1), 1e-300)[:, None] for it in (wanted, axes)]
+    # Rows that are equally alike, as rows of zeros are, keep their places.
+    likeness = np.abs(units[0] @ units[1].T) + 1e-12 * np.eye(len(wanted), len(axes))
+    if len(set(best := likeness.argmax(axis=1))) == len(best):
+        return best
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(likeness, maximize=True)[1]
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return a parameter that must be a whole number, from `least` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name}={value!r} is out of range. Give a whole number from {least} up.")
+    return int(value)

@@ -1,0 +1,44 @@
+"""The covariance as the solvers take it: constant columns cleared, and perhaps standardised."""
+
+import numpy as np
+
+from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector
+from eigenstream.methods.eigen import is_constant
+from eigenstream.moments.sums import Sums
+
+
+def clear_constants(covariance: Matrix, sizes: Vector, rounding: float | Vector = EPSILON) -> Array:
+    """Zero, in place, the columns that only rounding makes vary, and return which they are."""
+    constant = is_constant(covariance.diagonal(), sizes, rounding)
+    covariance[constant], covariance[:, constant] = 0, 0
+    return constant
+
+
+def total_covariance(sums: Sums, rounding: float | Vector = EPSILON) -> tuple[Matrix, Vector]:
+    """Return S_t/(n−1), and each column's standard deviation, which is 0 for a constant one."""
+    covariance = sums.total()
+    covariance /= sums.count - 1
+    clear_constants(covariance, np.add(*sums.centre()), rounding)
+    return covariance, np.sqrt(covariance.diagonal())
+
+
+def column_deviations(sums: Sums, rounding: float | Vector = EPSILON) -> Vector:
+    """Return the standard deviations that `total_covariance` does, without the d×d matrix."""
+    origin, offset = sums.centre()
+    squares = sums.squares() + sums.counts @ np.square(sums.deviations(origin, offset))
+    variances = squares / (sums.count - 1)
+    return np.sqrt(np.where(is_constant(variances, origin + offset, rounding), 0, variances))
+
+
+def divide_columns(covariance: Matrix, scale: Vector) -> None:
+    """Make it, in place, the covariance of the columns divided by `scale`."""
+    covariance /= scale
+    covariance /= scale[:, None]
+
+
+def correlation_of(covariance: Matrix, columns: Indices) -> tuple[Matrix, Vector]:
+    """Return the correlations of some columns, and their standard deviations."""
+    correlation = covariance[np.ix_(columns, columns)]
+    deviations = np.sqrt(correlation.diagonal())
+    divide_columns(correlation, deviations)
+    return correlation, deviations

@@ -1,0 +1,62 @@
+"""The eigenpairs of a scatter that comes from far fewer rows than it has columns."""
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import blas, lapack
+
+from eigenstream.blocks import EPSILON, Matrix, Vector
+from eigenstream.moments.scatter import gram
+
+
+def range_eigenpairs(matrix: Matrix, rows: int) -> tuple[Vector, Matrix]:
+    """Return ascending eigenvalues, and their vectors as columns, leaving out some null ones.
+
+    `matrix` is the scatter of `rows` rows, and is overwritten. With few rows, its pivoted Cholesky
+    factor is thin and has the same axes, so the work is d²·rows and not d³.
+    """
+    d = len(matrix)
+    # The transpose is the same matrix in the order that LAPACK works in, which spares a copy.
+    if rows > d // 2:
+        # Divide and conquer is the faster, but needs room for a further matrix.
+        driver = "evd" if d <= 1024 else "evr"
+        return scipy.linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver=driver)
+    tolerance = 16 * EPSILON * matrix.diagonal().max()
+    lower, pivots, rank, _ = lapack.dpstrf(matrix.T, tolerance, 1, overwrite_a=True)
+    rank = min(rank, rows)
+    factor = np.empty((d, rank), order="F")
+    factor[pivots - 1] = np.tril(lower[:, :rank])
+    vectors, singular, _ = scipy.linalg.svd(
+        factor, full_matrices=False, overwrite_a=True, check_finite=False
+    )
+    return singular[::-1] ** 2, vectors[:, ::-1]
+
+
+def mixed_axes(mixes: Matrix, rows: Matrix) -> Matrix:
+    """Return the eigenvectors of ZᵀZ, as rows, from `mixes`: those of ZZᵀ, the largest first.
+
+    UᵀZ is orthogonal only to ε·λ₁/λ, so each axis is cleared of the stronger ones.
+    """
+    if not len(mixes):
+        return np.empty((0, rows.shape[1]))
+    axes = blas.dgemm(1.0, rows.T, mixes.T)
+    axes /= np.sqrt(np.einsum("ji,ji->i", axes, axes))
+    upper, failed = lapack.dpotrf(gram(axes).T, overwrite_a=True)
+    if failed:
+        return scipy.linalg.qr(axes, overwrite_a=True, mode="economic", check_finite=False)[0].T
+    return blas.dtrsm(1.0, upper, axes, side=1, overwrite_b=True).T
+
+
+def row_space(rows: Matrix, factors: Vector) -> tuple[Matrix, Matrix]:
+    """Return C and M for wide rows Z = rows·diag(factors), such that Z = CB and B = MZ.
+
+    B's rows are orthonormal, or zeros past the rank, and are as large as Z, so they are not formed.
+    Zᵀ is reduced to a triangle by QR, a strip at a time, which does not square its condition.
+    """
+    m, d = rows.shape
+    triangle, step = np.zeros((m, m), order="F"), max(m, 1024)
+    for at in range(0, d, step):
+        strip = rows[:, at : at + step] * factors[at : at + step]
+        triangle = lapack.dtpqrt(0, min(m, 32), triangle, strip.T, True, True)[0]
+    _, sizes, turn = scipy.linalg.svd(triangle, overwrite_a=True, check_finite=False)
+    real = sizes > 8 * np.sqrt(d) * EPSILON * sizes[0]
+    return turn.T * (sizes * real), turn / np.where(real, sizes, np.inf)[:, None]

@@ -1,0 +1,279 @@
+"""PCA: the leading eigenvectors of S_t/(n−1)."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Literal, get_args
+
+import numpy as np
+import scipy.linalg
+from scipy.special import gammaln
+
+from eigenstream.blocks import EPSILON, Matrix, Vector
+from eigenstream.errors import InputError, one_of, warn
+from eigenstream.methods.base import Method, parameter
+from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
+from eigenstream.methods.eigen import (
+    NOISE,
+    SINGLE_PRECISION,
+    above_rounding,
+    completed,
+    padded,
+    with_fixed_signs,
+)
+from eigenstream.methods.lanczos import largest_eigenpairs
+from eigenstream.methods.low_rank import mixed_axes
+from eigenstream.methods.principal_axes import PrincipalAxes
+from eigenstream.moments.scatter import gram
+from eigenstream.moments.sums import OVERFLOW, Sums, require_rows
+from eigenstream.products.blas import add_gram, mirror
+from eigenstream.records import record
+
+_SAME_SHARE = 1e-13
+
+Solver = Literal["auto", "covariance", "gram", "krylov", "sketch"]
+Centre = tuple[Vector, Vector, Vector | None]
+"""The origin and offset that are subtracted from each row, and the scale that then divides it."""
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    """The variances that are kept, and as rows the eigenvectors of those that are not 0."""
+
+    values: Vector
+    vectors: Matrix
+    information: float | None = None
+    """η, if all the eigenvalues' squares are known."""
+
+
+@record("pca")
+class PcaMethod(Method):
+    n_components: int | float | str | None = parameter(
+        None, "A count, a share of the variance, or mle.", "K"
+    )
+    whiten: bool = parameter(False, "Scale the scores to variance 1.")
+    center: bool = parameter(True, "Subtract the mean.")
+    standardize: bool = parameter(False, "Scale each column to variance 1 first.")
+    solver: Solver = parameter("auto", "All but covariance are for data too wide for a d×d matrix.")
+    rotation: Literal["varimax"] | None = parameter(
+        None, "Rotate the components to rest on few columns."
+    )
+    rounding: float = EPSILON
+    """The relative precision of the type that the rows came in."""
+
+    name = "PCA"
+    figures = (
+        "explained_variance",
+        "explained_variance_ratio",
+        "explained_variance_error",
+        "singular_values",
+        "noise_variance",
+        "information_ratio",
+        "error_bound",
+    )
+    too_wide = (
+        'Or give n_components as a small count, with solver="auto" for data that can be read '
+        'again, or solver="sketch" for an iterator or partial_fit.'
+    )
+
+    def __post_init__(self) -> None:
+        one_of("solver", self.solver, get_args(Solver))
+        one_of("rotation", self.rotation, (None, "varimax"))
+        k = self.n_components
+        count = isinstance(k, Integral) and not isinstance(k, bool) and k >= 1
+        share = isinstance(k, Real) and 0 < float(k) < 1
+        if not (k is None or count or share or (isinstance(k, str) and k == "mle")):
+            raise InputError(
+                f"n_components={k!r} is out of range. Give a count of 1 or more, a share of the "
+                'variance between 0 and 1, "mle" or None.'
+            )
+
+    def check(self, width: int, rows: float = math.inf) -> None:
+        """Refuse a count of components that the data cannot give."""
+        k = self.n_components
+        if isinstance(k, Integral) and k > min(width, rows):
+            limit = f"{width:,} feature(s)" if k > width else f"{rows:,.0f} sample(s)"
+            raise InputError(
+                f"n_components={k} is out of range for data with {limit}. "
+                f"Ask for at most {min(width, rows):,.0f}."
+            )
+        if k == "mle" and rows < width:
+            raise InputError(
+                f'n_components="mle" needs as many rows as columns, and there are {rows:,.0f} '
+                f"rows of {width:,}. Give a count or a share of the variance."
+            )
+
+    @property
+    def resolution(self) -> float:
+        """The relative variation that counts as none. Only standardising would magnify it."""
+        return self.rounding if self.standardize else EPSILON
+
+    def solve_bytes(self, width: int) -> int:
+        """Return the memory that `solve` needs, the sums included."""
+        k = self.n_components
+        few = isinstance(k, Integral) and k <= width // 4
+        return 8 * width * (2 * width + 4 * (int(k) + 32) if few else 4 * width)  # type: ignore[arg-type]
+
+    def factor_bytes(self, rows: int, width: int, weight: float) -> int:
+        """Return the memory that `solve` needs from a factor of the sums, which is included."""
+        k = self.n_components
+        kept = int(k) if isinstance(k, Integral) else rows if k else min(math.ceil(weight), width)
+        return 8 * (width * (2 * rows + 2 * kept + 16) + 4 * rows * rows)
+
+    def most_components(self, n: float, rows: int, width: int) -> int:
+        """Return how many components rows of total weight n have, and refuse to give more."""
+        require_rows(n)
+        most = min(width, max(rows, math.ceil(n)))
+        self.check(width, most)
+        return most
+
+    def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PrincipalAxes:
+        """Return the principal axes of the rows that `sums` stands for."""
+        n, d = sums.count, sums.width
+        most = self.most_components(n, sums.rows, d)
+        if sums.factor is not None and (sums := sums.pooled()).factor is not None:
+            rows, total, centre = self._factor(sums)
+            found = self.spectrum(gram(rows.T), n, most, d)
+            found = replace(found, vectors=mixed_axes(found.vectors, rows))
+            del rows
+        else:
+            covariance, centre = self._covariance(sums)
+            total, found = float(np.trace(covariance)), self.spectrum(covariance, n, most, d)
+        deviations = column_deviations(sums, self.rounding)
+        return self.axes(found, total, n, most, centre, precision, deviations)
+
+    def spectrum(self, matrix: Matrix, n: float, most: int, width: int) -> Eigenpairs:
+        """Return the wanted eigenpairs of the covariance, or of a matrix with its eigenvalues.
+
+        The matrix is overwritten.
+        """
+        # Solving at unit size keeps the squares in the norm, and in LAPACK, within range.
+        size = float(matrix.diagonal().max()) or 1.0
+        matrix /= size
+        norm, k = float(np.linalg.norm(matrix)), self._count(matrix, n, most, width)
+        values, vectors = largest_eigenpairs(matrix, min(k, len(matrix)))
+        values = above_rounding(values, width)
+        information = min(float(np.linalg.norm(values)) / norm, 1.0) if norm else 0.0
+        return Eigenpairs(padded(values * size, k), vectors[values > 0], information)
+
+    def axes(
+        self,
+        found: Eigenpairs,
+        total: float,
+        n: float,
+        most: int,
+        centre: Centre,
+        precision: str,
+        deviations: Vector,
+    ) -> PrincipalAxes:
+        """Return the solution with these eigenpairs, out of `most` whose values sum to `total`."""
+        values, k = found.values, len(found.values)
+        rest = above_rounding(np.array([total, total - values.sum()]), len(centre[0]))[1]
+        self.comment_on(values, precision)
+        axes = PrincipalAxes(
+            n,
+            *centre,
+            components=with_fixed_signs(completed(found.vectors, k)),
+            variances=values,
+            total_variance=total,
+            noise_variance=float(rest / (most - k)) if k < most else 0.0,
+            information_ratio=found.information,
+            whiten=self.whiten,
+            deviations=deviations,
+        )
+        return axes.rotated() if self.rotation else axes
+
+    def comment_on(self, variances: Vector, precision: str) -> None:
+        """Warn of components that mean less than they seem to."""
+        null = int(np.count_nonzero(variances == 0))
+        if null == len(variances):
+            warn("Every column is constant, so all variances are 0 and the components arbitrary.")
+        elif null and self.whiten:
+            warn(
+                f"The data has rank {len(variances) - null}, so the last {null} whitened "
+                "column(s) of the scores are zeros. Keep fewer components."
+            )
+        if precision == "single" and variances[-1] < SINGLE_PRECISION * variances[0]:
+            sound = np.count_nonzero(variances >= SINGLE_PRECISION * variances[0])
+            warn(
+                f"Only the first {sound} component(s) have a variance that single precision can "
+                'resolve. Keep fewer, or use precision="double".'
+            )
+
+    def _covariance(self, sums: Sums) -> tuple[Matrix, Centre]:
+        """Return the matrix to decompose, and the centre and scale that it is taken with."""
+        n, (origin, offset) = sums.count, sums.centre()
+        covariance, stds = total_covariance(sums, self.resolution)
+        scale = np.where(stds > 0, stds, 1) if self.standardize else None
+        if not self.center:
+            add_gram(covariance, (origin + offset)[None], n / (n - 1))
+            mirror(covariance)
+            origin = offset = np.zeros_like(origin)
+        if not np.isfinite(covariance.diagonal()).all():
+            raise InputError(OVERFLOW)
+        if scale is not None:
+            divide_columns(covariance, scale)
+        return covariance, (origin, offset, scale)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _factor(self, sums: Sums) -> tuple[Matrix, float, Centre]:
+        """Return a Z for which ZᵀZ is what `_covariance` gives, its trace, and the centre."""
+        n, (origin, offset) = sums.count, sums.centre()
+        stds = column_deviations(sums, self.resolution)
+        scale = np.where(stds > 0, stds, 1) if self.standardize else None
+        assert sums.factor is not None
+        rows = np.zeros((len(sums.factor) + 1, sums.width))
+        np.multiply(sums.factor, (stds > 0) / np.sqrt(n - 1), out=rows[:-1])
+        if not self.center:
+            rows[-1] = (origin + offset) * np.sqrt(n / (n - 1))
+            origin = offset = np.zeros_like(origin)
+        if scale is not None:
+            rows /= scale
+        if not np.isfinite(total := float(np.einsum("ij,ij->i", rows, rows).sum())):
+            raise InputError(OVERFLOW)
+        return rows, total, (origin, offset, scale)
+
+    def _count(self, matrix: Matrix, n: float, most: int, width: int) -> int:
+        if self.n_components is None or isinstance(self.n_components, Integral):
+            return int(self.n_components or most)
+        spectrum = scipy.linalg.eigvalsh(matrix, check_finite=False)[::-1]
+        return self.count_from(padded(above_rounding(spectrum, width), most), n)
+
+    def count_from(self, spectrum: Vector, n: float) -> int:
+        """Return the count that a share of the variance, or "mle", picks from a whole spectrum."""
+        rank = int(np.count_nonzero(spectrum))
+        if rank <= 1:
+            return 1
+        if self.n_components == "mle":
+            return rank if rank < len(spectrum) else minka_rank(spectrum, n)
+        shares = np.cumsum(spectrum) / spectrum.sum()
+        # A share that was read off another fit equals one of these only to within rounding.
+        wanted = float(self.n_components or 0) + _SAME_SHARE
+        return min(int(np.searchsorted(shares, wanted, "right")) + 1, rank)
+
+
+def minka_rank(spectrum: Vector, n: float) -> int:
+    """Return the rank with the most evidence, by Minka's Laplace approximation (NIPS 2000).
+
+    The angle between two axes of equal variance is free, so it adds nothing to the Hessian, and no
+    rank parts them.
+    """
+    d, tie = len(spectrum), NOISE["double"] * spectrum[0]
+    evidence = np.full(d, -np.inf)
+    prior = log_signal = gaps = ties = 0.0
+    for k in range(1, d):
+        value, signal, rest = spectrum[k - 1], spectrum[:k], spectrum[k:]
+        half = (d - k + 1) / 2
+        prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+        log_signal += np.log(value)
+        above, below = signal[signal - value > tie], rest[value - rest > tie]
+        gaps += np.log(value - below).sum() + np.log(1 / value - 1 / above).sum()
+        ties += len(rest) - len(below)
+        if len(below) < len(rest):
+            continue
+        noise, angles = rest.mean(), d * k - k * (k + 1) / 2 - ties
+        hessian = gaps + (d - k) * np.log(np.abs(1 / noise - 1 / signal)).sum() + angles * np.log(n)
+        likelihood = -n / 2 * (log_signal + (d - k) * np.log(noise))
+        volume = (angles + k) / 2 * np.log(2 * np.pi) - hessian / 2 - k / 2 * np.log(n)
+        evidence[k] = prior + likelihood + volume
+    return max(int(np.argmax(evidence)), 1)

@@ -1,0 +1,234 @@
+"""Learning the steps of a `Prepare`, in as few passes as will do.
+
+One pass serves every step that it can. Only a logarithm stands in the way: it is not linear, so the
+moments after it must wait for the median that comes before it.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from eigenstream.blocks import EPSILON, Indices, Vector
+from eigenstream.errors import InputError, warn
+from eigenstream.moments.column_moments import ColumnMoments
+from eigenstream.moments.reduction import Reduction, S
+from eigenstream.moments.sums import require_rows
+from eigenstream.prepare.covariate_moments import CovariateMoments
+from eigenstream.prepare.learned import ColumnFit, Learned, Regression
+from eigenstream.prepare.least_squares import least_squares
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.step_statistics import (
+    NotLogarithms,
+    StepStatistics,
+    StepStatisticsReduction,
+)
+from eigenstream.prepare.steps import TOTAL_COUNTS, Prepare
+from eigenstream.prepare.variability import highest, normalised_dispersions
+from eigenstream.products.blas_threads import blas_threads
+
+# Below this share of a column's variance, what a regression leaves has lost too many digits.
+_CANCELLED = 1e-5
+# Sums of squares this many times as large as the result cost it three digits.
+_MILD = 1e3
+_NOT_LOGARITHMS = (
+    '{}: variability="dispersion" takes the values for logarithms, as scanpy does, and they {}. '
+    'For counts, add log1p=True (--log1p). For other values, use variability="variance".'
+)
+
+
+class Passes(Protocol):
+    """The part of a `Scan` that learning needs."""
+
+    preprocessor: Preprocessor
+
+    def reduce(self, reduction: Reduction[S]) -> S: ...
+
+    def settle_means(self) -> None: ...
+
+
+def learn_steps(scan: Passes, rows: Any) -> Preprocessor:
+    """Return the scan's preprocessor with its steps learned from `rows`, which it reads."""
+    return _Learner(scan, rows).learn()
+
+
+class _Learner:
+    def __init__(self, scan: Passes, rows: Any) -> None:
+        assert scan.preprocessor.prepare is not None
+        self._scan, self._rows, self._steps = scan, rows, scan.preprocessor.prepare
+        self._total: float | None = None
+        self._fits = bool(self._steps.regress_out or self._steps.scale)
+
+    def learn(self) -> Preprocessor:
+        steps, scan = self._steps, self._scan
+        only_means = not (steps.normalize or steps.log1p or steps.most_variable)
+        if steps.scale == "binomial" and only_means and scan.preprocessor.missing == "mean":
+            # The means that fill the missing calls are those of the filled columns too.
+            scan.settle_means()
+            assert scan.preprocessor.fill is not None
+            means = scan.preprocessor.fill[scan.preprocessor.used]
+            return self._fixed(ColumnFit(means, scales=self._binomial_scales(means)))
+        moments, ranked = self._before_logarithm() if steps.normalize == "median" else (None, False)
+        if steps.most_variable and not ranked:
+            moments = self._rank(moments)
+        if not self._fits:
+            return self._fixed(None)
+        moments = moments or self._read(moments=True).moments
+        return self._fixed(self._column_fit(moments))
+
+    def _before_logarithm(self) -> tuple[CovariateMoments | None, bool]:
+        """Find the median. Return any moments that are final, and whether columns were ranked."""
+        steps = self._steps
+        disperses = bool(steps.most_variable) and steps.variability == "dispersion"
+        final = not steps.log1p and (self._fits or bool(steps.most_variable))
+        found = self._read(totals=True, moments=final or disperses, logged=False)
+        if not len(found.totals.values):
+            raise InputError(
+                f'{self._rows.name} has no row with a positive total, so normalize="median" has '
+                "nothing to go by. Give raw counts."
+            )
+        self._total = found.totals.median()
+        moments = found.moments.times(self._total)
+        if disperses:
+            moments = moments.take(self._keep(_dispersions(moments.columns)))
+        return moments if final else None, disperses
+
+    def _rank(self, moments: CovariateMoments | None) -> CovariateMoments | None:
+        """Keep the most variable columns, and return their moments if a later step needs them."""
+        steps, name = self._steps, self._rows.name
+        if steps.variability == "variance":
+            moments = moments or self._read(moments=True).moments
+            return moments.take(self._keep(moments.columns.squares))
+        # Values that were normalised here are known to be no logarithms.
+        as_they_are = steps.normalize is not None and not steps.log1p
+        if as_they_are or (steps.log1p and not self._fits):
+            moments = self._read(moments=True, logged=False).moments
+            return moments.take(self._keep(_dispersions(moments.columns)))
+        try:
+            found = self._read(moments=self._fits, unlogged=True)
+        except NotLogarithms:
+            raise InputError(_NOT_LOGARITHMS.format(name, "are too large to be")) from None
+        if found.whole and not steps.log1p:
+            raise InputError(_NOT_LOGARITHMS.format(name, "are all whole numbers"))
+        return found.moments.take(self._keep(_dispersions(found.unlogged)))
+
+    def _keep(self, scores: Vector) -> Indices:
+        """Narrow the scan to the columns with the highest scores, and return their places."""
+        assert self._steps.most_variable is not None
+        places = highest(scores, self._steps.most_variable)
+        if not len(places):
+            raise InputError(
+                f"{self._rows.name} has no column with a dispersion to rank. Give counts, or use "
+                'variability="variance".'
+            )
+        self._scan.preprocessor = self._scan.preprocessor.narrowed(places)
+        return places
+
+    def _column_fit(self, moments: CovariateMoments) -> ColumnFit:
+        columns = moments.columns
+        require_rows(columns.count)
+        means, squares = columns.origin + columns.offset, columns.squares
+        if self._steps.scale == "binomial":
+            return ColumnFit(means, scales=self._binomial_scales(means))
+        fit = ColumnFit(means)
+        if self._steps.regress_out:
+            # One thread gives the same bits whatever `workers` is, which a resumed fit needs.
+            with blas_threads(1):
+                coefficients, squares, rank = least_squares(moments)
+            self._check_terms(moments, rank)
+            fit = ColumnFit(means, Regression(moments.terms, moments.means, coefficients))
+        left, clip = squares, self._steps.clip
+        if clip is not None:
+            left = np.minimum(left, clip**2 * (left if self._steps.scale else columns.count))
+        fit = replace(fit, mild=_is_mild(fit, moments, left))
+        if self._steps.scale is None:
+            return fit
+        if (squares < _CANCELLED * columns.squares).any():
+            squares = self._read(moments=True, through=fit).moments.columns.squares
+        # What rounding alone leaves must not be blown up to a deviation of 1.
+        rounding = max(self._scan.preprocessor.rounding, 64 * EPSILON)
+        noise = rounding**2 * columns.count * means**2 + 1e-24 * columns.squares
+        return replace(
+            fit, scales=np.where(squares > noise, np.sqrt(squares / (columns.count - 1)), 1.0)
+        )
+
+    def _check_terms(self, moments: CovariateMoments, rank: int) -> None:
+        rows, name = moments.columns.rows, self._rows.name
+        for variable, level in dict(moments.terms).items():
+            if re.fullmatch(r"\d{4}-\d\d-\d\d([ T].*)?", level or ""):
+                warn(
+                    f"{name}: {variable!r} is text, so regress_out takes a mean for each of its "
+                    "values. For a trend, store it as dates or as numbers."
+                )
+        if rank + 1 >= rows:
+            raise InputError(
+                f"{name}: regress_out has {rank + 1:,} terms for {rows:,} rows, which leaves "
+                "nothing of them. Leave out any variable that has a level for each row."
+            )
+
+    def _binomial_scales(self, means: Vector) -> Vector:
+        if not ((means >= 0) & (means <= 2)).all():
+            at = int(np.abs(means - 1).argmax())
+            column = self._scan.preprocessor.describe(int(self._scan.preprocessor.used[at]))
+            raise InputError(
+                f'{self._rows.name}: {column} has the mean {means[at]:g}, and scale="binomial" is '
+                "for genotypes from 0 to 2. Mark missing calls with nodata=, or use "
+                'scale="std".'
+            )
+        variances = means / 2 * (1 - means / 2)
+        return np.where(variances > 0, np.sqrt(variances), 1.0)
+
+    def _read(
+        self, logged: bool = True, through: ColumnFit | None = None, **wanted: Any
+    ) -> StepStatistics:
+        """Return statistics of the rows as they are after `select`, or else `through` a fit."""
+        steps, scan, entries = self._steps, self._scan, self._rows.info.entries
+        stage = replace(
+            steps, normalize=self._total or steps.normalize, log1p=steps.log1p and logged
+        )
+        if through is None:
+            scan.preprocessor = replace(scan.preprocessor, prepare=stage)
+            covariates = (steps.regress_out or ()) * (logged or not steps.log1p)
+            return scan.reduce(StepStatisticsReduction(entries, covariates=covariates, **wanted))
+        weights = scan.preprocessor.weights
+        scan.preprocessor = replace(self._fixed(through, replace(steps, clip=None)), weights=None)
+        found = scan.reduce(StepStatisticsReduction(None, **wanted))
+        scan.preprocessor = replace(scan.preprocessor, weights=weights)
+        return found
+
+    def _fixed(self, fit: ColumnFit | None, steps: Prepare | None = None) -> Preprocessor:
+        steps, so_far, rows = steps or self._steps, self._scan.preprocessor, self._rows
+        stored = (
+            [it.name for it in rows.stored] if steps.regress_out and hasattr(rows, "stored") else []
+        )
+        learned = Learned(
+            steps,
+            so_far.row_shape,
+            so_far.feature_names,
+            so_far.grid,
+            so_far.selected,
+            so_far.weights,
+            so_far.blank,
+            self._total,
+            fit,
+            TOTAL_COUNTS in (steps.regress_out or ()) and TOTAL_COUNTS not in stored,
+            units=so_far.units,
+            variants=so_far.variants,
+            totals=so_far.totals,
+        )
+        return replace(so_far, prepare=replace(steps, _learned=learned))
+
+
+def _is_mild(fit: ColumnFit, moments: CovariateMoments, left: Vector) -> bool:
+    """Return whether no column's fit, or any term of it, is far larger than the squares `left`."""
+    sizes = np.sqrt(moments.columns.count) * np.abs(fit.coefficients[-1])
+    if fit.regression is not None:
+        sizes += np.sqrt(np.abs(moments.scatter.diagonal())) @ np.abs(fit.regression.coefficients)
+    return bool((sizes**2 <= _MILD * left).all())
+
+
+def _dispersions(moments: ColumnMoments) -> Vector:
+    require_rows(moments.count)
+    means, variances = moments.origin + moments.offset, moments.squares / (moments.count - 1)
+    return normalised_dispersions(means, variances)

@@ -1,0 +1,363 @@
+"""How the rows of an input become the rows that a model sees.
+
+A `Preprocessor` is settled once, from the data of the first fit, and saved with the model. Every
+later block, whether it is learned from or transformed, goes through the same one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from eigenstream.blocks import (
+    EPSILON,
+    Array,
+    Indices,
+    Matrix,
+    Rows,
+    Vector,
+    by_column,
+    is_sparse,
+    take_columns,
+    values_of,
+)
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.expected import ExpectedNames, RowDescription, column_mismatch
+from eigenstream.prepare.faults import counted_among
+from eigenstream.prepare.gaps import (
+    all_gaps,
+    gaps_in,
+    is_sound,
+    mended,
+    unmasked,
+    with_every_covariate,
+)
+from eigenstream.prepare.grid import Grid
+from eigenstream.prepare.learned import ColumnFit, Learned
+from eigenstream.prepare.row_steps import through_select
+from eigenstream.prepare.sparse_form import SparseForm
+from eigenstream.prepare.steps import (
+    TOTAL_COUNTS,
+    Prepare,
+    is_pending,
+    steps_mismatch,
+    sums_rows,
+)
+from eigenstream.prepare.totals import column_totals
+from eigenstream.prepare.units import Units
+from eigenstream.records import difference, record
+
+
+class FeatureMap(Protocol):
+    """A record that turns prepared rows into other features, as a kernel map does."""
+
+    @property
+    def width(self) -> int: ...
+
+    def __call__(self, rows: Rows) -> Matrix: ...
+
+    def converted(self, sums: Sums, other: Any) -> Sums:
+        """Return sums of another map's values as sums of this one's, or refuse."""
+
+
+@record("preprocessor")
+class Preprocessor:
+    """The columns that a model expects, and what it does to them."""
+
+    row_shape: tuple[int, ...]
+    feature_names: tuple[str, ...] | None = None
+    missing: str = "error"
+    prepare: Prepare | None = None
+    selected: Indices | None = None
+    """The input columns that `prepare` selects."""
+    weights: Vector | None = None
+    """The weight of each selected column."""
+    blank: Indices | None = None
+    """The input columns that were missing in every row of the fit."""
+    fill: Vector | None = None
+    """The mean of each input column, for `missing="mean"`."""
+    feature_map: FeatureMap | None = None
+    grid: Grid | None = None
+    samples: tuple[str | int, ...] | None = None
+    """The axes that counted the rows of the fit, if they were named."""
+    rounding: float = EPSILON
+    """The relative precision of the coarsest type that rows came in."""
+    units: Units = ()
+    variants: tuple[str, ...] | None = None
+    totals: Vector | None = None
+    """What each input column added to the rows' totals, if later data may lack some."""
+
+    keeps_sparse: bool = False
+    """Whether rows come out in their `sparse_form`. A model's own preprocessor never says so."""
+
+    @property
+    def learned(self) -> Learned | None:
+        """What the steps have learned, if they have."""
+        return None if self.prepare is None else self.prepare._learned
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The variables to read beside the rows."""
+        names = (self.prepare and self.prepare.regress_out) or ()
+        summed = self.learned is not None and self.learned.sums_rows
+        return tuple(name for name in names if not (summed and name == TOTAL_COUNTS))
+
+    @property
+    def fills(self) -> bool:
+        """Whether the steps make sparse rows dense."""
+        return self._column_fit is not None and not self.keeps_sparse
+
+    @cached_property
+    def sparse_form(self) -> SparseForm:
+        assert self._column_fit is not None and self.prepare is not None
+        return SparseForm(self._column_fit, self.prepare.clip, self._used_weights)
+
+    def kept_sparse(self) -> "Preprocessor | None":
+        """Return a copy that does not fill sparse rows, if they would be filled and need not be."""
+        fit = self._column_fit
+        able = fit is not None and fit.mild and self.feature_map is None
+        return replace(self, keeps_sparse=True) if able else None
+
+    @cached_property
+    def width_in(self) -> int:
+        return int(np.prod(self.row_shape))
+
+    @cached_property
+    def used(self) -> Indices:
+        """The input columns that come out, in order."""
+        chosen = np.arange(self.width_in) if self.selected is None else self.selected
+        return chosen if self.blank is None else chosen[~np.isin(chosen, self.blank)]
+
+    @property
+    def width(self) -> int:
+        """The width of the rows that come out."""
+        if self.feature_map is not None:
+            return self.feature_map.width
+        if self.keeps_sparse:
+            return self.sparse_form.width
+        if self.selected is None:
+            # Without listing the columns: a damaged model file may claim billions.
+            return self.width_in - (0 if self.blank is None else len(self.blank))
+        return len(self.used)
+
+    @cached_property
+    def expected_names(self) -> ExpectedNames | None:
+        """The names that later data is matched with."""
+        if self.feature_names is None:
+            return None
+        return ExpectedNames.of(
+            self.feature_names, self.selected, sums_rows(self.prepare), self.totals, self.variants
+        )
+
+    @cached_property
+    def needed(self) -> Indices:
+        """The input columns whose values matter: a row's total takes in those not selected."""
+        if not sums_rows(self.prepare):
+            return self.used
+        return np.setdiff1d(np.arange(self.width_in), () if self.blank is None else self.blank)
+
+    def row_bytes(self, entries: int | None = None) -> int:
+        """Return the most memory that `apply` takes for a row, which may be sparse."""
+        plain = self.missing == "error" and self.prepare is None and self.blank is None
+        # A sparse block has indices too, and may be twice as full as usual.
+        values = min(4 * entries, self.width_in) if entries else self.width_in
+        mapped = 0 if self.feature_map is None else 24 * self.width + 8 * self.width_in
+        filled = 0 if self._column_fit is None else 16 * len(self.used)
+        filled += 40 * min(values, len(self.used)) * self.keeps_sparse
+        return (2 if plain else 26) * values + mapped + filled + 512 * len(self.covariates)
+
+    def names(self) -> list[str | int]:
+        """Return the name, or else the number in the input, of each column that is used."""
+        names = self.feature_names
+        return [j if names is None else names[j] for j in self.used.tolist()]
+
+    def without(self, blank: Indices) -> "Preprocessor":
+        """Return a copy in which exactly these input columns are missing in every row."""
+        if self.learned is not None and self.learned.blank is not None:
+            blank = np.union1d(blank, self.learned.blank)
+        return replace(self, blank=blank if len(blank) else None)
+
+    def narrowed(self, places: Indices) -> "Preprocessor":
+        """Return a copy that selects only these of the columns that are used."""
+        weights = None if self.weights is None else self._used_weights[places]
+        return replace(self, selected=self.used[places], weights=weights)
+
+    def only(self, places: Indices) -> "Preprocessor":
+        """Return what gives only these of the used columns: from them alone, if it has no steps."""
+        if self.prepare is not None:
+            return self.narrowed(places)
+        columns = self.used[places]
+
+        def of_those(values: Any) -> Any:
+            return values and tuple(values[j] for j in columns.tolist())
+
+        return Preprocessor(
+            columns.shape,
+            of_those(self.feature_names),
+            self.missing,
+            fill=None if self.fill is None else self.fill[columns],
+            rounding=self.rounding,
+            variants=of_those(self.variants),
+        )
+
+    def linear_steps(self) -> tuple[Vector, Vector]:
+        """Return the shift and factor of each used column in `scale` and `feature_weights`.
+
+        Those two steps turn x into (x − shift) · factor. The others are not counted.
+        """
+        fit, shift, factors = self._column_fit, np.zeros(len(self.used)), np.ones(len(self.used))
+        if fit is not None and fit.scales is not None:
+            shift, factors = fit.means if fit.regression is None else shift, 1 / fit.scales
+        return shift, factors * self._used_weights
+
+    def nonlinear_steps(self) -> list[str]:
+        """Return the names of the steps that are not an affine function of a row."""
+        names = ("normalize", "log1p", "regress_out", "clip")
+        return [name for name in names if getattr(self.prepare, name, None)]
+
+    def with_missing(self, missing: str) -> "Preprocessor":
+        """Return this preprocessor with another rule for missing values."""
+        return self if missing == self.missing else replace(self, missing=missing)
+
+    def with_rounding(self, rounding: float) -> "Preprocessor":
+        """Return this preprocessor, having also taken in rows of this relative precision."""
+        return self if rounding <= self.rounding else replace(self, rounding=rounding)
+
+    def totals_in(self, rows: Rows) -> Vector | None:
+        """Return what a raw block adds to `totals`, if those are needed and not yet known."""
+        steps = self.prepare
+        if steps is None or self.totals is not None or self.feature_names is None:
+            return None
+        if not sums_rows(steps) or (self.selected is None and not steps.most_variable):
+            return None
+        return column_totals(rows, squared=steps.normalize == "l2")
+
+    def with_totals(self, totals: Vector | None) -> "Preprocessor":
+        """Return this preprocessor with the totals of a pass, if it took any."""
+        return self if totals is None else replace(self, totals=totals)
+
+    def with_blanks(self, rows: Array) -> Array:
+        """Return values for the used columns, widened with NaN for the blank ones among them."""
+        if self.blank is None:
+            return rows
+        wide = np.full((len(rows), len(self._not_blank)), np.nan, rows.dtype)
+        wide[:, self._not_blank] = rows
+        return wide
+
+    def as_maps(self, rows: Array) -> Array:
+        """Return values for the used columns in the shape of input rows, with NaN elsewhere."""
+        maps = np.full((len(rows), self.width_in), np.nan)
+        maps[:, self.used] = rows
+        return maps.reshape(len(rows), *self.row_shape)
+
+    def mismatch(self, other: "Preprocessor") -> str | None:
+        """Return why rows taken in by the two cannot be summed together, or None if they can."""
+        return (
+            self.column_mismatch(other)
+            or steps_mismatch(self.prepare, other.prepare)
+            or difference(self.selected, other.selected, "the set of selected columns")
+            or difference(self.weights, other.weights, "the weight of each column")
+            or difference(self.blank, other.blank, "the set of columns missing in every row")
+            or difference(self.feature_map, other.feature_map, "the feature map")
+        )
+
+    def column_mismatch(self, other: RowDescription) -> str | None:
+        """Return how the columns of a source, or of another model, differ from these."""
+        return column_mismatch(self, other)
+
+    def begin(
+        self, rows: Rows, covariates: Mapping[str, Array]
+    ) -> tuple[Rows, Array | None, dict[str, Array]]:
+        """Return a block as it is after `select`, which rows it kept, and their covariates."""
+        original, kept = rows, None
+        if not self._takes_all:
+            rows = take_columns(rows, self.needed)
+        rows = unmasked(rows)
+        if not is_sound(values_of(rows)):
+            masked = isinstance(original, np.ma.MaskedArray) and original
+            rows, kept = mended(rows, self.needed, self.missing, self.fill, masked)
+        if self.prepare is None:
+            return rows, kept, {}
+        if covariates:
+            rows, kept = with_every_covariate(rows, kept, covariates, self.missing)
+        chosen = slice(None) if kept is None else kept
+        beside = {name: np.ma.getdata(values)[chosen] for name, values in covariates.items()}
+        with counted_among(None if kept is None else np.flatnonzero(kept)):
+            return through_select(rows, self.prepare, self._places, self.used, beside), kept, beside
+
+    def finish(
+        self, rows: Rows, covariates: Mapping[str, Array], places: Indices | None = None
+    ) -> Rows:
+        """Return what the steps after `select` make of rows from `begin`, which they may change.
+
+        If the rows have only some of the used columns, `places` says which.
+        """
+        if self.keeps_sparse:
+            return self.sparse_form.rows(rows, covariates)
+        if self.prepare is not None and not is_pending(self.prepare):
+            if (fit := self._column_fit) is not None:
+                rows = (fit if places is None else fit.take(places)).apply(rows, covariates)
+            values = values_of(rows)
+            if self.prepare.clip is not None:
+                np.clip(values, -self.prepare.clip, self.prepare.clip, out=values)
+            if self.weights is not None:
+                weights = self._used_weights
+                values *= by_column(weights if places is None else weights[places], rows)
+        if self.feature_map is not None:
+            rows = self.feature_map(rows) if rows.shape[0] else np.empty((0, self.width))
+        return rows
+
+    def blank_in(self, rows: Rows) -> Indices:
+        """Return the needed columns that have no value in this block, unless all have none."""
+        if not gaps_in(rows.data[: rows.indptr[1]] if is_sparse(rows) else rows[0]).any():
+            return self.needed[:0]
+        blank = all_gaps(rows)[self.needed]
+        return self.needed[blank & ~blank.all()]
+
+    def revived_in(self, rows: Rows) -> Indices:
+        """Return the blank columns that have a value in this block."""
+        blank = self.blank
+        return self.needed[:0] if blank is None else blank[~all_gaps(rows[:, blank])]
+
+    def describe(self, column: int) -> str:
+        """Return an input column as messages name it."""
+        names = self.feature_names
+        return f"column {column}" + ("" if names is None else f" ({names[column]!r})")
+
+    @cached_property
+    def _takes_all(self) -> bool:
+        return np.array_equal(self.needed, np.arange(self.width_in))
+
+    @cached_property
+    def _places(self) -> Indices | None:
+        """Where the used columns are among those needed, unless they are the same."""
+        same = np.array_equal(self.needed, self.used)
+        return None if same else np.searchsorted(self.needed, self.used)
+
+    @cached_property
+    def _not_blank(self) -> Array:
+        chosen = np.arange(self.width_in) if self.selected is None else self.selected
+        return np.isin(chosen, self.used)
+
+    @cached_property
+    def _used_weights(self) -> Vector:
+        return np.ones(len(self.used)) if self.weights is None else self.weights[self._not_blank]
+
+    @cached_property
+    def _column_fit(self) -> ColumnFit | None:
+        known = self.learned
+        if known is None or known.fit is None:
+            return None
+        then = replace(self, blank=known.blank).used
+        if np.array_equal(then, self.used):
+            return known.fit
+        order = np.argsort(then)
+        return known.fit.take(order[np.searchsorted(then, self.used, sorter=order)])
+
+
+def rounding_of(rows: Any) -> float:
+    """Return the relative precision of a source's values. Whole numbers count as float64."""
+    dtype = getattr(rows, "dtype", np.dtype(np.float64))
+    return float(np.finfo(dtype).eps) if dtype.kind == "f" else EPSILON

@@ -1,1 +1,0 @@
-"""Mergeable summaries of rows, and the reductions that make them."""

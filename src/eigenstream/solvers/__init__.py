@@ -1,1 +1,0 @@
-"""Pure functions from sums to directions."""

@@ -1,0 +1,1 @@
+"""PCA of data too wide for a d×d matrix: the solvers "gram", "krylov" and "sketch"."""
