@@ -74,7 +74,12 @@ def test_forgetting_is_weighting(model):
     old, *new = batches = parts(X, y)
     learner = clone(model).forget(0.25).fit(*old).forget(0.25).partial_fit(iter(new))
     weights = np.where(np.arange(600) < CUTS[0], 0.25, 1)
-    assert_same(learner, clone(model).fit(iter(batches), sample_weight=weights))
+    weighted = clone(model).fit(iter(batches), sample_weight=weights)
+    # Scores of variance 1 follow the degrees of freedom, where forgetting and weighing differ.
+    scale = 1.0
+    if isinstance(model, es.CCA):
+        scale = np.sqrt((525 - np.square(weights).sum() / 525) / 524)
+    np.testing.assert_allclose(results(learner, X), scale * results(weighted, X), rtol=0, atol=1e-9)
 
 
 def test_batches_from_several_threads_all_count(model):

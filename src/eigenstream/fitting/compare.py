@@ -108,7 +108,7 @@ def compare(a: object, b: object, *, n_components: int = 10) -> Comparison:
     before, after = (float(np.vdot(part, part)) for part in loadings)
     sentences = (
         _of_distance(apart, reshaped, (before + after) / 2),
-        _of_means(shifted, math.sqrt(1 / first.count + 1 / second.count)),
+        _of_means(shifted, math.sqrt(1 / first.effective_count + 1 / second.effective_count)),
         _of_spread(before, after),
         *_of_angles(angles, first.width),
     )

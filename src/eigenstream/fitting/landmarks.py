@@ -18,7 +18,7 @@ from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import whole_number
 from eigenstream.methods.landmarks import DENSE_WIDTH, drawn, evenly_spaced, given_landmarks
 from eigenstream.moments.sample import Sample, SampleReduction
-from eigenstream.moments.sums import require_rows
+from eigenstream.moments.weight import require_rows
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.products.blas_threads import blas_threads
 

@@ -46,7 +46,7 @@ class CcaMethod(CrossMethod):
         standardize = not self.shrinkage or self.shrinkage == "auto"
         x, y, cross = two_sides(sums, self.split, standardize, (self.rounding, self.y_rounding))
         if self.shrinkage:
-            a, b = (self._shrunk_whitener(side, sums.count, precision) for side in (x, y))
+            a, b = (self._shrunk_whitener(side, sums.effective_count, precision) for side in (x, y))
         else:
             a, b = _whiteners(x, y, cross, sums.rows, precision)
         k, ranks = int(self.n_components), (a.shape[1], b.shape[1])

@@ -8,7 +8,7 @@ from eigenstream.blocks import Array, Matrix, Rows, Vector, namespace_of
 from eigenstream.errors import InputError, listing, warn
 from eigenstream.methods.base import parameter
 from eigenstream.moments.labels import meaning
-from eigenstream.moments.sums import Sums, require_rows
+from eigenstream.moments.sums import Sums
 
 Priors = Vector | dict[Any, float] | str | None
 """Probabilities in sorted order or by class, "balanced", or None for each class's share."""
@@ -137,5 +137,5 @@ def classes_of(sums: Sums, method: str) -> Array:
             f"The labels hold only one class, {sums.classes[0].item()!r}, and {method} needs two "
             "or more. Add rows of another class, or use PCA."
         )
-    require_rows(sums.count)
+    sums.require_variance()
     return sums.classes

@@ -17,7 +17,7 @@ def clear_constants(covariance: Matrix, sizes: Vector, rounding: float | Vector 
 def total_covariance(sums: Sums, rounding: float | Vector = EPSILON) -> tuple[Matrix, Vector]:
     """Return S_t/(n−1), and each column's standard deviation, which is 0 for a constant one."""
     covariance = sums.total()
-    covariance /= sums.count - 1
+    covariance /= sums.degrees_of_freedom
     clear_constants(covariance, np.add(*sums.centre()), rounding)
     return covariance, np.sqrt(covariance.diagonal())
 
@@ -26,7 +26,7 @@ def column_deviations(sums: Sums, rounding: float | Vector = EPSILON) -> Vector:
     """Return the standard deviations that `total_covariance` does, without the d×d matrix."""
     origin, offset = sums.centre()
     squares = sums.squares() + sums.counts @ np.square(sums.deviations(origin, offset))
-    variances = squares / (sums.count - 1)
+    variances = squares / sums.degrees_of_freedom
     return np.sqrt(np.where(is_constant(variances, origin + offset, rounding), 0, variances))
 
 

@@ -7,7 +7,7 @@ from eigenstream.blocks import Matrix, Vector
 from eigenstream.methods.covariance import column_deviations
 from eigenstream.methods.eigen import is_constant
 from eigenstream.methods.pca import PcaMethod
-from eigenstream.moments.sums import Sums, require_rows
+from eigenstream.moments.sums import Sums
 
 
 def mean_shift(a: Sums, b: Sums) -> Vector:
@@ -18,7 +18,7 @@ def mean_shift(a: Sums, b: Sums) -> Vector:
 
 def loadings_of(sums: Sums) -> Matrix:
     """Return L with LᵀL the covariance: the principal axes that vary, times their deviations."""
-    require_rows(sums.count)
+    sums.require_variance()
     if not column_deviations(sums).any():
         return np.zeros((0, sums.width))
     # Heavy weights would allow more components than rows, all but these of no variance.
@@ -54,7 +54,10 @@ def standardised_shifts(a: Sums, b: Sums) -> Vector:
     A column that is constant in each set has moved by 0 or infinitely far.
     """
     shift, sizes = mean_shift(a, b), np.abs(np.add(*a.centre()))
-    variances = (a.squares() + b.squares()) / (a.count + b.count - 2)
+    # Each variance counts for as many rows as it is worth, however far their weights have decayed.
+    rows = [it.effective_count - 1 for it in (a, b)]
+    own = [it.squares() / it.degrees_of_freedom for it in (a, b)]
+    variances = np.average(own, axis=0, weights=rows)
     moved = ~is_constant(np.square(shift), sizes)
     endless = np.where(moved, np.copysign(np.inf, shift), 0.0)
     varies = ~is_constant(variances, sizes)

@@ -25,7 +25,8 @@ from eigenstream.methods.lanczos import largest_eigenpairs
 from eigenstream.methods.low_rank import mixed_axes
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.moments.scatter import gram
-from eigenstream.moments.sums import OVERFLOW, Sums, require_rows
+from eigenstream.moments.sums import OVERFLOW, Sums
+from eigenstream.moments.weight import Weighted
 from eigenstream.products.blas import add_gram, mirror
 from eigenstream.records import record
 
@@ -120,17 +121,17 @@ class PcaMethod(Method):
         kept = int(k) if isinstance(k, Integral) else rows if k else min(math.ceil(weight), width)
         return 8 * (width * (2 * rows + 2 * kept + 16) + 4 * rows * rows)
 
-    def most_components(self, n: float, rows: int, width: int) -> int:
-        """Return how many components rows of total weight n have, and refuse to give more."""
-        require_rows(n)
-        most = min(width, max(rows, math.ceil(n)))
+    def most_components(self, weight: Weighted, rows: int, width: int) -> int:
+        """Return how many components rows of some weight have, and refuse to give more."""
+        weight.require_variance()
+        most = min(width, max(rows, math.ceil(weight.count)))
         self.check(width, most)
         return most
 
     def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PrincipalAxes:
         """Return the principal axes of the rows that `sums` stands for."""
-        n, d = sums.count, sums.width
-        most = self.most_components(n, sums.rows, d)
+        most = self.most_components(sums, sums.rows, sums.width)
+        n, d = sums.effective_count, sums.width
         if sums.factor is not None and (sums := sums.pooled()).factor is not None:
             rows, total, centre = self._factor(sums)
             found = self.spectrum(gram(rows.T), n, most, d)
@@ -140,7 +141,7 @@ class PcaMethod(Method):
             covariance, centre = self._covariance(sums)
             total, found = float(np.trace(covariance)), self.spectrum(covariance, n, most, d)
         deviations = column_deviations(sums, self.rounding)
-        return self.axes(found, total, n, most, centre, precision, deviations)
+        return self.axes(found, total, sums, most, centre, precision, deviations)
 
     def spectrum(self, matrix: Matrix, n: float, most: int, width: int) -> Eigenpairs:
         """Return the wanted eigenpairs of the covariance, or of a matrix with its eigenvalues.
@@ -160,7 +161,7 @@ class PcaMethod(Method):
         self,
         found: Eigenpairs,
         total: float,
-        n: float,
+        weight: Weighted,
         most: int,
         centre: Centre,
         precision: str,
@@ -171,7 +172,7 @@ class PcaMethod(Method):
         rest = above_rounding(np.array([total, total - values.sum()]), len(centre[0]))[1]
         self.comment_on(values, precision)
         axes = PrincipalAxes(
-            n,
+            weight.count,
             *centre,
             components=with_fixed_signs(completed(found.vectors, k)),
             variances=values,
@@ -180,6 +181,7 @@ class PcaMethod(Method):
             information_ratio=found.information,
             whiten=self.whiten,
             deviations=deviations,
+            freedom=weight.freedom,
         )
         return axes.rotated() if self.rotation else axes
 
@@ -206,7 +208,7 @@ class PcaMethod(Method):
         covariance, stds = total_covariance(sums, self.resolution)
         scale = np.where(stds > 0, stds, 1) if self.standardize else None
         if not self.center:
-            add_gram(covariance, (origin + offset)[None], n / (n - 1))
+            add_gram(covariance, (origin + offset)[None], n / sums.degrees_of_freedom)
             mirror(covariance)
             origin = offset = np.zeros_like(origin)
         if not np.isfinite(covariance.diagonal()).all():
@@ -223,9 +225,9 @@ class PcaMethod(Method):
         scale = np.where(stds > 0, stds, 1) if self.standardize else None
         assert sums.factor is not None
         rows = np.zeros((len(sums.factor) + 1, sums.width))
-        np.multiply(sums.factor, (stds > 0) / np.sqrt(n - 1), out=rows[:-1])
+        np.multiply(sums.factor, (stds > 0) / np.sqrt(sums.degrees_of_freedom), out=rows[:-1])
         if not self.center:
-            rows[-1] = (origin + offset) * np.sqrt(n / (n - 1))
+            rows[-1] = (origin + offset) * np.sqrt(n / sums.degrees_of_freedom)
             origin = offset = np.zeros_like(origin)
         if scale is not None:
             rows /= scale

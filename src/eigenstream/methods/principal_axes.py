@@ -9,12 +9,13 @@ from eigenstream.blocks import Matrix, Rows, Vector, dense
 from eigenstream.errors import InputError, Unavailable
 from eigenstream.methods.base import Linear
 from eigenstream.methods.varimax import varimax
+from eigenstream.moments.weight import Weighted
 from eigenstream.products.projection import Affine
 from eigenstream.records import record
 
 
 @record("principal-axes")
-class PrincipalAxes(Linear):
+class PrincipalAxes(Linear, Weighted):
     """A solved PCA."""
 
     count: float
@@ -34,6 +35,7 @@ class PrincipalAxes(Linear):
     """If the components were rotated, and so are not orthogonal: the solution before that."""
     error_bound: float = 0.0
     """The most by which any variance is too low."""
+    freedom: float | None = None
 
     by_component = ("variances",)
 
@@ -53,16 +55,16 @@ class PrincipalAxes(Linear):
                 "North's errors are those of eigenvalues, which rotated components do not have. "
                 "Fit with rotation=None."
             )
-        return self.variances * np.sqrt(2 / self.count)
+        return self.variances * np.sqrt(2 / self.effective_count)
 
     @property
     def eigenvalues(self) -> Vector:
         """Those of the scatter."""
-        return self.variances * (self.count - 1)
+        return self.variances * self.degrees_of_freedom
 
     @property
     def singular_values(self) -> Vector:
-        return np.sqrt(self.variances) * np.sqrt(self.count - 1)
+        return np.sqrt(self.variances) * np.sqrt(self.degrees_of_freedom)
 
     @property
     def orthogonal(self) -> "PrincipalAxes":

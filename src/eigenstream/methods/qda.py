@@ -145,7 +145,8 @@ class QdaMethod(Method):
             covariance = scatter * ((1 - p) / count) + sums.within * (p / n)
             covariance[still], covariance[:, still] = 0, 0
             clear_constants(covariance, sizes)
-            intensity = shrink(covariance, self.shrinkage, (1 - p) * count + p * n, pooled)
+            rows = ((1 - p) * count + p * n) * (sums.effective_count / n)
+            intensity = shrink(covariance, self.shrinkage, rows, pooled)
             covariance[still, still] = pooled[still]
             yield covariance, intensity
 

@@ -13,7 +13,7 @@ from eigenstream.methods.base import Columns, Linear, Method, parameter
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.low_rank import row_space
-from eigenstream.moments.sums import Sums, require_rows
+from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
 
@@ -113,7 +113,7 @@ def two_sides(
     sums: Sums, split: int, standardize: bool, roundings: tuple[float, float]
 ) -> tuple[Side, Side, Matrix]:
     """Return the columns before `split`, those after it, and the covariance between them."""
-    require_rows(sums.count)
+    sums.require_variance()
     rounding = np.repeat(roundings, (split, sums.width - split))
     (origin, offset), stds = sums.centre(), column_deviations(sums, rounding)
     scale = np.where(stds > 0, stds, 1.0) if standardize else np.ones_like(stds)
@@ -128,7 +128,7 @@ def two_sides(
         divide_columns(covariance, scale)
         return side(x, covariance[x, x]), side(y, covariance[y, y]), covariance[x, y]
     factor = sums.factor if len(sums.factor) else np.zeros((1, sums.width))
-    factors = (stds > 0) / (scale * np.sqrt(sums.count - 1))
+    factors = (stds > 0) / (scale * np.sqrt(sums.degrees_of_freedom))
     (a, x_basis), (b, y_basis) = (_coordinates(factor[:, at], factors[at]) for at in (x, y))
     return side(x, a.T @ a, x_basis), side(y, b.T @ b, y_basis), a.T @ b
 

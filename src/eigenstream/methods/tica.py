@@ -18,7 +18,7 @@ from eigenstream.methods.sides import (
     warn_of_rank,
     with_zero_rows,
 )
-from eigenstream.moments.sums import Sums, require_rows
+from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
 
@@ -82,7 +82,7 @@ class TicaMethod(Method):
                 "pairs whose weight is zero. Give trajectories of more than 1 sample, and a lag "
                 "that is shorter than they are."
             )
-        require_rows(sums.count)
+        sums.require_variance()
         origin, offset, instant, lagged = _symmetrised(sums)
         constant = clear_constants(instant, origin + offset, self.rounding)
         if constant.all():

@@ -211,7 +211,7 @@ class _Columns:
 def _covariance(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> tuple[Matrix, float]:
     covariance, still = sums.within / sums.count, kinds.variances == 0
     covariance[still], covariance[:, still] = 0, 0
-    intensity = shrink(covariance, shrinkage, sums.count)
+    intensity = shrink(covariance, shrinkage, sums.effective_count)
     np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), kinds.floors))
     return covariance, intensity
 
@@ -236,7 +236,7 @@ def _of_factor(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> tu
     rows = sums.factor[:, columns] if len(sums.factor) else np.zeros((1, len(columns)))
     rows *= real / np.sqrt(sums.count * np.where(real, variances, 1))
     if shrinkage == "auto":
-        intensity = oas(float(np.square(gram(rows.T)).sum()), int(real.sum()), sums.count)
+        intensity = oas(float(np.square(gram(rows.T)).sum()), int(real.sum()), sums.effective_count)
     elif shrinkage:
         intensity, target = float(shrinkage), np.full(len(columns), kinds.variances.mean())
     diagonal = np.maximum(intensity * target, kinds.floors[columns])

@@ -11,11 +11,12 @@ from eigenstream.moments.centring import Centring, centring_cost, strips
 from eigenstream.moments.means import Mean, merged, recentred
 from eigenstream.moments.reduction import Cost
 from eigenstream.moments.sums import OVERFLOW
+from eigenstream.moments.weight import Weighted
 from eigenstream.records import record
 
 
 @record("column-moments")
-class ColumnMoments:
+class ColumnMoments(Weighted):
     """The total weight of some rows, their mean as an origin and an offset, and Σ w(x−μ)²."""
 
     count: float
@@ -23,6 +24,7 @@ class ColumnMoments:
     offset: Vector
     squares: Vector
     rows: int
+    freedom: float | None = None
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.squares).all() and np.isfinite(self.count)):
@@ -51,15 +53,19 @@ class ColumnMoments:
         return merged(self._mean, other._mean)[1]
 
     def scaled(self, factor: float) -> "ColumnMoments":
-        count = max(self.count * factor, float(np.finfo(np.float64).tiny)) if self.rows else 0.0
-        return replace(self, count=count, squares=self.squares * factor)
+        if factor == 1 or not self.rows:
+            return self
+        factor, freedom = self.decay(factor)
+        squares = self.squares * factor
+        return replace(self, count=self.count * factor, squares=squares, freedom=freedom)
 
     @np.errstate(over="ignore", invalid="ignore")
     def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         if not (self.rows and other.rows):
             return self if self.rows else other
         mean, link = merged(self._mean, other._mean)
-        return ColumnMoments(*mean, self.squares + other.squares + link**2, self.rows + other.rows)
+        squares, rows = self.squares + other.squares + link**2, self.rows + other.rows
+        return ColumnMoments(*mean, squares, rows, self.freedom_with(other))
 
     @property
     def _mean(self) -> Mean:

@@ -19,6 +19,7 @@ from eigenstream.moments.labels import union
 from eigenstream.moments.means import recentred
 from eigenstream.moments.scatter import FullScatter
 from eigenstream.moments.sums import Sums
+from eigenstream.moments.weight import Weight, Weighted
 from eigenstream.products.device import (
     Triangle,
     fetch_gram,
@@ -58,7 +59,7 @@ def require_device_room(device: Device, width: int, classes: int, per_class: boo
 
 
 @dataclass(frozen=True)
-class DeviceSums:
+class DeviceSums(Weighted):
     """The sums of some rows, with a row of `shifts` and `sums` for each of the sorted `classes`."""
 
     device: Device
@@ -74,8 +75,7 @@ class DeviceSums:
     grams: tuple[Triangle, ...]
     """Σ w(x−c)(x−c)ᵀ, of each class or of all."""
     rows: int = 0
-    decayed: float | None = None
-    """As in `Sums`."""
+    freedom: float | None = None
     ready: Callable[[], Any] | None = None
     """Waits for the work that made these tensors, which may be on another thread's stream."""
 
@@ -103,8 +103,12 @@ class DeviceSums:
             whole = weights is None and rows.dtype.kind in "iub"
             moved = grown._with_moved_shifts(part, present, counts, whole)
             added = moved._with_added(part, present, counts, precision == "single")
-        decayed = None if self.decayed is None else self.decayed + float(counts.sum())
-        return replace(added, decayed=decayed, ready=None)
+        freedom = self.freedom_with(Weight(float(counts.sum())))
+        return replace(added, freedom=freedom, ready=None)
+
+    @property
+    def count(self) -> float:
+        return float(self.counts.sum())
 
     def fenced(self) -> "DeviceSums":
         """Return the sums for keeping: whoever uses them next first waits for the work so far."""
@@ -122,9 +126,8 @@ class DeviceSums:
             grams = tuple(tuple(band * factor for band in gram) for gram in self.grams)
         # The limits shrink too, so that the shifts follow rows that drift.
         counts, limits = self.counts * factor, self.limits * factor
-        decayed = factor**2 * (float(self.counts.sum()) if self.decayed is None else self.decayed)
         scaled = replace(self, counts=counts, limits=limits, sums=sums, grams=grams)
-        return replace(scaled, decayed=decayed).fenced()
+        return replace(scaled, freedom=self.decay(factor)[1]).fenced()
 
     @np.errstate(over="ignore", invalid="ignore")
     def on_host(self) -> Sums:
@@ -140,7 +143,7 @@ class DeviceSums:
         classes, offsets = self.classes if self.labelled else None, sums / self.counts[:, None]
         within, own = (scatters.sum(axis=0), scatters) if self.per_class else (scatters[0], None)
         means = self.counts.copy(), *recentred(origins, offsets)
-        return Sums(classes, *means, FullScatter(within), own, self.rows, self.decayed)
+        return Sums(classes, *means, FullScatter(within), own, self.rows, self.freedom)
 
     def _with_classes(self, seen: Array) -> tuple["DeviceSums", Indices]:
         """Return the sums with room for some classes, and the numbers of those."""

@@ -9,6 +9,7 @@ from eigenstream.errors import InputError
 from eigenstream.moments.labels import union
 from eigenstream.moments.means import Mean, merged, recentred
 from eigenstream.moments.scatter import FullScatter, Scatter, gram
+from eigenstream.moments.weight import LIGHTEST_PART, Weighted
 from eigenstream.products.blas import add_gram, mirror, panels
 from eigenstream.records import record
 
@@ -19,7 +20,7 @@ _GOOD_DIGITS = 6
 
 
 @record("sums")
-class Sums:
+class Sums(Weighted):
     """The weight and mean of each of K classes, and the scatter about those means.
 
     Rows without labels form one class. K is 0 when there are no rows.
@@ -36,8 +37,7 @@ class Sums:
     """K×d×d, kept only on request."""
     rows: int
     """The number of rows, whatever their weight."""
-    decayed: float | None = None
-    """Σwf² over the rows' weights w and decay factors f. None until something is forgotten."""
+    freedom: float | None = None
     removed: Vector | None = None
     """How much each column's scatter has been lowered by subtraction, which bounds its error."""
 
@@ -60,11 +60,6 @@ class Sums:
     def count(self) -> float:
         """The total weight."""
         return float(self.counts.sum())
-
-    @property
-    def degrees_of_freedom(self) -> float:
-        """What divides the total scatter to give the covariance."""
-        return self.count - 1
 
     @property
     def within(self) -> Matrix:
@@ -122,7 +117,7 @@ class Sums:
         origin, offset = self.centre()
         means = np.array([self.count]), origin[None], offset[None]
         scatter = self.scatter.plus(None, self._between_factor())
-        return Sums(None, *means, scatter, None, self.rows, self.decayed, self.removed)
+        return Sums(None, *means, scatter, None, self.rows, self.freedom, self.removed)
 
     def with_matrix(self, within: Matrix, origins: Matrix, offsets: Matrix) -> "Sums":
         """Return the sums of the same rows in other columns, where they have these moments."""
@@ -150,12 +145,16 @@ class Sums:
         """Return the sums that the same rows give once their weights have decayed by `factor`."""
         if factor == 1 or not self.rows:
             return self
+        factor, freedom = self.decay(factor)
+        # A class that no longer comes keeps its covariance.
+        factors = np.maximum(factor, np.minimum(LIGHTEST_PART / self.counts, 1))
+        own = self.class_scatters
         return replace(
             self,
-            counts=np.maximum(self.counts * factor, np.finfo(np.float64).tiny),
+            counts=self.counts * factors,
             scatter=self.scatter.scaled(factor),
-            class_scatters=None if self.class_scatters is None else self.class_scatters * factor,
-            decayed=self._decayed * factor**2,
+            class_scatters=None if own is None else own * factors[:, None, None],
+            freedom=freedom,
             removed=None if self.removed is None else self.removed * factor,
         )
 
@@ -179,14 +178,13 @@ class Sums:
             scatters[ours] = self.class_scatters
             for c, scatter, link in zip(theirs, other.class_scatters, links, strict=True):
                 scatters[c] += scatter + np.outer(link, link)
-        forgot = self.decayed is not None or other.decayed is not None
         return Sums(
             classes,
             *means,
             self.scatter.plus(other.scatter, links),
             scatters,
             self.rows + other.rows,
-            self._decayed + other._decayed if forgot else None,
+            self.freedom_with(other),
             _removed_from(self, other),
         )
 
@@ -194,7 +192,7 @@ class Sums:
         """Return the sums of these rows without the other's, or refuse."""
         if not other.rows:
             return self
-        if self.decayed is not None or other.decayed is not None:
+        if self.freedom is not None or other.freedom is not None:
             raise InputError(
                 "Rows cannot be taken out of moments that have forgotten, since what each still "
                 "weighs is not known. Accumulate the rows that should stay."
@@ -241,24 +239,6 @@ class Sums:
     @property
     def _means(self) -> Mean:
         return Mean(self.counts, self.origins, self.offsets)
-
-    @property
-    def _decayed(self) -> float:
-        return self.count if self.decayed is None else self.decayed
-
-
-def require_rows(count: float) -> None:
-    """Refuse to solve from a total weight that gives no variance."""
-    if count == 0:
-        raise InputError(
-            "The model has seen no rows, or only rows whose weight is zero. Give it some rows."
-        )
-    # Weights that were scaled to sum to 1 may round to just above it.
-    if count <= 1 + 1e-6:
-        raise InputError(
-            f"The model has seen a total weight of {count:g}, and a variance needs more than "
-            "1 sample. Give it more rows. Weights count as numbers of rows, so scale small ones up."
-        )
 
 
 def align_classes(

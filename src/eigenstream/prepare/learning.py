@@ -14,7 +14,7 @@ from eigenstream.blocks import EPSILON, Indices, Vector
 from eigenstream.errors import InputError, warn
 from eigenstream.moments.column_moments import ColumnMoments
 from eigenstream.moments.reduction import Reduction, S
-from eigenstream.moments.sums import require_rows
+from eigenstream.moments.weight import require_rows
 from eigenstream.prepare.covariate_moments import CovariateMoments
 from eigenstream.prepare.learned import ColumnFit, Learned, Regression
 from eigenstream.prepare.least_squares import least_squares

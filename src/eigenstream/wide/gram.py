@@ -19,7 +19,8 @@ from eigenstream.errors import InputError, in_bytes
 from eigenstream.methods.pca import Eigenpairs, PcaMethod
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.moments.centring import Centring
-from eigenstream.moments.sums import OVERFLOW, require_rows
+from eigenstream.moments.sums import OVERFLOW
+from eigenstream.moments.weight import require_rows
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.targets import clean_weights
 from eigenstream.products.blas import mirror

@@ -85,6 +85,7 @@ class Sketch:
 
     def scaled(self, factor: float) -> "Sketch":
         """Return the sketch of the same rows with their weights times `factor`."""
+        factor = self.moments.decay(factor)[0] if self.moments.rows else 1.0
         parts = tuple(part * np.sqrt(factor) for part in self.parts)
         return replace(
             self, moments=self.moments.scaled(factor), parts=parts, lost=self.lost * factor

@@ -14,7 +14,7 @@ from eigenstream.methods.pca import Eigenpairs, PcaMethod
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.moments.centring import Centring
 from eigenstream.moments.column_moments import ColumnMoments
-from eigenstream.moments.sums import OVERFLOW, require_rows
+from eigenstream.moments.sums import OVERFLOW
 from eigenstream.wide.sketch import Sketch, gram_of, mixed
 
 
@@ -22,11 +22,11 @@ class Standardizer:
     """How a method centres and scales rows of some moments into Z. It decomposes ZᵀZ/(n−1)."""
 
     def __init__(self, method: PcaMethod, moments: ColumnMoments) -> None:
-        require_rows(moments.count)
+        moments.require_variance()
         self.method, self.moments = method, moments
         self.mean, variances = (
             moments.origin + moments.offset,
-            moments.squares / (moments.count - 1),
+            moments.squares / moments.degrees_of_freedom,
         )
         self.varies: Array = ~is_constant(variances, self.mean, method.resolution)
         self._variances = variances * self.varies
@@ -47,7 +47,7 @@ class Standardizer:
         """The diagonal of ZᵀZ/(n−1)."""
         n, diagonal = self.moments.count, self._variances
         if not self.method.center:
-            diagonal = diagonal + self.mean**2 * (n / (n - 1))
+            diagonal = diagonal + self.mean**2 * (n / self.moments.degrees_of_freedom)
         if self.scale is not None:
             diagonal = diagonal / self.scale**2
         if not np.isfinite(diagonal.sum() * n):
@@ -56,7 +56,7 @@ class Standardizer:
 
     @cached_property
     def most(self) -> int:
-        return self.method.most_components(self.moments.count, self.moments.rows, len(self.mean))
+        return self.method.most_components(self.moments, self.moments.rows, len(self.mean))
 
     def checked(self) -> "Standardizer":
         """Return the frame, having refused too many components and values that overflow."""
@@ -69,7 +69,7 @@ class Standardizer:
         if not self.method.center:
             origin = offset = np.zeros_like(origin)
         total, centre = float(self.diagonal.sum()), (origin, offset, self.scale)
-        n, deviations = self.moments.count, np.sqrt(self._variances)
+        n, deviations = self.moments, np.sqrt(self._variances)
         return self.method.axes(spectrum, total, n, self.most, centre, precision, deviations)
 
 
@@ -98,11 +98,12 @@ def solve_sketch(method: PcaMethod, sketch: Sketch) -> PrincipalAxes:
     )
     parts = sketch.parts if method.center else (*sketch.parts, np.sqrt(n) * standardizer.mean[None])
     parts, factors = parts or (np.zeros((1, width)),), standardizer.centring.factors
-    found = method.spectrum(gram_of(parts, factors) / (n - 1), n, standardizer.most, width)
+    freedom = sketch.moments.degrees_of_freedom
+    found = method.spectrum(gram_of(parts, factors) / freedom, n, standardizer.most, width)
     directions = mixed(found.vectors, parts, width)
     if factors is not None:
         directions *= factors
-    bound = np.max(sketch.lost * (1 if factors is None else factors**2)) / (n - 1)
+    bound = np.max(sketch.lost * (1 if factors is None else factors**2)) / freedom
     axes = standardizer.axes(Eigenpairs(found.values, orthonormal(directions.T)))
     return replace(axes, error_bound=float(bound))
 
