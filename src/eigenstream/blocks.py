@@ -37,6 +37,8 @@ class Block:
     """Which of the rows that were read are here, if some were left out."""
     covariates: dict[str, Array] | None = None
     """The variables that steps are being learned on, by name."""
+    groups: Array | None = None
+    """The key of each row's group, if a summary is kept for each."""
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])

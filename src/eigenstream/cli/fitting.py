@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Option
 
-from eigenstream.cli import flags, printing, second, steps
+from eigenstream.cli import flags, groups, printing, second, steps
 from eigenstream.data.files import files_of
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.engine.resume import resumable
@@ -61,6 +61,8 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
     if not first.draws_landmarks:
         found.append(_flag("precision", flags.Precision, "double"))
     found.append(_flag("weights", flags.Weights, None))
+    if not (first.draws_landmarks or first.pairs):
+        found.append(_flag("by", groups.By, None))
     if first.gives_scores:
         found.append(_flag("saving", flags.Saving))
     else:
@@ -68,8 +70,8 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
             _flag("output", flags.ModelOutput, None),
             _flag("overwrite", flags.Overwrite, False),
         ]
-    groups = {"reading": flags.Reading, "preparing": flags.Preparing, "run": flags.Running}
-    return found + [_flag(name, group) for name, group in groups.items()]
+    shared = {"reading": flags.Reading, "preparing": flags.Preparing, "run": flags.Running}
+    return found + [_flag(name, group) for name, group in shared.items()]
 
 
 def _flag(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
@@ -106,6 +108,7 @@ def _run(
     run: flags.Running,
     weights: str | None,
     labels: str | None = None,
+    by: str | None = None,
     y: str | None = None,
     y_scores: str | None = None,
     y_reading: Any = None,
@@ -129,7 +132,11 @@ def _run(
     source = steps.open_data(data, reading)
     beside = labels if y is None else second.second_input(y, y_reading)
     saving = saving or flags.Saving(output=output, overwrite=overwrite)
-    _fit_and_store(Settings(method.name, params), source, beside, weights, saving, y_scores, run)
+    settings = Settings(method.name, params)
+    if by is None:
+        _fit_and_store(settings, source, beside, weights, saving, y_scores, run)
+    else:
+        groups.fit_and_store(settings, source, labels, weights, by, saving, run)
 
 
 def _value(name: str, typed: Any) -> Any:

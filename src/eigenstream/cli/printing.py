@@ -46,6 +46,21 @@ def show_model(fit: Fit, run: Running) -> None:
         _show_components(facts)
 
 
+def show_groups(groups: list[dict[str, Any]], by: str, run: Running) -> None:
+    """Print the models of some groups, given the facts of each with its key and any path."""
+    lines = [f"{groups[0]['estimator']} of each of {len(groups):,} group(s), by {by}"]
+    for facts in groups[:_MOST_ROWS]:
+        lines.append(
+            f"  {facts['key']!r}: {facts['n_samples_seen']:,} rows"
+            + (f", {facts['n_components']:,} component(s)" if "n_components" in facts else "")
+            + (", not solved yet" if "unsolved" in facts else "")
+            + (f", in {facts['path']}" if "path" in facts else "")
+        )
+    if len(groups) > _MOST_ROWS:
+        lines.append(f"  and {len(groups) - _MOST_ROWS:,} more")
+    show({"by": by, "groups": groups}, "\n".join(lines), run)
+
+
 def show_moments(moments: Moments, run: Running) -> None:
     facts = {
         "estimator": "Moments",

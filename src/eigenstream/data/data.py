@@ -13,6 +13,7 @@ from eigenstream.errors import InputError
 
 _LABEL_ROWS = 2**14
 _LABEL_CHARACTERS = 2**19
+_Part = tuple[int, Rows, list[Array | None]]
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Data:
     rows: Source
     labels: Source | None = None
     weights: Source | None = None
+    groups: Source | None = None
 
     @property
     def sources(self) -> list[Source]:
-        return [source for source in (self.rows, self.labels, self.weights) if source is not None]
+        return [source for source in vars(self).values() if source is not None]
 
     @property
     def lazy_arrays(self) -> list[Any]:
@@ -36,22 +38,20 @@ class Data:
         beside = (source.read_bytes(_LABEL_ROWS) + 200 * _LABEL_ROWS for source in self.sources[1:])
         return self.rows.read_bytes(block_rows) + sum(beside)
 
-    def read(
-        self, start: int, stop: int, block_rows: int
-    ) -> Iterator[tuple[int, Rows, Array | None, Array | None]]:
-        """Yield the first row number, the rows, the labels and the weights of each block."""
-        labels, weights = (
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[_Part]:
+        """Yield each block's first row number and its rows, then its labels, weights and groups."""
+        cursors = [
             None if source is None else Cursor(source, start, stop)
-            for source in (self.labels, self.weights)
-        )
+            for source in (self.labels, self.weights, self.groups)
+        ]
         for band in self.rows.read(start, stop, block_rows):
             length = band.shape[0]
             for at in range(0, length, block_rows):
                 rows = band if length <= block_rows else band[at : at + block_rows]
                 m = rows.shape[0]
-                yield from _in_parts(start, rows, _take(labels, m), _take(weights, m))
+                yield from _in_parts(start, rows, [_take(cursor, m) for cursor in cursors])
                 start += m
-        for cursor in filter(None, (labels, weights)):
+        for cursor in filter(None, cursors):
             cursor.finish()
 
     def aligned(self) -> "Data":
@@ -93,17 +93,15 @@ class Cursor:
             raise InputError(f"{self._name} is longer than X. Give one value for each row.")
 
 
-def _in_parts(
-    start: int, rows: Rows, labels: Array | None, weights: Array | None
-) -> Iterator[tuple[int, Rows, Array | None, Array | None]]:
+def _in_parts(start: int, rows: Rows, beside: list[Array | None]) -> Iterator[_Part]:
     """Yield a block, halved until its labels are small when each has the room of the longest."""
     m = rows.shape[0]
-    if labels is None or m < 2 or m * _longest_text(labels) <= _LABEL_CHARACTERS:
-        yield start, rows, labels, weights
+    if m < 2 or all(it is None or m * _longest_text(it) <= _LABEL_CHARACTERS for it in beside):
+        yield start, rows, beside
         return
     for part in (slice(0, m // 2), slice(m // 2, m)):
-        some_weights = None if weights is None else weights[part]
-        yield from _in_parts(start + part.start, rows[part], labels[part], some_weights)
+        some = [None if values is None else values[part] for values in beside]
+        yield from _in_parts(start + part.start, rows[part], some)
 
 
 def _longest_text(labels: Array) -> int:

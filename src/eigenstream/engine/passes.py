@@ -85,7 +85,7 @@ class Pass(Generic[S]):
     def run_on(self, stream: Stream, solve_cost: SolveCost) -> Reduced[S]:
         """Return the summary of a stream's batches from the current one on, on this thread."""
         plan, preprocessor = self.plan(solve_cost), self.reader.preprocessor
-        if stream.labels is not None:
+        if stream.labels is not None or stream.groups is not None:
             plan = roomiest(self.data, self.cost, self.runner, plan)
 
         def checked(data: Data) -> tuple[Data, int, int, int]:

@@ -60,7 +60,7 @@ class BlockReader:
         """Yield clean blocks, which may be empty, with `first` added to their row numbers."""
         names = () if self.raw else self.preprocessor.covariates
         cursor = CovariateCursor(data.rows, names, start, stop)
-        for at, rows, labels, weights in data.read(start, stop, block_rows):
+        for at, rows, (labels, weights, groups) in data.read(start, stop, block_rows):
             count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
             totals = None if self.raw else self.preprocessor.totals_in(rows)
             if not self.raw:
@@ -72,12 +72,18 @@ class BlockReader:
                 with located(data.labels, at):
                     labels, gaps = self._labels(labels)
                 wanted = _both(wanted, None if gaps is None else ~gaps)
+            if groups is not None and data.groups is not None:
+                with located(data.groups, at):
+                    groups, gaps = self._labels(groups)
+                wanted = _both(wanted, None if gaps is None else ~gaps)
             dropped = 0 if wanted is None else count - int(np.count_nonzero(wanted))
             if weights is not None and data.weights is not None:
                 with located(data.weights, at):
                     weights = clean_weights(weights)
                 wanted = _both(wanted, None if weights.all() else weights > 0)
             block = _block(rows, labels, weights, first + at, kept, wanted)
+            if groups is not None:
+                block = replace(block, groups=groups if wanted is None else groups[wanted])
             if not self.raw and (self.preprocessor.prepare or self.preprocessor.feature_map):
                 # Rows that are left out go first, as the fit has seen none of their levels.
                 if wanted is not None and wanted is not kept:

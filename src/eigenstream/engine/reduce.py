@@ -106,7 +106,7 @@ def reduce_step(
 
 
 def _windows(data: Data, start: int, stop: int) -> list[Any]:
-    return [part and part.window(start, stop) for part in (data.rows, data.labels, data.weights)]
+    return [part and part.window(start, stop) for part in vars(data).values()]
 
 
 def _add_run(

@@ -30,15 +30,16 @@ def as_data(
     weights: Any = None,
     names: tuple[str, ...] | None = None,
     labelled: bool = True,
+    by: Any = None,
 ) -> Data | Stream:
     """Return the data of a fit. Unless it is `labelled`, any labels are ignored."""
     if is_stream(X):
-        return Stream(X, y, weights, names, labelled)
+        return Stream(X, y, weights, names, labelled, by)
     X, y = unpaired(X, y)
     if not labelled and is_path(y):
         # In a Pipeline, a column that a later step takes as its labels must not leak into this one.
         X = apart_from(as_source(X), y)
-    data = data_of(X, y if labelled else None, weights, names)
+    data = data_of(X, y if labelled else None, weights, names, by)
     _require_room_for_a_row(data)
     return data
 
@@ -55,7 +56,7 @@ def _require_room_for_a_row(data: Data) -> None:
 
 
 def fresh_data(
-    X: Any, y: Any, weights: Any, prepare: Prepare | None, labelled: bool = True
+    X: Any, y: Any, weights: Any, prepare: Prepare | None, labelled: bool = True, by: Any = None
 ) -> Data | Stream:
     """Return the data of a first fit, with the columns that its steps expect."""
     known = prepare._learned if isinstance(prepare, Prepare) else None
@@ -64,18 +65,18 @@ def fresh_data(
         names = ExpectedNames.of(
             known.feature_names, known.selected, sums_rows(prepare), known.totals, known.variants
         )
-    data = as_data(without_covariates(X, prepare), y, weights, names, labelled)
+    data = as_data(without_covariates(X, prepare), y, weights, names, labelled, by)
     if isinstance(data, Data) and known is None:
         return replace(data, rows=with_selected(data.rows, prepare))
     return data
 
 
 def first_data(
-    settings: Settings, X: Any, y: Any, weights: Any
+    settings: Settings, X: Any, y: Any, weights: Any, by: Any = None
 ) -> tuple[Data | Stream, Preprocessor]:
     """Return the data of a first fit, and the preprocessor that it starts from."""
     method, (prepare,) = settings.method, settings.prepares
-    data = fresh_data(X, y, weights, prepare, method.labelled)
+    data = fresh_data(X, y, weights, prepare, method.labelled, by)
     require_labels(data, method)
     standardize = getattr(method, "standardize", False)
     return data, preprocessor_for(data.rows, prepare, settings.missing, standardize)

@@ -11,6 +11,8 @@ from eigenstream.data.memory import MemorySource, as_numbers
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.row_order import require_same_order
 from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.covariates import split_date_part
+from eigenstream.data.views.date_keys import DateKeys
 from eigenstream.data.views.matched import matched
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
@@ -24,11 +26,14 @@ from eigenstream.io.remote import same_store
 _LABELS = Request(labels=True)
 
 
-def data_of(X: Any, y: Any = None, weights: Any = None, names: Sequence[str] | None = None) -> Data:
+def data_of(
+    X: Any, y: Any = None, weights: Any = None, names: Sequence[str] | None = None, by: Any = None
+) -> Data:
     """Return checked sources for what the user gave. Columns are matched with `names`."""
     rows = as_source(X)
     labels, factors = values_beside(rows, y, "y"), _weights_beside(rows, weights)
-    data = Data(matched(apart_from(rows, y, weights), names), labels, factors)
+    groups, by = _groups_beside(rows, by)
+    data = Data(matched(apart_from(rows, y, weights, by), names), labels, factors, groups)
     _require_matrix(data.rows)
     return data.aligned()
 
@@ -133,6 +138,20 @@ def _weights_beside(rows: Source, weights: Any) -> Source | None:
     if source is not None and source.dtype.kind not in "biuf":
         raise InputError(f"{source.name} holds {source.dtype}. Weights must be real numbers.")
     return source
+
+
+def _groups_beside(rows: Source, by: Any) -> tuple[Source | None, Any]:
+    """Return the source of each row's key, and what it is read from: "time" for "time.month"."""
+    part = None
+    try:
+        source = values_beside(rows, by, "by")
+    except InputError:
+        if not isinstance(by, str) or split_date_part(by)[1] is None:
+            raise
+        by, part = split_date_part(by)
+        source = values_beside(rows, by, "by")
+    dates = source is not None and (part or source.dtype.kind == "M")
+    return DateKeys(source, part) if source is not None and dates else source, by
 
 
 def _require_matrix(rows: Source) -> None:

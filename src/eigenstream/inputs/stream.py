@@ -24,10 +24,11 @@ class Stream:
         weights: Any = None,
         names: tuple[str, ...] | None = None,
         labelled: bool = True,
+        by: Any = None,
     ) -> None:
         self._batches, self._names, self._labelled = iter(batches), names, labelled
         self._origin = batches
-        self._given: dict[str, Any] = {"y": y, "sample_weight": weights}
+        self._given: dict[str, Any] = {"y": y, "sample_weight": weights, "by": by}
         self._cursors: dict[str, Cursor] = {}
         self._number = -1
         self.rows_before = 0
@@ -40,6 +41,7 @@ class Stream:
         self.rows: Source = self.current.rows
         """The first batch, which tells what the columns are."""
         self.labels: Source | None = self.current.labels
+        self.groups: Source | None = self.current.groups
         self._names = names or self.rows.feature_names
 
     def __iter__(self) -> Iterator[Data]:
@@ -89,4 +91,4 @@ def batch_data(
     X, own = split_batch(batch)
     rows = as_source(X, name=f"batch {number:,}").with_counts()
     y = (apart(rows, "y") if own is None else own) if labelled else None
-    return data_of(rows, y, apart(rows, "sample_weight"), names)
+    return data_of(rows, y, apart(rows, "sample_weight"), names, apart(rows, "by"))

@@ -113,12 +113,12 @@ def loosely(label: str) -> str:
     return _ZERO_FRACTION.sub("", unicodedata.normalize("NFKC", label).strip().casefold())
 
 
-def warn_of_look_alikes(pair: tuple[str, str] | None) -> None:
+def warn_of_look_alikes(pair: tuple[str, str] | None, kind: str = "classes") -> None:
     """Warn of two labels that `look_alikes` found, if it found any."""
     if pair is not None:
         warn(
             f"The labels {pair[0]!r} and {pair[1]!r} differ only in spelling, and count as two "
-            "classes. If they are one, spell them alike."
+            f"{kind}. If they are one, spell them alike."
         )
 
 

@@ -48,7 +48,7 @@ class Checkpoint:
 
     def register(self, data: Data, settings: dict[str, Any]) -> str:
         """Return a digest of data that the fit reads. The first must be what the folder is for."""
-        roles = {"X": data.rows, "y": data.labels, "sample_weight": data.weights}
+        roles = {"X": data.rows, "y": data.labels, "sample_weight": data.weights, "by": data.groups}
         sources = {role: source for role, source in roles.items() if source is not None}
         check_target(
             self.folder / _MANIFEST, True, (path for s in data.sources for path in s.stamp.paths)

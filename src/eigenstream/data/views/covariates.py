@@ -31,6 +31,8 @@ class Covariate:
     """The part of a date that is wanted."""
     calendar: str | None = None
     """The calendar of dates that are stored as text."""
+    argument: str = "regress_out"
+    """What messages call it."""
 
     def convert(self, stored: Array) -> Array:
         values, gaps = np.ma.getdata(stored), np.ma.getmaskarray(stored) | _gaps(stored)
@@ -49,8 +51,8 @@ class Covariate:
                 return self._of_dates(values)
             except ValueError as error:
                 raise InputError(
-                    f"regress_out: {self.name!r} is not of dates ({error}). Store them as dates, "
-                    "or as text such as 2024-01-31."
+                    f"{self.argument}: {self.name!r} is not of dates ({error}). Store them as "
+                    "dates, or as text such as 2024-01-31."
                 ) from None
         if values.dtype.kind == "m":
             return values / np.timedelta64(1, "D")
@@ -174,16 +176,16 @@ def with_covariates(rows: Source, names: Iterable[str]) -> Source:
 
 def stored_names(names: Iterable[str]) -> list[str]:
     """Return the names under which covariates may be stored, such as "time" for "time.month"."""
-    return [found for name in names for found in dict.fromkeys((name, _split(name)[0]))]
+    return [found for name in names for found in dict.fromkeys((name, split_date_part(name)[0]))]
 
 
-def _split(name: str) -> tuple[str, str | None]:
+def split_date_part(name: str) -> tuple[str, str | None]:
     stem, _, part = name.rpartition(".")
     return (stem, part) if stem and part in DATE_PARTS else (name, None)
 
 
 def _found(rows: Source, name: str) -> tuple[Covariate, Source] | None:
-    for stored, part in dict.fromkeys([(name, None), _split(name)]):
+    for stored, part in dict.fromkeys([(name, None), split_date_part(name)]):
         try:
             source = rows.sibling(stored)
         except InputError as error:

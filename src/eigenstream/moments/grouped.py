@@ -1,0 +1,224 @@
+"""A summary for each group of rows, from one pass.
+
+`GroupedReduction` does that for any reduction. Sums without labels have a faster way, since groups
+can then stand in for classes, and one call of the kernel serves all the groups of a block.
+"""
+
+from collections.abc import Iterator
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from eigenstream.blocks import Array, Block, Indices
+from eigenstream.errors import in_bytes
+from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.labels import Numbering, union
+from eigenstream.moments.reduction import Accumulator, Cost, Outgrown, Reduction
+from eigenstream.moments.scatter import FullScatter
+from eigenstream.moments.sums import Sums
+from eigenstream.records import record
+
+# What Python's own objects take for one group, which matters when rows are narrow.
+_OVERHEAD = 2048
+
+
+def by_group(reduction: Reduction[Any]) -> "Reduction[Grouped | GroupedSums]":
+    """Return the pass that does `reduction` apart for each value of a block's `groups`."""
+    if type(reduction) is SumsReduction and not reduction.labelled:
+        return GroupedSumsReduction(reduction.precision)
+    return GroupedReduction(reduction)
+
+
+@record("grouped")
+class Grouped:
+    """The summary of each group."""
+
+    keys: Array
+    """Sorted."""
+    parts: tuple[Any, ...]
+    room: int
+    """The bytes that they may take together."""
+
+    def __add__(self, other: "Grouped") -> "Grouped":
+        keys, ours, theirs = union(self.keys, other.keys)
+        parts = dict(zip(ours.tolist(), self.parts, strict=True))
+        for at, part in zip(theirs.tolist(), other.parts, strict=True):
+            parts[at] = parts[at] + part if at in parts else part
+        room = max(self.room, other.room)
+        _require_room(len(keys), sum(map(_bytes_of, parts.values())), room)
+        return Grouped(keys, tuple(parts[at] for at in range(len(keys))), room)
+
+
+@record("grouped-job")
+class GroupedReduction:
+    """The pass that makes `Grouped`."""
+
+    inner: Reduction[Any]
+
+    def cost(self, width: int) -> Cost:
+        one = self.inner.cost(width)
+        return replace(
+            one,
+            per_row=one.per_row + 8 * width + 64,
+            # Each group of a block pays for a summary and a merge.
+            block_rows=4 * one.block_rows,
+            accumulator=one.accumulator + 2 * one.summary,
+            on_device=None,
+        )
+
+    def start(self, width: int, spare: int) -> "GroupedAccumulator":
+        return GroupedAccumulator(self.inner, width, spare)
+
+
+class GroupedAccumulator:
+    """Has one group's accumulator open at a time, since each has buffers of its own."""
+
+    def __init__(self, inner: Reduction[Any], width: int, spare: int) -> None:
+        self._inner, self._width, self._spare = inner, width, spare
+        self._cost = inner.cost(width)
+        # A factor of few rows is charged to the accumulator, and the groups share it out.
+        self._room = spare + (self._cost.summary or self._cost.accumulator)
+        self._numbering = Numbering()
+        self._parts: dict[int, Any] = {}
+        self._bytes = 0
+        self._open: tuple[int, Accumulator[Any]] | None = None
+
+    def add(self, block: Block) -> None:
+        assert block.groups is not None
+        for number, at in _members(self._numbering.encode(block.groups), self._cost.block_rows):
+            if self._open is None or self._open[0] != number:
+                self._close()
+                self._open = number, self._inner.start(self._width, self._spare)
+            self._open[1].add(_some_of(block, at))
+
+    def finish(self) -> Grouped:
+        self._close()
+        parts = tuple(self._parts[number] for number in self._numbering.numbers.tolist())
+        return Grouped(self._numbering.classes, parts, self._room)
+
+    def _close(self) -> None:
+        if self._open is None:
+            return
+        number, part, self._open = self._open[0], self._open[1].finish(), None
+        if (earlier := self._parts.get(number)) is not None:
+            self._bytes -= _bytes_of(earlier)
+            part = earlier + part
+        self._parts[number] = part
+        self._bytes += _bytes_of(part)
+        _require_room(len(self._parts), self._bytes, self._room)
+
+
+def _members(numbers: Indices, most: int) -> Iterator[tuple[int, Indices | slice]]:
+    """Yield each group with up to `most` of its rows: as a slice, which copies none, if it can."""
+    order = np.argsort(numbers, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        for first in range(0, len(rows), most):
+            at = rows[first : first + most]
+            yield int(numbers[at[0]]), slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at
+
+
+def _some_of(block: Block, at: Indices | slice) -> Block:
+    labels, weights = (None if it is None else it[at] for it in (block.labels, block.weights))
+    return Block(block.rows[at], labels, weights, 0, block.row_numbers[at])
+
+
+@record("grouped-sums")
+class GroupedSums:
+    """The sums of each group, held as those of classes so that they merge all at once."""
+
+    sums: Sums
+    rows: Array
+    """How many rows each group has, whatever their weight."""
+    room: int
+
+    @property
+    def keys(self) -> Array:
+        assert self.sums.classes is not None
+        return self.sums.classes
+
+    @property
+    def parts(self) -> tuple[Sums, ...]:
+        sums, scatters = self.sums, self.sums.class_scatters
+        assert scatters is not None
+        means = zip(sums.counts[:, None], sums.origins[:, None], sums.offsets[:, None], strict=True)
+        return tuple(
+            Sums(None, *mean, FullScatter(scatter), None, rows)
+            for mean, scatter, rows in zip(means, scatters, self.rows.tolist(), strict=True)
+        )
+
+    def __add__(self, other: "GroupedSums") -> "GroupedSums":
+        keys, ours, theirs = union(self.keys, other.keys)
+        room = max(self.room, other.room)
+        _require_room(len(keys), len(keys) * _group_bytes(self.sums.width), room)
+        rows = np.zeros(len(keys), np.int64)
+        rows[ours] = self.rows
+        rows[theirs] += other.rows
+        return GroupedSums(self.sums + other.sums, rows, room)
+
+
+@record("grouped-sums-job")
+class GroupedSumsReduction:
+    """The pass that makes `GroupedSums`."""
+
+    precision: str
+
+    @property
+    def as_classes(self) -> SumsReduction:
+        return SumsReduction(True, True, self.precision)
+
+    def cost(self, width: int) -> Cost:
+        cost = self.as_classes.cost(width)
+        # Each group of a block pays to load its matrix.
+        return replace(cost, block_rows=4 * cost.block_rows)
+
+    def start(self, width: int, spare: int) -> "GroupedSumsAccumulator":
+        return GroupedSumsAccumulator(self.as_classes.start(width, spare), width, spare)
+
+
+class GroupedSumsAccumulator:
+    def __init__(self, sums: Accumulator[Sums], width: int, room: int) -> None:
+        self._sums, self._each, self._room = sums, _group_bytes(width), room
+        self._numbering, self._rows = Numbering(), np.zeros(0, np.int64)
+
+    def add(self, block: Block) -> None:
+        assert block.groups is not None
+        numbers = self._numbering.encode(block.groups)
+        count = len(self._numbering)
+        _require_room(count, count * self._each, self._room)
+        rows = np.bincount(numbers, minlength=count)
+        rows[: len(self._rows)] += self._rows
+        self._rows = rows
+        self._sums.add(replace(block, labels=numbers))
+
+    def finish(self) -> GroupedSums:
+        sums, order = self._sums.finish(), self._numbering.numbers
+        del self._sums
+        if (np.diff(order) < 0).any():
+            by_class = ("counts", "origins", "offsets", "class_scatters")
+            sums = replace(sums, **{name: getattr(sums, name)[order] for name in by_class})
+        sums = replace(sums, classes=self._numbering.classes)
+        return GroupedSums(sums, self._rows[order], self._room)
+
+
+def _group_bytes(width: int) -> int:
+    return 8 * width * (width + 2) + _OVERHEAD
+
+
+def _bytes_of(summary: Any) -> int:
+    def arrays(value: Any) -> int:
+        if is_dataclass(value):
+            return sum(map(arrays, vars(value).values()))
+        return sum(map(arrays, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
+
+    return arrays(summary) + _OVERHEAD
+
+
+def _require_room(count: int, taken: int, room: int) -> None:
+    if taken > room:
+        each = -(-taken // count)
+        raise Outgrown(
+            f"The rows fall into at least {count:,} groups. Each takes {in_bytes(each)}, and the "
+            f"memory budget has room for {room // each:,}. Use fewer groups, take some at a time "
+            "with rows= (--rows), or raise the budget with memory= (--memory)."
+        )
