@@ -7,8 +7,11 @@ import pytest
 import scipy.sparse as sp
 
 import eigenstream as es
+from eigenstream.data.views.matched import matched
+from eigenstream.prepare.columns import Columns
 from tests.support.cells import counts
-from tests.support.commands import facts, refusal
+from tests.support.commands import facts
+from tests.support.contract import rows_of
 from tests.support.reference import assert_same_pca, reference_pca
 
 X = counts(120, 10, 0.5).toarray().astype(np.float64)
@@ -38,7 +41,10 @@ def dense(adata):
     return anndata.AnnData(adata.X.toarray(), adata.obs, adata.var)
 
 
-forms = pytest.mark.parametrize("form", [lambda it: it, dense, stored, as_csv])
+SUFFIXES = {stored: ".h5ad", as_csv: ".csv"}
+forms = pytest.mark.parametrize(
+    "form", [lambda it: it, dense, stored, as_csv, anndata.AnnData.to_df]
+)
 
 
 def assert_scores(pca, query, rows):
@@ -60,7 +66,7 @@ def test_a_query_may_lack_the_genes_that_are_not_used_and_no_others(form):
     pca = es.PCA(2, prepare=CHOSEN).fit(cells())
     assert_scores(pca, form(cells(SOME)), X[:, USED])
     assert_scores(pca, es.open(form(cells()), columns=NAMES[USED]), X[:, USED])
-    with pytest.raises(es.InputError, match=r"(lacks 1 of the 3|has no column).*'g7'"):
+    with pytest.raises(es.InputError, match=r"lacks 1 of the 3.*'g7'"):
         pca.transform(form(cells(SOME[:-1])))
 
 
@@ -130,9 +136,89 @@ def test_files_with_different_genes_are_read_on_the_columns_that_are_asked_for(s
         facts("pca", *files, flag, "g7,g2,g4", "--scores", "scores.csv", "--overwrite")
         scores = pd.read_csv("scores.csv", index_col="obs_names")
         np.testing.assert_allclose(scores, reference_pca(rows).transform(rows), atol=1e-10)
-    assert "--columns" in refusal("pca", *files)
-    with pytest.raises(es.InputError, match=r"batch 1 (lacks|does not have)"):
-        es.PCA().fit(iter(parts[::step]))
+
+
+@forms
+@pytest.mark.parametrize("joined", [iter, lambda parts: [es.open(part) for part in parts]])
+def test_the_first_file_or_batch_says_what_the_columns_are(form, joined):
+    few, every = cells(SOME, slice(50)), cells(SHUFFLED, slice(50, None))
+    parts = [form(few, "a" + SUFFIXES[form]) if form in SUFFIXES else form(few), form(every)]
+    with pytest.warns(es.EigenstreamWarning, match="left out 'g6', 'g3', 'g5', 'g8', 'g1' .not in"):
+        assert_same_pca(es.PCA().fit(joined(parts)), X[:, SOME])
+    with pytest.raises(es.InputError, match=r"lacks 5 of the 10 columns.*--columns"):
+        es.PCA().fit(joined(parts[::-1]))
+
+
+@forms
+def test_letter_case_does_not_matter_unless_it_tells_two_columns_apart(form):
+    pca = es.PCA(2).fit(cells(SOME))
+    assert_scores(pca, form(cells(SHUFFLED, names=np.char.upper(NAMES))), X[:, SOME])
+    pca = es.PCA(2).fit(cells(SOME, names=np.where(NAMES == "g9", "G4", NAMES)))
+    with pytest.raises(es.InputError, match="lacks 1 of the 5 columns that are used: 'G4'"):
+        pca.transform(form(cells()))
+
+
+@forms
+def test_absent_columns_can_be_read_as_gaps(form):
+    columns = Columns.of(es.open(cells()), np.array(USED)).with_absent_as_gaps()
+    expected = X * np.isin(range(10), SOME[:-1])
+    expected[:, 7] = np.nan
+    np.testing.assert_array_equal(
+        rows_of(matched(es.open(form(cells(SOME[:-1]))).current(), columns)), expected
+    )
+
+
+FIRST, REST = cells(rows=slice(50)).to_df(), cells(SHUFFLED, slice(50, None)).to_df()
+
+
+def test_moments_in_another_order_add_subtract_and_compare():
+    y = np.arange(120) % 3
+    first, rest = (es.accumulate(*it, per_class=True) for it in ((FIRST, y[:50]), (REST, y[50:])))
+    both = first + rest
+    np.testing.assert_allclose(both.covariance, np.cov(X.T), atol=1e-12)
+    np.testing.assert_allclose(both.class_scatter(1), 39 * np.cov(X[1::3].T), atol=1e-10)
+    np.testing.assert_allclose((both - rest).covariance, np.cov(X[:50].T), atol=1e-12)
+    drift = es.compare(es.accumulate(REST[NAMES]), rest)
+    assert drift.frechet_distance == pytest.approx(0, abs=1e-9)
+    with pytest.raises(es.InputError, match="one has 10 columns and the other 9"):
+        first + es.accumulate(REST.iloc[:, 1:], y[50:])
+
+
+@pytest.mark.parametrize("solver", ["covariance", "sketch"])
+def test_models_in_another_order_merge(solver):
+    first, rest = (es.PCA(2, solver=solver).fit(part) for part in (FIRST, REST))
+    both = first.merge(rest)
+    assert both.feature_names_in_.tolist() == NAMES.tolist()
+    assert_scores(both, cells(), X)
+
+
+@pytest.mark.filterwarnings("ignore:.*missing in every row")
+def test_steps_and_empty_columns_follow_their_names_in_a_merge():
+    weights = pd.Series(np.arange(1.0, 11), NAMES)
+    steps = es.Prepare(select=weights > 2, feature_weights=weights)
+    first, rest = (es.PCA(prepare=steps).fit(it.assign(g5=np.nan)) for it in (FIRST, REST))
+    used = [2, 3, 4, 6, 7, 8, 9]
+    assert_same_pca(first.merge(rest), (X * weights.to_numpy())[:, used])
+    first, rest = (es.PCA(prepare=CHOSEN).fit(it) for it in (FIRST, REST[NAMES[SOME]]))
+    assert_same_pca(first.merge(rest), X[:, USED])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [es.Prepare(select=[0, 1, 2]), es.Prepare(feature_weights=np.arange(1, 11))],
+)
+def test_steps_that_go_by_position_do_not_merge_across_orders(steps):
+    first, rest = (es.PCA(prepare=steps).fit(part) for part in (FIRST, REST))
+    with pytest.raises(es.InputError, match="cannot be merged"):
+        first.merge(rest)
+
+
+def test_both_sides_of_a_pair_are_matched_in_a_merge():
+    x, y = NAMES[:6], NAMES[6:]
+    both = es.CCA().fit(FIRST[x], FIRST[y]).merge(es.CCA().fit(REST[x[::-1]], REST[y[::-1]]))
+    np.testing.assert_allclose(both.correlations_, es.CCA().fit(X[:, :6], X[:, 6:]).correlations_)
+    both = es.TICA(2).fit(FIRST).merge(es.TICA(2).fit(REST))
+    np.testing.assert_allclose(both.eigenvalues_, es.TICA(2).fit([X[:50], X[50:]]).eigenvalues_)
 
 
 def test_a_cluster_reads_matched_columns(client):

@@ -13,6 +13,7 @@ from eigenstream.data.lagged import Lagged
 from eigenstream.data.views.matched import matched
 from eigenstream.data.views.transposed import transposed
 from eigenstream.inputs.resolve import as_source
+from eigenstream.prepare.columns import Columns
 from tests.support.arrays import KINDS, saved
 from tests.support.commands import command
 from tests.support.contract import SourceContract, rows_of
@@ -86,7 +87,7 @@ class TestInnerViews(SourceContract):
                 ), y
             names = [f"c{j}" for j in range(12)]
             xr.DataArray(X[:, ::-1], {"band": names[::-1]}, ("row", "band")).to_netcdf("a.nc")
-            return matched(as_source("a.nc"), names), y
+            return matched(as_source("a.nc"), Columns.named(names)), y
 
         return store
 

@@ -100,10 +100,11 @@ def test_changed_columns():
     frame = pd.DataFrame(X, columns=list("abcdef"))
     model = es.LDA().fit(frame, y)
     assert model.feature_names_in_.tolist() == list("abcdef")
-    with pytest.raises(es.InputError, match="column order differs: column 0 is 'a'"):
-        model.partial_fit(frame[list("bacdef")], y)
-    with pytest.raises(es.InputError, match="column order differs"):
-        model.merge(es.LDA().fit(frame[list("bacdef")], y))
+    renamed = frame.rename(columns={"a": "z"})
+    with pytest.raises(es.InputError, match="lacks 1 of the 6 columns that are used: 'a'"):
+        model.partial_fit(renamed, y)
+    with pytest.raises(es.InputError, match="only one has the columns 'a', 'z'"):
+        model.merge(es.LDA().fit(renamed, y))
     with pytest.raises(es.InputError, match="5 features, but LDA is expecting 6"):
         model.predict(X[:, :5])
     with pytest.raises(es.InputError, match="batch 1 does not have the columns of the first"):

@@ -51,7 +51,7 @@ def test_transform_finds_columns_by_name_in_any_order_and_case(kind):
     pca = es.PCA(2).fit(frame_of(X))
     other = frame_of(X, extra=1.5, name=NAMES).iloc[:, ::-1].rename(columns=str.upper)
     np.testing.assert_allclose(pca.transform(kind(other)), reference_pca(X, 2).transform(X))
-    with pytest.raises(es.InputError, match="has no column 'c2'"):
+    with pytest.raises(es.InputError, match="lacks 1 of the 4 columns that are used: 'c2'"):
         pca.transform(kind(other.drop(columns="C2")))
 
 
@@ -126,12 +126,6 @@ def test_numbered_columns_have_no_names_and_match_by_order():
     assert not hasattr(es.PCA().fit(pd.DataFrame(X)), "feature_names_in_")
     scores = es.PCA(2).fit(frame_of(X)).transform(pd.DataFrame(X))
     np.testing.assert_allclose(scores, reference_pca(X, 2).transform(X))
-
-
-def test_partial_fit_refuses_a_frame_in_another_order():
-    pca = es.PCA().partial_fit(frame_of(X))
-    with pytest.raises(es.InputError, match="column order differs"):
-        pca.partial_fit(frame_of(X).iloc[:, ::-1])
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_later_files_are_matched_by_name():
     with pytest.warns(es.EigenstreamWarning, match=r"left out 'MORE' \(not in a\.parquet\)"):
         assert_same_lda(es.LDA().fit("*.parquet", "y"), X, y)
     frame[40:].drop(columns="c1").to_parquet("b.parquet")
-    with pytest.raises(es.InputError, match=r"b\.parquet has no column 'c1'"):
+    with pytest.raises(es.InputError, match=r"b\.parquet lacks 1 of .* used: 'c1'"):
         es.LDA().fit("*.parquet", "y")
 
 

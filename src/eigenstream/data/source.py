@@ -10,6 +10,7 @@ from eigenstream.data.info import Described
 from eigenstream.data.request import NoData
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
+from eigenstream.prepare.columns import Columns
 
 Box = tuple[slice, ...]
 """A range along each axis."""
@@ -19,8 +20,8 @@ Box = tuple[slice, ...]
 class ColumnChoice:
     """A choice among columns that a source finds by name."""
 
-    names: Sequence[str] | None = None
-    """These columns, in this order, as a model expects them."""
+    columns: Columns | None = None
+    """Those of these columns that it has, in their order."""
     without: Sequence[str] = ()
     """All but these, which serve as labels, weights or ids."""
     as_numbers: bool = False

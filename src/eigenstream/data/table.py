@@ -1,7 +1,6 @@
 """What all tables share: which columns are the matrix, and finding a column by its name."""
 
 import copy
-import unicodedata
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from eigenstream.data.info import Info
 from eigenstream.data.request import Request
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.errors import InputError, listing
+from eigenstream.prepare.columns import Columns, loose_name, places_by_name
 
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
 _CHOOSE = "Name the columns to use with columns= (--columns)."
@@ -59,9 +59,9 @@ class Schema:
 
     def lookup(self, name: str) -> list[int]:
         """Return the columns with exactly this name, or else with it in any letter case."""
-        return self._exact.get(name) or self._loose.get(_loosely(name), [])
+        return self._exact.get(name) or self._loose.get(loose_name(name), [])
 
-    def find(self, name: str, remedy: str = "") -> int:
+    def find(self, name: str) -> int:
         """Return the one column that a name stands for."""
         found = self.lookup(name)
         if len(found) > 1:
@@ -70,8 +70,9 @@ class Schema:
             )
         if not found:
             there = "Its columns are" if self.named else "Its columns have only numbers:"
+            remedy = ""
             if not self.named and self.from_text:
-                remedy += " If a line holds their names, say which with header= (--header)."
+                remedy = " If a line holds their names, say which with header= (--header)."
             raise InputError(
                 f"{self.table} has no column {name!r}. {there} {listing(self.names)}.{remedy}"
             )
@@ -82,11 +83,11 @@ class Schema:
 
     @cached_property
     def _exact(self) -> dict[str, list[int]]:
-        return _places(self.names)
+        return places_by_name(self.names)
 
     @cached_property
     def _loose(self) -> dict[str, list[int]]:
-        return _places([_loosely(name) for name in self.names])
+        return places_by_name([loose_name(name) for name in self.names])
 
 
 class TableSource(Source):
@@ -156,19 +157,11 @@ class TableSource(Source):
     def select(self, choice: ColumnChoice) -> Source:
         source = self._matrix(self.chosen, by_name=True) if choice.as_numbers else self
         source = source._without(choice.without) if choice.without else source
-        return source if choice.names is None else source._matched(choice.names)
+        return source if choice.columns is None else source._matched(choice.columns)
 
     def row_ids(self) -> dict[str, Source]:
         names = self.schema.names
         return {_index_name(names[j], i): self._values(j) for i, j in enumerate(self.schema.index)}
-
-    def with_ids_as_in(self, features: Sequence[str] | None) -> Self:
-        """Return the source with a model's choice of which columns are ids and which features."""
-        if self._by_name or features is None or not (doubtful := self._possible_ids()):
-            return self
-        source = copy.copy(self)
-        source._ids = tuple(j for j in doubtful if self.schema.names[j] not in features)
-        return source._default(self.apart)
 
     def _possible_ids(self) -> list[int]:
         schema = self.schema
@@ -199,15 +192,18 @@ class TableSource(Source):
         apart = (*self.apart, *(j for name in names for j in self.schema.lookup(name)))
         return self._matrix(self.chosen, True, apart) if self._by_name else self._default(apart)
 
-    def _matched(self, names: Sequence[str]) -> Self:
-        if not self.schema.named or (self._by_name and len(names) != len(self.chosen)):
+    def _matched(self, columns: Columns) -> Self:
+        """Look among all the table's columns, so a model's features are never taken for ids."""
+        schema, names = self.schema, columns.feature_names
+        if self._by_name or names is None or not schema.named:
             return self
-        if self.feature_names == tuple(names):
+        if self.feature_names == names:
             return self._matrix(self.chosen, by_name=True)
-        source = self._named(names, " The first data had it, so add it, or fit again without it.")
-        if self._by_name and set(source.chosen) != set(self.chosen):
-            return self
-        source._describe(feature_names=tuple(names))
+        places = columns.places_in(schema.names)
+        columns.require_found(places, schema.names, schema.table)
+        found = np.flatnonzero(places >= 0)
+        source = self._matrix(places[found].tolist(), by_name=True)
+        source._describe(feature_names=columns.take(found).feature_names)
         return source
 
     def warnings(self) -> list[str]:
@@ -271,7 +267,7 @@ class TableSource(Source):
         ]
         # Whole numbers beside embeddings are ids and counts, and not what is to be reduced.
         floats = [j for j in numbers if schema.numbers[j].kind == "f"]
-        measured = any(_loosely(schema.names[j]) not in _BESIDE_VECTORS for j in floats)
+        measured = any(loose_name(schema.names[j]) not in _BESIDE_VECTORS for j in floats)
         if not embeddings:
             return numbers
         if len(embeddings) == 1 and (len(numbers) == 1 or not measured):
@@ -283,9 +279,9 @@ class TableSource(Source):
         longer = any(self.list_length(j) > len(numbers) for j in embeddings)
         return [] if longer else numbers
 
-    def _named(self, names: Sequence[str], remedy: str = "") -> Self:
+    def _named(self, names: Sequence[str]) -> Self:
         schema = self.schema
-        chosen = [schema.find(str(name), remedy) for name in names]
+        chosen = [schema.find(str(name)) for name in names]
         if twice := [j for j, count in Counter(chosen).items() if count > 1]:
             raise InputError(f"{schema.table}: {schema.listed(twice)} is named twice. Drop one.")
         return self._matrix(chosen, by_name=True)
@@ -348,17 +344,6 @@ def wrong_length(place: str, length: int, width: int) -> InputError:
         f"{place} holds {length:,} numbers, and the first list holds {width:,}. "
         "Give lists of one length, and null for a row that has none."
     )
-
-
-def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().removeprefix("# ").casefold()
-
-
-def _places(names: Sequence[str]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for j, name in enumerate(names):
-        places.setdefault(name, []).append(j)
-    return places
 
 
 def _index_name(name: str, level: int) -> str:

@@ -52,7 +52,7 @@ def held_out_data(
             labels = with_nodata(labels, y.nodata)
     elif not is_stream(rows) and not isinstance(labels, str):
         rows = as_source(rows, name="test")
-    data = as_data(rows, labels, names=preprocessor.expected_names, labelled=labelled)
+    data = as_data(rows, labels, columns=preprocessor.columns, labelled=labelled)
     if labelled and data.labels is None:
         raise _no_labels("")
     if reason := preprocessor.column_mismatch(data.rows):

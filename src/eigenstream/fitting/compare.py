@@ -91,6 +91,7 @@ def compare(a: object, b: object, *, n_components: int = 10) -> Comparison:
     """
     require_count(n_components)
     a, b = _moments_of(a), _moments_of(b)
+    b = b._in_order_of(a)
     if reason := a._preprocessor.mismatch(b._preprocessor):
         raise InputError(
             f"The two cannot be compared: {reason}. Fit both on the same columns, with the same "

@@ -141,6 +141,7 @@ class Fit:
                 f"A {self.method.name} cannot merge with a {other.method.name}. "
                 "Merge models of one kind."
             )
+        other = other._in_order_of(self)
         ours, theirs = self.learning(), other.learning()
         if self.solver != other.solver:
             raise InputError(
@@ -158,6 +159,20 @@ class Fit:
         precision = lowest_precision(self.precision, other.precision)
         both = Fit(sides, self.method, summary, precision, solver=self.solver)
         return both.with_inputs(self.inputs, other.inputs)
+
+    def _in_order_of(self, other: "Fit") -> "Fit":
+        """Return the fit with its columns in the order of another's, if their names say how."""
+        sides, orders = zip(*map(Preprocessor.in_order_of, self.sides, other.sides), strict=True)
+        if all(order is None for order in orders):
+            return self
+        parts = [
+            np.arange(side.width) if order is None else order
+            for side, order in zip(sides, orders, strict=True)
+        ]
+        if self.method.pairs:
+            # The sums are of X beside y, or else beside a later row of X.
+            parts = [parts[0], len(parts[0]) + parts[-1]]
+        return self.with_summary(self.learning().select(np.concatenate(parts)), sides=sides)
 
     def scaled(self, factor: float) -> "Fit":
         """Return the fit of the same rows, once their weights have decayed by `factor`."""

@@ -8,7 +8,6 @@ from eigenstream.data.data import Data
 from eigenstream.data.files import files_of
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
-from eigenstream.data.table import TableSource
 from eigenstream.data.views.matched import matched
 from eigenstream.engine.scheduler import runner_of
 from eigenstream.errors import InputError, in_bytes
@@ -19,7 +18,7 @@ from eigenstream.inputs.preparing import check, preprocessor_for, with_selected,
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import Method
-from eigenstream.prepare.expected import ExpectedNames
+from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare, sums_rows
 
@@ -28,18 +27,18 @@ def as_data(
     X: Any,
     y: Any = None,
     weights: Any = None,
-    names: tuple[str, ...] | None = None,
+    columns: Columns | None = None,
     labelled: bool = True,
     by: Any = None,
 ) -> Data | Stream:
     """Return the data of a fit. Unless it is `labelled`, any labels are ignored."""
     if is_stream(X):
-        return Stream(X, y, weights, names, labelled, by)
+        return Stream(X, y, weights, columns, labelled, by)
     X, y = unpaired(X, y)
     if not labelled and is_path(y):
         # In a Pipeline, a column that a later step takes as its labels must not leak into this one.
         X = apart_from(as_source(X), y)
-    data = data_of(X, y if labelled else None, weights, names, by)
+    data = data_of(X, y if labelled else None, weights, columns, by)
     _require_room_for_a_row(data)
     return data
 
@@ -60,12 +59,10 @@ def fresh_data(
 ) -> Data | Stream:
     """Return the data of a first fit, with the columns that its steps expect."""
     known = prepare._learned if isinstance(prepare, Prepare) else None
-    names = None
-    if known is not None and known.feature_names is not None:
-        names = ExpectedNames.of(
-            known.feature_names, known.selected, sums_rows(prepare), known.totals, known.variants
-        )
-    data = as_data(without_covariates(X, prepare), y, weights, names, labelled, by)
+    columns = None
+    if known is not None:
+        columns = Columns.of(known, known.selected, sums_rows(prepare), known.totals)
+    data = as_data(without_covariates(X, prepare), y, weights, columns, labelled, by)
     if isinstance(data, Data) and known is None:
         return replace(data, rows=with_selected(data.rows, prepare))
     return data
@@ -87,13 +84,8 @@ def later_data(
 ) -> Data | Stream:
     """Return more rows for a model to learn from, with their columns matched to its own."""
     X, y = unpaired(X, y)
-    X, names = with_known_samples(X, preprocessor), preprocessor.expected_names
-    if not is_stream(X):
-        X = as_source(without_covariates(X, preprocessor.prepare))
-        if isinstance(X, TableSource) and X.info.in_memory:
-            # As in scikit-learn, a frame must have the columns of the first, in their order.
-            names = None
-    data = as_data(X, y, weights, names, settings.method.labelled)
+    X = without_covariates(with_known_samples(X, preprocessor), preprocessor.prepare)
+    data = as_data(X, y, weights, preprocessor.columns, settings.method.labelled)
     require_labels(data, settings.method)
     require_columns(data.rows, preprocessor, settings.name)
     return data
@@ -106,7 +98,7 @@ def files_in(data: Data | Stream) -> frozenset[str]:
 
 def conformed(rows: Source, preprocessor: Preprocessor, name: str) -> Source:
     """Return the rows with the columns that the method `name` expects, or refuse them."""
-    rows = matched(with_known_samples(rows, preprocessor), preprocessor.expected_names)
+    rows = matched(with_known_samples(rows, preprocessor), preprocessor.columns)
     require_columns(rows, preprocessor, name)
     return rows
 

@@ -222,6 +222,7 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
+        other = other._in_order_of(self)
         preprocessor = merged_preprocessor(self._preprocessor, other._preprocessor)
         precision = lowest_precision(self._precision, other._precision)
         return Moments(self._sums + other._sums, preprocessor, precision)
@@ -233,6 +234,7 @@ class Moments:
     def __sub__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
+        other = other._in_order_of(self)
         preprocessor = merged_preprocessor(self._preprocessor, other._preprocessor, "subtracted")
         if lowest_precision(self._precision, other._precision) == "single":
             raise InputError(
@@ -256,6 +258,13 @@ class Moments:
     def _labelled(self) -> Sums:
         _ = self.classes
         return self._sums
+
+    def _in_order_of(self, other: "Moments") -> "Moments":
+        """Return the moments with their columns in the order of another's, if names say how."""
+        preprocessor, order = self._preprocessor.in_order_of(other._preprocessor)
+        if order is None:
+            return self
+        return replace(self, _sums=self._sums.select(order), _preprocessor=preprocessor)
 
     def for_pickle(self) -> "Moments":
         return replace(self, _sums=self._sums.for_storage())

@@ -26,8 +26,9 @@ from eigenstream.fitting.inputs import (
 from eigenstream.fitting.scoring import ScoreReduction
 from eigenstream.inputs.data import data_of, is_stream
 from eigenstream.inputs.resolve import as_source
-from eigenstream.inputs.stream import batch_data
+from eigenstream.inputs.stream import batch_rows
 from eigenstream.methods.base import Linear
+from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
 
 
@@ -100,7 +101,7 @@ def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
         reduction = ScoreReduction(solution, len(solution.classes))
     else:
         reduction = ScoreReduction(solution.orthogonal, solution.n_components)
-    data = as_data(with_known_samples(X, through), y, weights, through.expected_names, labelled)
+    data = as_data(with_known_samples(X, through), y, weights, through.columns, labelled)
     require_labels(data, fit.method)
     require_columns(data.rows, through, fit.method.name)
     return Scan(data, through, settled=True).reduce(reduction).value()
@@ -109,7 +110,7 @@ def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
 def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
     """Return the rows that have some scores, on the first few of the components `names`."""
     if is_stream(X):
-        batches = (batch_data(item, i, None).rows for i, item in enumerate(X))
+        batches = (data_of(batch_rows(item, i)).rows for i, item in enumerate(X))
         return (restored(fit, batch, names, unscale) for batch in batches)
     given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
     missing = "drop" if preprocessor.missing == "drop" else "error"
@@ -152,10 +153,11 @@ def apply(
             )
         return map_rows(rows, each)
 
-    names = preprocessor.expected_names
+    columns = preprocessor.columns
     if is_stream(X):
-        return (result_for(batch_data(item, i, names).rows) for i, item in enumerate(X))
-    return result_for(data_of(with_known_samples(X, preprocessor), names=names).rows)
+        batches = (batch_rows(item, i) for i, item in enumerate(X))
+        return (result_for(data_of(rows, columns=columns).rows) for rows in batches)
+    return result_for(data_of(with_known_samples(X, preprocessor), columns=columns).rows)
 
 
 def _first(project: Callable[[Rows], Matrix], count: int, rows: Rows) -> Matrix:
@@ -183,7 +185,7 @@ def _leading_scores(given: Source, names: tuple[str, ...]) -> Source:
     # Ids and kept columns that are numbers must not pass for scores.
     wanted = names[: len(found)]
     if given.feature_names is not None:
-        given = given.select(ColumnChoice(wanted))
+        given = given.select(ColumnChoice(Columns.named(wanted)))
         own = given.feature_names or wanted
     return given if own == wanted else ChosenColumns(given, np.array(list(map(own.index, wanted))))
 

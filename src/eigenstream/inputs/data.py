@@ -22,18 +22,19 @@ from eigenstream.inputs.resolve import as_source, in_memory, is_path
 from eigenstream.inputs.target_columns import columns_given_as
 from eigenstream.io.location import Location
 from eigenstream.io.remote import same_store
+from eigenstream.prepare.columns import Columns
 
 _LABELS = Request(labels=True)
 
 
 def data_of(
-    X: Any, y: Any = None, weights: Any = None, names: Sequence[str] | None = None, by: Any = None
+    X: Any, y: Any = None, weights: Any = None, columns: Columns | None = None, by: Any = None
 ) -> Data:
-    """Return checked sources for what the user gave. Columns are matched with `names`."""
+    """Return checked sources for what the user gave. The rows are matched with `columns`."""
     rows = as_source(X)
     labels, factors = values_beside(rows, y, "y"), _weights_beside(rows, weights)
     groups, by = _groups_beside(rows, by)
-    data = Data(matched(apart_from(rows, y, weights, by), names), labels, factors, groups)
+    data = Data(matched(apart_from(rows, y, weights, by), columns), labels, factors, groups)
     _require_matrix(data.rows)
     return data.aligned()
 

@@ -20,7 +20,7 @@ from eigenstream.errors import InputError, one_of
 from eigenstream.inputs.data import is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
 from eigenstream.prepare.aligned import Labelled
-from eigenstream.prepare.expected import ExpectedNames, column_mismatch
+from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
 from eigenstream.prepare.selection import column_weights, selected_columns
 from eigenstream.prepare.steps import Prepare, sums_rows
@@ -44,7 +44,7 @@ def with_selected(rows: Source, prepare: Prepare | None) -> Source:
     if not (isinstance(prepare.select, np.ndarray) and prepare.select.dtype.kind == "U"):
         return rows
     selected = selected_columns(prepare, rows)
-    return matched(rows, ExpectedNames.of(rows.feature_names, selected, sums_rows(prepare)))
+    return matched(rows, Columns.of(rows, selected, sums_rows(prepare)))
 
 
 def preprocessor_for(
@@ -124,7 +124,7 @@ def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preproce
         selected = selected_columns(prepare, rows, partial(_load, rows))
         weights = column_weights(prepare, rows, selected, partial(_load, rows))
         return replace(plain, prepare=prepare, selected=selected, weights=weights)
-    if reason := column_mismatch(known, rows):
+    if reason := Columns.of(known).mismatch(rows):
         raise InputError(
             f"The steps were learned on other columns than {rows.name} has: {reason}. "
             "Give the same columns, or a new Prepare."

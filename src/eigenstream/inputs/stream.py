@@ -5,10 +5,12 @@ from typing import Any
 
 from eigenstream.data.data import Cursor, Data
 from eigenstream.data.source import Source
-from eigenstream.errors import InputError
+from eigenstream.data.views.matched import left_out
+from eigenstream.errors import InputError, warn
 from eigenstream.inputs.batches import refuse_shuffled, split_batch
 from eigenstream.inputs.data import data_of, values_beside
 from eigenstream.inputs.resolve import as_source
+from eigenstream.prepare.columns import Columns
 
 
 class Stream:
@@ -22,15 +24,17 @@ class Stream:
         batches: Iterable[Any],
         y: Any = None,
         weights: Any = None,
-        names: tuple[str, ...] | None = None,
+        columns: Columns | None = None,
         labelled: bool = True,
         by: Any = None,
     ) -> None:
-        self._batches, self._names, self._labelled = iter(batches), names, labelled
+        self._batches, self._columns, self._labelled = iter(batches), columns, labelled
         self._origin = batches
         self._given: dict[str, Any] = {"y": y, "sample_weight": weights, "by": by}
         self._cursors: dict[str, Cursor] = {}
         self._number = -1
+        self._first: Source | None = None
+        self._warns = columns is None
         self.rows_before = 0
         """The number of rows in the batches before the current one."""
         self.current: Data | None = self._next()
@@ -42,7 +46,7 @@ class Stream:
         """The first batch, which tells what the columns are."""
         self.labels: Source | None = self.current.labels
         self.groups: Source | None = self.current.groups
-        self._names = names or self.rows.feature_names
+        self._columns = columns or Columns.of(self.rows)
 
     def __iter__(self) -> Iterator[Data]:
         while self.current is not None:
@@ -60,8 +64,23 @@ class Stream:
     def _next(self) -> Data | None:
         for batch in self._batches:
             self._number += 1
-            return batch_data(batch, self._number, self._names, self._labelled, self._apart)
+            if isinstance(batch, Data):
+                return batch
+            rows, y = batch_rows(batch, self._number), split_batch(batch)[1]
+            y = (self._apart(rows, "y") if y is None else y) if self._labelled else None
+            weights, by = self._apart(rows, "sample_weight"), self._apart(rows, "by")
+            data = data_of(rows, y, weights, self._columns, by)
+            self._warn_of_other_columns(rows)
+            return data
         return None
+
+    def _warn_of_other_columns(self, rows: Source) -> None:
+        """Warn, once, of columns that are left out only because the first batch lacks them."""
+        if self._warns and rows.n_rows:
+            self._first = self._first or rows
+            for warning in left_out(rows, self._first):
+                self._warns = False
+                warn(warning)
 
     def _apart(self, rows: Source, role: str) -> Any:
         """Return this batch's share of the labels or weights that were given for all the rows."""
@@ -78,17 +97,6 @@ class Stream:
         return self._cursors[role].take(rows.n_rows)
 
 
-def batch_data(
-    batch: Any,
-    number: int,
-    names: tuple[str, ...] | None,
-    labelled: bool = False,
-    apart: Any = lambda rows, role: None,
-) -> Data:
-    """Return the sources of one batch, named for messages by its place in the stream."""
-    if isinstance(batch, Data):
-        return batch
-    X, own = split_batch(batch)
-    rows = as_source(X, name=f"batch {number:,}").with_counts()
-    y = (apart(rows, "y") if own is None else own) if labelled else None
-    return data_of(rows, y, apart(rows, "sample_weight"), names, apart(rows, "by"))
+def batch_rows(batch: Any, number: int) -> Source:
+    """Return the source of one batch's X, named for messages by its place in the stream."""
+    return as_source(split_batch(batch)[0], name=f"batch {number:,}").with_counts()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eigenstream.blocks import Array, Block, Matrix, Rows, Vector, is_sparse
+from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, is_sparse
 from eigenstream.errors import InputError
 from eigenstream.moments.centring import Centring, centring_cost, strips
 from eigenstream.moments.means import Mean, merged, recentred
@@ -51,6 +51,10 @@ class ColumnMoments(Weighted):
     def link(self, other: "ColumnMoments") -> Vector:
         """Return the δ for which the scatter of both sets of rows is S₁ + S₂ + δδᵀ."""
         return merged(self._mean, other._mean)[1]
+
+    def select(self, columns: Indices) -> "ColumnMoments":
+        origin, offset, squares = (it[columns] for it in (self.origin, self.offset, self.squares))
+        return replace(self, origin=origin, offset=offset, squares=squares)
 
     def scaled(self, factor: float) -> "ColumnMoments":
         if factor == 1 or not self.rows:

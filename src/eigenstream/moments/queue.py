@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenstream.blocks import Array, Block, is_sparse, values_of
+from eigenstream.blocks import Array, Block, Indices, is_sparse, values_of
 from eigenstream.devices.rows import DeviceRows
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.device_sums import DeviceSums
@@ -138,6 +138,9 @@ class RunningSums:
 
     def __add__(self, other: "RunningSums") -> "RunningSums":
         return RunningSums(self.sums + other.sums)
+
+    def select(self, columns: Indices) -> "RunningSums":
+        return RunningSums(self.sums.select(columns))
 
     def scaled(self, factor: float) -> "RunningSums":
         held = self.on_device

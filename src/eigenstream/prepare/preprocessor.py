@@ -24,7 +24,7 @@ from eigenstream.blocks import (
     values_of,
 )
 from eigenstream.moments.sums import Sums
-from eigenstream.prepare.expected import ExpectedNames, RowDescription, column_mismatch
+from eigenstream.prepare.columns import Columns, RowDescription
 from eigenstream.prepare.faults import counted_among
 from eigenstream.prepare.gaps import (
     all_gaps,
@@ -143,13 +143,9 @@ class Preprocessor:
         return len(self.used)
 
     @cached_property
-    def expected_names(self) -> ExpectedNames | None:
-        """The names that later data is matched with."""
-        if self.feature_names is None:
-            return None
-        return ExpectedNames.of(
-            self.feature_names, self.selected, sums_rows(self.prepare), self.totals, self.variants
-        )
+    def columns(self) -> Columns:
+        """What later data is matched with."""
+        return Columns.of(self, self.selected, sums_rows(self.prepare), self.totals)
 
     @cached_property
     def needed(self) -> Indices:
@@ -188,19 +184,51 @@ class Preprocessor:
         """Return what gives only these of the used columns: from them alone, if it has no steps."""
         if self.prepare is not None:
             return self.narrowed(places)
-        columns = self.used[places]
-
-        def of_those(values: Any) -> Any:
-            return values and tuple(values[j] for j in columns.tolist())
-
+        numbers = self.used[places]
+        chosen = self.columns.take(numbers)
         return Preprocessor(
-            columns.shape,
-            of_those(self.feature_names),
+            chosen.row_shape,
+            chosen.feature_names,
             self.missing,
-            fill=None if self.fill is None else self.fill[columns],
+            fill=None if self.fill is None else self.fill[numbers],
             rounding=self.rounding,
-            variants=of_those(self.variants),
+            units=chosen.units,
+            variants=chosen.variants,
         )
+
+    def in_order_of(self, other: "Preprocessor") -> tuple["Preprocessor", Indices | None]:
+        """Return this preprocessor for rows whose columns come as another's do.
+
+        With it comes the place that each column of its output had before. That is None, and
+        nothing changes, unless the two need the same columns under names that stand otherwise.
+        """
+        ours, theirs = self.feature_names, other.feature_names
+        mapped = self.feature_map is not None or other.feature_map is not None
+        if ours is None or theirs is None or ours == theirs or mapped:
+            return self, None
+        places = other.columns.places_in(ours)
+        pairs = (places[other.needed], self.needed), (places[other.used], self.used)
+        if not all(np.array_equal(np.sort(found), np.sort(own)) for found, own in pairs):
+            return self, None
+        other.columns.require_found(places, ours, "one of the two")
+        by_number = np.argsort(self.used)
+        order = by_number[np.searchsorted(self.used, places[other.used], sorter=by_number)]
+        weights = None
+        if self.weights is not None and other.weights is not None:
+            weights = other.weights.copy()
+            weights[other._not_blank] = self._used_weights[order]
+        # A column that only the other has is not needed, and so what is said of it does not matter.
+        columns = self.columns.take(places) if (places >= 0).all() else other.columns
+        moved = replace(
+            other,
+            missing=self.missing,
+            prepare=self.prepare,
+            weights=weights,
+            rounding=self.rounding,
+            units=columns.units,
+            variants=columns.variants,
+        )
+        return moved, order
 
     def linear_steps(self) -> tuple[Vector, Vector]:
         """Return the shift and factor of each used column in `scale` and `feature_weights`.
@@ -265,7 +293,7 @@ class Preprocessor:
 
     def column_mismatch(self, other: RowDescription) -> str | None:
         """Return how the columns of a source, or of another model, differ from these."""
-        return column_mismatch(self, other)
+        return self.columns.mismatch(other)
 
     def begin(
         self, rows: Rows, covariates: Mapping[str, Array]

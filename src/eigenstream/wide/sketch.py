@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eigenstream.blocks import Block, Matrix, Vector, is_sparse
+from eigenstream.blocks import Block, Indices, Matrix, Vector, is_sparse
 from eigenstream.errors import InputError
 from eigenstream.moments.centring import Centred, centring_cost, strips
 from eigenstream.moments.column_moments import ColumnMoments
@@ -82,6 +82,11 @@ class Sketch:
             return replace(grown, parts=(*grown.parts, rows))._within_size()
         centring = own.centring().scaled(grown._factors())
         return grown._cut(Centred(block.rows, block.weights, centring))
+
+    def select(self, columns: Indices) -> "Sketch":
+        """Return the sketch with its columns in another order."""
+        moments, parts = self.moments.select(columns), tuple(it[:, columns] for it in self.parts)
+        return replace(self, moments=moments, parts=parts, lost=self.lost[columns])
 
     def scaled(self, factor: float) -> "Sketch":
         """Return the sketch of the same rows with their weights times `factor`."""

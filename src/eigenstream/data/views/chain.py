@@ -15,10 +15,10 @@ from eigenstream.data.info import Info, gap_rules
 from eigenstream.data.request import NoData
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.stamp import Stamp
-from eigenstream.data.views.matched import matched
+from eigenstream.data.views.matched import left_out, matched
 from eigenstream.data.views.nodata import with_nodata
-from eigenstream.errors import InputError, listing
-from eigenstream.prepare.expected import ExpectedNames
+from eigenstream.errors import InputError
+from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.units import Units, units_mismatch
 
 _CHOOSE = ", or name some that all have, with columns= (--columns)"
@@ -94,8 +94,8 @@ class ChainSource(Source):
         return {name: ChainSource([ids[name] for ids in found]) for name in shared}
 
     def select(self, choice: ColumnChoice) -> Source:
-        rest = replace(choice, names=None)
-        return ChainSource([matched(part.select(rest), choice.names) for part in self.parts])
+        rest = replace(choice, columns=None)
+        return ChainSource([matched(part.select(rest), choice.columns) for part in self.parts])
 
     def with_nodata(self, nodata: NoData) -> Source:
         return ChainSource([with_nodata(part, nodata) for part in self.parts])
@@ -118,13 +118,8 @@ class ChainSource(Source):
     def warnings(self) -> list[str]:
         warnings = [warning for part in self.parts for warning in part.warnings()]
         for i, part in enumerate(self.parts):
-            if (used := self._part(i)) is not part and used.width < part.width:
-                kept = set(map(str.casefold, used.feature_names or ()))
-                left = listing(it for it in part.feature_names or () if it.casefold() not in kept)
-                warnings.append(
-                    f"{part.name}: left out {left} (not in {self.parts[0].name}). "
-                    "Name the columns to use with columns= (--columns)."
-                )
+            if self._part(i).width < part.width:
+                warnings += left_out(part, self.parts[0])
         return _one_of_each_kind(warnings, [part.name for part in self.parts])
 
     def column_values(self, name: str) -> Array:
@@ -146,28 +141,19 @@ class ChainSource(Source):
         head, part = self.parts[0], self.parts[i]
         if not part.n_rows:
             return part
-        if head.feature_names and head.variants and part.variants:
-            names = ExpectedNames.of(head.feature_names, None, False, variants=head.variants)
-            part = part.select(ColumnChoice(names))
-        if head.feature_names is not None and part.feature_names != head.feature_names:
-            part = matched(part, head.feature_names)
-        if reason := head.grid and head.grid.mismatch(part.grid):
-            raise InputError(
-                f"{head.name} and {part.name} are not on one grid: {reason}. "
-                "Give files that have the same axes and coordinates, in the same order."
+        columns = Columns.of(head)
+        if (part.feature_names, part.variants) != (head.feature_names, head.variants):
+            part = matched(part, columns)
+        reason = columns.mismatch(part)
+        # `box` needs one shape, so flat rows may not stand for shaped ones here.
+        if not reason and part.row_shape != head.row_shape and head.width != 1:
+            reason = (
+                f"rows have the shape {head.row_shape} in one and {part.row_shape} in the other"
             )
-        choose = _CHOOSE if part.feature_names else ""
-        if part.row_shape != head.row_shape and (part.width, head.width) != (1, 1):
+        if reason:
             raise InputError(
-                f"{part.name} has rows of shape {part.row_shape}, and {head.name} has "
-                f"{head.row_shape}. Give files that have the same columns{choose}."
-            )
-        if None not in (part.feature_names, head.feature_names) and (
-            part.feature_names != head.feature_names
-        ):
-            raise InputError(
-                f"{part.name} does not have the columns of {head.name}. Give files that have the "
-                f"same columns{choose}."
+                f"{head.name} and {part.name} do not have the same columns: {reason}. Give files "
+                f"that have the same columns{_CHOOSE if part.feature_names else ''}."
             )
         return part
 
@@ -186,7 +172,8 @@ def _without_empty_text(parts: Sequence[Source]) -> list[Source]:
 def _common_units(infos: list[Info]) -> Units:
     """Return the first units that are stated, or refuse parts whose units differ."""
     stated = [info for info in infos if any(info.units)]
-    for info in stated[1:]:
+    # Columns in another order are compared once they have been matched.
+    for info in (it for it in stated[1:] if it.feature_names == stated[0].feature_names):
         if reason := units_mismatch(stated[0].units, info.units):
             raise InputError(f"{stated[0].name} and {info.name} cannot be read as one: {reason}.")
     return stated[0].units if stated else ()

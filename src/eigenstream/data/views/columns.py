@@ -9,23 +9,31 @@ from eigenstream.data.reading import spans
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
+from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.selection import selected_columns
 from eigenstream.prepare.steps import Prepare
 
 
 class ChosenColumns(View):
-    """The columns that have these numbers, in this order."""
+    """The columns that have these numbers, in this order, under their own names or else `names`."""
 
-    def __init__(self, source: Source, numbers: Indices) -> None:
+    def __init__(
+        self, source: Source, numbers: Indices, names: tuple[str, ...] | None = None
+    ) -> None:
         super().__init__(source)
-        self._numbers, names = numbers, source.feature_names
-        names = names and tuple(names[j] for j in numbers.tolist())
-        shape = (len(numbers),)
-        self._describe(row_shape=shape, feature_names=names, grid=None, chunks=None, array=None)
-        self._describe(variants=None)
+        self._numbers, chosen = numbers, Columns.of(source).take(numbers)
+        self._describe(
+            row_shape=chosen.row_shape,
+            feature_names=names or chosen.feature_names,
+            units=chosen.units,
+            variants=chosen.variants,
+            grid=None,
+            chunks=None,
+            array=None,
+        )
 
     def over(self, source: Source) -> Source:
-        view = ChosenColumns(source, self._numbers)
+        view = ChosenColumns(source, self._numbers, self.feature_names)
         view.stamp = self.stamp
         return view
 

@@ -12,7 +12,7 @@ from eigenstream.data.reading import spans
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError, listing
-from eigenstream.prepare.expected import UNKNOWN_ALLELES, ExpectedNames
+from eigenstream.prepare.columns import UNKNOWN_ALLELES, Columns
 from eigenstream.prepare.selection import selected_columns
 from eigenstream.prepare.steps import Prepare
 
@@ -94,11 +94,11 @@ class _Named(Variants):
         return view
 
     def select(self, choice: ColumnChoice) -> Source:
-        if choice.names is None:
+        expected = choice.columns
+        if expected is None or expected.feature_names is None:
             return self
-        names = choice.names
-        expected = names if isinstance(names, ExpectedNames) else ExpectedNames(names)
-        if expected == self.feature_names and expected.variants in (None, self.info.variants):
+        same_variants = expected.variants in (None, self.variants)
+        if expected.feature_names == self.feature_names and same_variants:
             return self
         view = _Named(self.source, self._file, self._file.matched(expected, self.name))
         view.stamp = self.stamp
@@ -153,8 +153,8 @@ class _File:
         )
         return _Choice(numbers, numbers[:0], names, variants, left_out)
 
-    def matched(self, expected: ExpectedNames, source: str) -> _Choice:
-        """Return the variants that are expected, by id or else by place, less any spare ones."""
+    def matched(self, expected: Columns, source: str) -> _Choice:
+        """Return the variants that are expected, by id or else by place, less any absent ones."""
         by_id: dict[str, list[int]] = {}
         by_place: dict[str, list[int]] = {}
         for j in self.allowed.tolist():
@@ -165,14 +165,14 @@ class _File:
                 by_place.setdefault(place, []).append(j)
         found: dict[int, tuple[bool, str, str]] = {}
         problems: dict[str, list[str]] = {}
-        for i, name in enumerate(expected):
+        for i, name in enumerate(expected.feature_names or ()):
             # A model of an earlier release, or of a table, knows only the names.
             variant = expected.variants[i] if expected.variants else f" {name.rpartition('_')[2]} 0"
             place, counted, other = _parts(variant)
             near = by_id.get(name.removesuffix(f"_{counted}"), []), by_place.get(place, [])
             pairs = self._fitting(near[0], counted, other) or self._fitting(near[1], counted, other)
             if problem := self._problem(pairs, any(near), {counted, other}, found):
-                if name not in expected.spare:
+                if expected.used[i] and (any(near) or not expected.allow_absent):
                     problems.setdefault(problem, []).append(name)
                 continue
             j, swap = pairs[0]
@@ -186,6 +186,8 @@ class _File:
                 f"{problem.format(listing(names))}, or fit on the other variants, with "
                 "open(..., columns=) (--columns)."
             )
+        if not found:
+            raise InputError(f"{source} has none of the variants that are used. Give some of them.")
         swaps, chosen, variants = zip(*found.values(), strict=True)
         return _Choice(np.array(list(found), np.intp), np.flatnonzero(swaps), chosen, variants)
 
