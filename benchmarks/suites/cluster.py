@@ -15,12 +15,10 @@ from distributed import Client, LocalCluster
 
 import eigenstream as es
 from benchmarks.harness import Bench, in_fresh_process, megabytes, table
-from eigenstream.engine.passes import Pass
-from eigenstream.engine.plan import SolveCost
+from eigenstream.engine.passes import Pass, TaskContext, reduce_graph
+from eigenstream.engine.plan import SolveCost, Splitter
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.reader import BlockReader
-from eigenstream.engine.reduce import TaskContext, reduce_step
-from eigenstream.engine.rounds import Rounds
 from eigenstream.inputs.data import data_of
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -87,9 +85,9 @@ def first_graph(array: Any) -> tuple[int, float]:
     data, job = data_of(array), SumsReduction()
     reader = BlockReader(Preprocessor(data.rows.row_shape))
     plan = Pass(data, job, reader, runner).plan(SolveCost())
-    ranges = Rounds(data.rows, plan).ranges(0, runner.processes)
-    step, _ = reduce_step(data, TaskContext(job, reader, plan, Monitor()), ranges)
-    return len(order(step.graph)), ranges[-1][1] / data.rows.n_rows
+    ranges = Splitter(data.rows, plan).ranges(0, runner.processes)
+    graph, _ = reduce_graph(data, TaskContext(job, reader, plan, Monitor()), ranges)
+    return len(order(graph.tasks)), ranges[-1][1] / data.rows.n_rows
 
 
 def _graphs(bench: Bench) -> None:

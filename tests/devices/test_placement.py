@@ -16,7 +16,7 @@ from eigenstream.devices import libraries
 from eigenstream.devices.base import Device
 from eigenstream.devices.libraries import CupyDevice, TorchDevice, cuda_device
 from eigenstream.engine.placement import Placement
-from eigenstream.engine.scheduler import runner_for
+from eigenstream.engine.runners import runner_for
 from eigenstream.moments.device_sums import DeviceSums, device_bytes
 from tests.support.commands import command
 from tests.support.devices import fetches, put, strict

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eigenstream as es
-from eigenstream.data.resident import Resident
+from eigenstream.data.on_device import RowsOnDevice
 from eigenstream.devices.base import Device
 from eigenstream.products import device as products
 from tests.support.devices import fetches, got, put, strict
@@ -66,8 +66,10 @@ def test_rows_of_any_type(device, dtype):
 
 def test_batches_stay_on_the_device_and_wait_once(device, monkeypatch):
     X, y = blobs()
-    checks, is_sound = [], Resident.is_sound
-    monkeypatch.setattr(Resident, "is_sound", lambda self: checks.append(1) or is_sound(self))
+    checks, all_finite = [], RowsOnDevice.all_finite
+    monkeypatch.setattr(
+        RowsOnDevice, "all_finite", lambda self: checks.append(1) or all_finite(self)
+    )
     pca, lda = es.PCA(), es.LDA()
     with fetches(device) as shapes:
         for at in range(0, 600, 50):

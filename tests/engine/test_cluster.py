@@ -49,7 +49,7 @@ class Observer(SchedulerPlugin):
         self._on_graph()
 
     def transition(self, key, start, finish, *_, **__):
-        if key[0].startswith(("add-", "merge-")):
+        if key[0].startswith(("eigenstream-add-", "eigenstream-merge-")):
             (self._held.add if finish == "memory" else self._held.discard)(key)
             self.most = max(self.most, len(self._held))
 

@@ -18,10 +18,10 @@ X = np.random.default_rng(0).poisson(0.5, (300, 4))
 Y = np.repeat(["common", "few", "one"], [292, 7, 1])
 
 
-def sample_of(job, rows, labels=None, cuts=(), weights=None, spare=2**30):
+def sample_of(job, rows, labels=None, cuts=(), weights=None, headroom=2**30):
     parts = []
     for start, stop in pairwise([0, *sorted(cuts), rows.shape[0]]):
-        accumulator = job.start(rows.shape[1], spare)
+        accumulator = job.start(rows.shape[1], headroom)
         for at in range(start, stop, 64):
             span = slice(at, min(at + 64, stop))
             extras = (None if it is None else it[span] for it in (labels, weights))
@@ -65,5 +65,5 @@ def test_sparse_rows_stay_sparse_and_can_be_stored():
 def test_a_sparse_sample_that_outgrows_the_budget_is_refused():
     with pytest.raises(InputError, match="Raise the budget"):
         sample_of(
-            SampleReduction(50, sparse=True), scipy.sparse.csr_array(np.ones((99, 99))), spare=0
+            SampleReduction(50, sparse=True), scipy.sparse.csr_array(np.ones((99, 99))), headroom=0
         )

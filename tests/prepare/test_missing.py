@@ -102,7 +102,7 @@ def test_the_census_of_any_split_has_the_means_of_the_values(cuts, sparse):
     for part in np.split(rows, sorted(cuts)):
         accumulator.add(Block(sp.csr_array(part) if sparse else part))
     census = accumulator.finish()
-    assert census.blank().tolist() == [0, 4]
+    assert census.empty().tolist() == [0, 4]
     expected = [*np.nanmean(GAPPY, axis=0), 1e12 + np.nanmean(rows[:, 8] - 1e12)]
     np.testing.assert_allclose(np.delete(census.means(), [0, 4]), expected, rtol=2e-16, atol=1e-13)
 

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("each_kernel")
 
 
 def added(rows, step, form=np.asarray, labelled=True, **settings):
-    accumulator = SumsReduction(labelled, **settings).start(rows.X.shape[1], spare=2**40)
+    accumulator = SumsReduction(labelled, **settings).start(rows.X.shape[1], headroom=2**40)
     for at in range(0, len(rows), step):
         part = rows[at : at + step]
         accumulator.add(Block(form(part.X), part.y, part.w))
@@ -78,7 +78,7 @@ def test_16_bit_integers_lose_nothing_to_a_large_mean(bits):
 
 def test_bytes_may_be_followed_by_other_types():
     X = np.random.default_rng(0).integers(0, 100, (300, 4))
-    accumulator = SumsReduction().start(4, spare=0)
+    accumulator = SumsReduction().start(4, headroom=0)
     for part, dtype in zip(np.split(X, 3), ["u1", "i1", "f8"], strict=True):
         accumulator.add(Block(part.astype(dtype)))
     assert_same_scatter(accumulator.finish().within, scatter(X))

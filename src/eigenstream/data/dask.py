@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from dask.highlevelgraph import MaterializedLayer
-from dask.task_spec import List, Task, TaskRef
 from scipy.sparse import issparse
 
 from eigenstream.blocks import Indices, Rows
@@ -50,6 +48,8 @@ class Provenance:
 
     def layer(self, tasks: Mapping[Hashable, Any]) -> Any:
         """Return the tasks of the result as a layer of a Dask graph that carries this."""
+        from dask.highlevelgraph import MaterializedLayer
+
         return MaterializedLayer(tasks, collection_annotations={"eigenstream": self})
 
     @staticmethod
@@ -139,6 +139,8 @@ class DaskSource(Source):
         return int(self.edges[np.searchsorted(self.edges, min(row, self.n_rows))])
 
     def window(self, start: int, stop: int) -> Any:
+        from dask.task_spec import List, Task, TaskRef
+
         blocks, corner = self._blocks(start, stop), (0,) * len(self.row_shape)
         references = List(*(TaskRef((self.array.name, i, *corner)) for i in blocks))
         return Task(None, self._window(blocks).holding, references)

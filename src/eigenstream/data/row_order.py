@@ -8,7 +8,6 @@ from itertools import product, zip_longest
 from typing import Any, Literal
 
 import numpy as np
-from dask.utils import key_split
 
 from eigenstream.blocks import Array, as_text
 from eigenstream.data.ids import is_id_name
@@ -125,6 +124,8 @@ def _require_same_shuffles(rows: Source, other: Source) -> None:
     )
     if ours == theirs:
         return
+    from dask.utils import key_split
+
     shuffled = rows if ours - theirs else other
     cause = f"{shuffled.name} comes from a merge, sort or shuffle of a Dask frame"
     remedy = f"Give {rows.name} and {other.name} as columns of that frame, and not as arrays."

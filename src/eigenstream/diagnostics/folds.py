@@ -64,8 +64,10 @@ class SeveralReductions:
             accumulator=sum(cost.accumulator for cost in costs),
         )
 
-    def start(self, width: int, spare: int) -> "SeveralAccumulator":
-        return SeveralAccumulator([reduction.start(width, spare) for reduction in self.reductions])
+    def start(self, width: int, headroom: int) -> "SeveralAccumulator":
+        return SeveralAccumulator(
+            [reduction.start(width, headroom) for reduction in self.reductions]
+        )
 
 
 class SeveralAccumulator:
@@ -100,10 +102,10 @@ class FoldsReduction:
             on_device=None,
         )
 
-    def start(self, width: int, spare: int) -> "FoldsAccumulator":
+    def start(self, width: int, headroom: int) -> "FoldsAccumulator":
         reduction = SumsReduction(self.labelled, self.per_class)
         return FoldsAccumulator(
-            [reduction.start(width, spare // self.folds) for _ in range(self.folds)]
+            [reduction.start(width, headroom // self.folds) for _ in range(self.folds)]
         )
 
 

@@ -70,7 +70,7 @@ class HeldOutReduction:
             accumulator=sum(sizes) + max(sizes) + 8 * width * (2 * width + 3 * k),
         )
 
-    def start(self, width: int, spare: int) -> "HeldOutAccumulator":
+    def start(self, width: int, headroom: int) -> "HeldOutAccumulator":
         return HeldOutAccumulator(self)
 
 

@@ -46,7 +46,7 @@ class RightAnswersReduction:
         shared = 8 * len(self.solutions) * k * width * width
         return Cost(8 * k + 8, 8 * (5 * width + 2 * k), 4096, shared=shared)
 
-    def start(self, width: int, spare: int) -> "RightAnswersAccumulator":
+    def start(self, width: int, headroom: int) -> "RightAnswersAccumulator":
         return RightAnswersAccumulator(self)
 
 

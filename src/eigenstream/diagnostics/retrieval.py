@@ -75,7 +75,7 @@ class Search:
         strips = 8 * (_STRIP_ROWS + queries) * (5 * width + 10 * min(queries, _STRIP_ROWS))
         return Cost(summary, 64, 4096, 2 * summary + strips, 8 * width * (2 * width + queries))
 
-    def start(self, width: int, spare: int) -> "SearchAccumulator":
+    def start(self, width: int, headroom: int) -> "SearchAccumulator":
         return SearchAccumulator(self)
 
     def spaces(self, rows: Rows) -> tuple[Matrix, Matrix]:

@@ -12,9 +12,9 @@ from dask.task_spec import Task, TaskRef
 from distributed import KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
+from eigenstream.engine.graphs import Graph, Running, Stopped, Tasks, task_name
 from eigenstream.engine.options import current, default_memory
 from eigenstream.engine.progress import Monitor
-from eigenstream.engine.runners import Graph, Started, Step, Stopped
 from eigenstream.errors import InputError, warn
 
 _RETRIES = 2
@@ -34,22 +34,22 @@ class Cluster:
         threads = max(worker["nthreads"] for worker in workers)
         self.threads, self.processes = min(threads, current().workers or threads), len(workers)
 
-    def start(self, step: Step, threads: int, monitor: Monitor) -> Started:
+    def start(self, graph: Graph, threads: int, monitor: Monitor) -> Running:
         # To wait on the tasks themselves would keep every partial result alive.
         counts: dict[Hashable, Any] = {}
-        for key in step.counted:
-            name = (f"count-{key[0]}", *key[1:])  # type: ignore[index]
-            counts[name] = Task(name, _count, TaskRef(key))
-        wanted = list(dict.fromkeys([*step.keys, *step.kept, *counts]))
+        count = task_name("count")
+        for i, key in enumerate(graph.counted):
+            counts[count, i] = Task((count, i), _count, TaskRef(key))
+        wanted = list(dict.fromkeys([*graph.keys, *graph.kept, *counts]))
         with self._explained():
-            # With no FIFO timeout, the tasks of an earlier step go first.
+            # With no FIFO timeout, the tasks of an earlier graph go first.
             futures = self.client.persist(
-                _Collection(_layered({**step.graph, **counts}, step), wanted),
+                _Collection(_layered({**graph.tasks, **counts}, graph), wanted),
                 optimize_graph=False,
                 retries=_RETRIES,
                 fifo_timeout="0s",
             )
-        submitted, results = list(futures.values()), [futures[key] for key in step.keys]
+        submitted, results = list(futures.values()), [futures[key] for key in graph.keys]
 
         def wait() -> list[Any]:
             with self._explained():
@@ -60,7 +60,7 @@ class Cluster:
                     _release(done)
                 return self.client.gather(results)
 
-        return Started(wait, {key: futures[key] for key in step.kept}, lambda: _release(submitted))
+        return Running(wait, {key: futures[key] for key in graph.kept}, lambda: _release(submitted))
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Return what a function gives on each worker that answers, by the worker's address."""
@@ -68,7 +68,7 @@ class Cluster:
             return dict(self.client.run(function, *arguments, on_error="ignore"))
 
     def _gather(self, done: list[Any], results: list[Any]) -> list[Any]:
-        """Return the values of finished tasks, unless one of the step's `results` fails first.
+        """Return the values of finished tasks, unless one of the graph's `results` fails first.
 
         Dask waits for a value that died with its worker to be made again, which may be never.
         """
@@ -83,7 +83,7 @@ class Cluster:
 
     def _wait_for_a_worker(self) -> None:
         """The plan needs a worker's memory and threads, and an adaptive cluster needs a task."""
-        task = self.client.submit(int, pure=False)
+        task = self.client.submit(int, key=task_name("wait"))
         try:
             task.result(_PATIENCE_SECONDS)
         except TimeoutError:
@@ -142,12 +142,12 @@ class _Collection:
         return dict, ()
 
 
-def _layered(graph: Graph, step: Step) -> HighLevelGraph:
-    """Return the tasks with a layer for each of the step's annotations, and one for the rest."""
-    rest, layers = dict(graph), {}
-    for i, (annotations, keys) in enumerate(step.annotated):
-        tasks = {key: rest.pop(key) for key in graph if key in keys and key in rest}
-        layers[f"annotated-{i}"] = MaterializedLayer(tasks, annotations=annotations)
+def _layered(tasks: Tasks, graph: Graph) -> HighLevelGraph:
+    """Return the tasks with a layer for each of the graph's annotations, and one for the rest."""
+    rest, layers = dict(tasks), {}
+    for i, (annotations, keys) in enumerate(graph.annotated):
+        own = {key: rest.pop(key) for key in tasks if key in keys and key in rest}
+        layers[f"annotated-{i}"] = MaterializedLayer(own, annotations=annotations)
     layers["rest"] = MaterializedLayer(rest)
     return HighLevelGraph(layers, {name: set() for name in layers})
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.resident import Resident
+from eigenstream.data.on_device import RowsOnDevice
 from eigenstream.devices.base import Device, Tensor
 from eigenstream.moments.device_sums import device_block_rows
 
 
 def map_on_device(
-    rows: Resident, function: Callable[[Rows], Tensor], dtype: np.dtype, values: int
+    rows: RowsOnDevice, function: Callable[[Rows], Tensor], dtype: np.dtype, values: int
 ) -> Tensor | None:
     """Return what a function gives for the rows, or None if that takes the host.
 
@@ -23,14 +23,14 @@ def map_on_device(
     """
     device, source = rows.device, rows.source
     with device.active():
-        if not (source.n_rows and _can_be_sent(dtype) and rows.is_sound()):
+        if not (source.n_rows and _can_be_sent(dtype) and rows.all_finite()):
             return None
         blocks = source.read(0, source.n_rows, device_block_rows(values))
         xp, kind = device.xp, getattr(device.xp, dtype.name)
         return xp.concat([xp.astype(function(block), kind) for block in blocks])
 
 
-def sent_back(device: Device, result: Array) -> Tensor:
+def to_device(device: Device, result: Array) -> Tensor:
     """Return a result that was computed on the host as a tensor, unless no tensor can hold it."""
     if not (isinstance(result, np.ndarray) and _can_be_sent(result.dtype)):
         return result

@@ -8,17 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from dask.core import flatten
-
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.result import Result
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
-from eigenstream.engine.graphs import step_of
-from eigenstream.engine.plan import plan_waves
-from eigenstream.engine.runners import Runner
-from eigenstream.engine.waves import values_in_waves
+from eigenstream.engine.graphs import Runner, computed_values, graph_of
+from eigenstream.engine.plan import plan_write
 
 
 def with_ids_at_once(result: Result, lazy: DaskSource, runner: Runner) -> Result:
@@ -26,6 +22,8 @@ def with_ids_at_once(result: Result, lazy: DaskSource, runner: Runner) -> Result
     origin, like = result.origin, result.like
     if not (origin and like and origin.info.order and origin.info.order == like.info.order):
         return result
+    from dask.core import flatten
+
     arrays = [lazy.array, *(array for ids in result.ids.values() for array in ids.info.lazy)]
     keys = [list(flatten(array.__dask_keys__())) for array in arrays]
     if not result.ids or list(map(len, keys)) != [len(keys[0])] * (1 + len(result.ids)):
@@ -33,9 +31,9 @@ def with_ids_at_once(result: Result, lazy: DaskSource, runner: Runner) -> Result
     queues = {name: _Queue(ids) for name, ids in result.ids.items()}
 
     def blocks() -> Iterator[Array]:
-        threads, size = plan_waves(lazy, lazy.provenance.task_bytes, runner)
-        step = step_of(arrays, list(chain(*zip(*keys, strict=True))))
-        values = values_in_waves(step, runner, threads, size * len(arrays))
+        threads, size = plan_write(lazy, lazy.provenance.task_bytes, runner)
+        graph = graph_of(arrays, list(chain(*zip(*keys, strict=True))))
+        values = computed_values(graph, runner, threads, size * len(arrays))
         for block in values:
             for queue in queues.values():
                 queue.blocks.append(next(values))

@@ -1,29 +1,26 @@
 """Applying a function to every row: at once for data in memory, and lazily for the rest."""
 
 import math
-import uuid
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.dask import Provenance
 from eigenstream.data.data import Data
+from eigenstream.data.on_device import rows_on_device
 from eigenstream.data.reading import spans
-from eigenstream.data.resident import resident
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
+from eigenstream.engine.graphs import Runner, task_name
 from eigenstream.engine.limiter import TaskLimiter
-from eigenstream.engine.placement import staying
-from eigenstream.engine.plan import Plan, SolveCost, plan_pass, runs
+from eigenstream.engine.placement import prepared_on_device
+from eigenstream.engine.plan import Plan, SolveCost, plan_pass, task_ranges
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.reader import BlockReader
-from eigenstream.engine.runners import Runner, Threads
-from eigenstream.engine.scheduler import runner_for
+from eigenstream.engine.runners import Threads, runner_for
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
 
@@ -96,14 +93,14 @@ class RowMap:
 
 def map_rows(source: Source, function: RowFunction) -> Any:
     """Return the function's result for each row: a NumPy array, a tensor or a lazy Dask array."""
-    if (rows := resident(source)) is None:
+    if (rows := rows_on_device(source)) is None:
         return _map_on_host(source, function)
-    from eigenstream.engine.device_map import map_on_device, sent_back
+    from eigenstream.engine.device_map import map_on_device, to_device
 
     result, values = None, function.cost(None).per_row // 8
-    if function.on_device and (prepared := staying(source, function.preprocessor)):
+    if function.on_device and (prepared := prepared_on_device(source, function.preprocessor)):
         result = map_on_device(prepared, function.function, function.dtype, values)
-    return sent_back(rows.device, _map_on_host(source, function)) if result is None else result
+    return to_device(rows.device, _map_on_host(source, function)) if result is None else result
 
 
 def _map_on_host(source: Source, function: RowFunction) -> Any:
@@ -123,14 +120,17 @@ def _map_on_host(source: Source, function: RowFunction) -> Any:
 
 
 def _at_once(source: Source, row_map: RowMap, plan: Plan) -> Array:
-    out, ranges = row_map.function.empty(source.n_rows), runs(source, plan.run_rows)
+    out, ranges = row_map.function.empty(source.n_rows), task_ranges(source, plan.task_rows)
     if len(ranges) == 1:
         return row_map.apply(source, *ranges[0], out)
-    if (rows := resident(source)) is not None:
+    if (rows := rows_on_device(source)) is not None:
         # Another thread has another stream, which would not wait for the values to be computed.
         rows.device.fence()()
+    from dask.task_spec import Task
+
+    name = task_name("apply")
     graph: dict[Hashable, Any] = {
-        ("apply", low): Task(("apply", low), row_map.apply, source, low, high, out[low:high])
+        (name, low): Task((name, low), row_map.apply, source, low, high, out[low:high])
         for low, high in ranges
     }
     Threads().run(graph, list(graph), plan.threads, Monitor())
@@ -142,7 +142,7 @@ def _chunks(
 ) -> Iterator[tuple[int, int]]:
     """Yield the rows of each chunk of the result: whole bands, unless their result is too large."""
     if source.info.lazy and not source.info.counted:
-        yield from runs(source, 1)
+        yield from task_ranges(source, 1)
         return
     row_bytes = max(row_map.function.row_bytes, 1)
     room = max(runner.budget // plan.threads - row_map.task_bytes, 0) // 8
@@ -150,7 +150,7 @@ def _chunks(
     share = math.ceil(source.n_rows / (4 * plan.threads * runner.processes))
     rows = max(min(_CHUNK_BYTES // row_bytes, max(share, plan.block_rows)), 1)
     rows = 1 if source.info.held_row_bytes else min(max(rows, source.n_rows // _MOST_CHUNKS), most)
-    for start, stop in runs(source, rows):
+    for start, stop in task_ranges(source, rows):
         if stop - start <= most:
             yield start, stop
         else:
@@ -160,9 +160,11 @@ def _chunks(
 def _lazily(source: Source, row_map: RowMap, ranges: list[tuple[int, int]]) -> Any:
     # Under query planning, `dask.array.Array` is another class, which takes no graph.
     from dask.array.core import Array as DaskArray
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
 
-    token, function = uuid.uuid4().hex, row_map.function
-    name, shared, corner = f"apply-{token}", f"mapping-{token}", (0,) * len(function.row_shape)
+    function = row_map.function
+    name, shared, corner = task_name("apply"), task_name("settings"), (0,) * len(function.row_shape)
     layer: dict[Hashable, Any] = {shared: DataNode(shared, row_map)}
     for i, (start, stop) in enumerate(ranges):
         key = (name, i, *corner)

@@ -1,5 +1,6 @@
 """How work is run: settings that never change its result."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,8 +12,6 @@ from numbers import Integral, Real
 from pathlib import Path
 
 import psutil
-from dask.system import cpu_count
-from dask.utils import parse_bytes
 
 from eigenstream.devices.base import Device
 from eigenstream.errors import InputError, as_flag
@@ -92,11 +91,16 @@ def options(
 
 
 def _size(memory: int | str | None) -> int | None:
+    """Return bytes, given as a number or as text such as "512MB", "2 GiB" or "1e9"."""
     if memory is None:
         return None
-    with suppress(ValueError, OverflowError):
-        if isinstance(memory, str | Real) and (size := parse_bytes(memory)) > 0:
-            return size
+    text = str(memory).replace(" ", "").lower() if isinstance(memory, str | Real) else ""
+    if parts := re.fullmatch(r"(.*?)(?:([kmgtp])(i?))?b?", text):
+        number, prefix, binary = parts.groups()
+        unit = (1024 if binary else 1000) ** ("kmgtp".index(prefix) + 1) if prefix else 1
+        with suppress(ValueError, OverflowError):
+            if (size := int(float(number) * unit)) > 0:
+                return size
     raise InputError(f'memory={memory!r} is not a size. Give bytes, or text such as "512MB".')
 
 
@@ -104,15 +108,8 @@ def _size(memory: int | str | None) -> int | None:
 def default_memory() -> int:
     """Return half of the machine's memory, or of a lower limit set on this process."""
     limits = [psutil.virtual_memory().total]
-    files = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2])
-            for level in (group, *group.parents):
-                files += [Path(f"{file.parent}{level}") / file.name for file in files[:2]]
-    for file in files:
-        with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
+    for words in _cgroup_limits("memory.max", "memory/memory.limit_in_bytes"):
+        limits += [int(word) for word in words if word.isdigit()]
     if os.name == "posix":
         import resource
 
@@ -122,4 +119,26 @@ def default_memory() -> int:
 
 @cache
 def cores() -> int:
-    return cpu_count()
+    """Return how many cores this process may use."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    shares = list(_cgroup_limits("cpu.max"))
+    for folder in ("cpu", "cpu,cpuacct", "cpuacct,cpu"):
+        quotas, periods = (
+            _cgroup_limits(f"{folder}/cpu.cfs_{it}_us") for it in ("quota", "period")
+        )
+        shares += map(list.__add__, quotas, periods)
+    counts += [math.ceil(int(quota) / int(period)) for quota, period in shares if quota.isdigit()]
+    return min(filter(None, counts), default=1)
+
+
+def _cgroup_limits(*files: str) -> Iterator[list[str]]:
+    """Yield the words in these files of each Linux control group that holds this process."""
+    groups = {Path("/")}
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2])
+            groups.update((group, *group.parents))
+    for file in map(Path, files):
+        for group in sorted(groups):
+            with suppress(OSError):
+                yield Path(f"/sys/fs/cgroup/{file.parent}{group}/{file.name}").read_text().split()

@@ -1,31 +1,98 @@
-"""One pass over the rows: where it runs, its memory plan, and its checkpoint."""
+"""One pass over the rows: tasks add ranges of them into summaries, which merge in a fixed tree.
+
+Tasks never change their inputs, so one can be retried, and the tree depends only on the plan, so
+a rerun gives the same bits.
+"""
 
 import copy
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Generic
 
 from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
+from eigenstream.engine.graphs import Graph, Runner, Stopped, graph_of, run_in_sequence, task_name
+from eigenstream.engine.limiter import TaskLimiter, this_worker
 from eigenstream.engine.options import current
-from eigenstream.engine.placement import Placement, pinned_row_bytes, staying
-from eigenstream.engine.plan import Plan, SolveCost, fits, plan_pass, roomiest
+from eigenstream.engine.placement import (
+    PlacedReader,
+    Placement,
+    pinned_row_bytes,
+    prepared_on_device,
+)
+from eigenstream.engine.plan import (
+    Pace,
+    Plan,
+    SolveCost,
+    Splitter,
+    TimedSplitter,
+    fits,
+    plan_pass,
+    roomiest,
+)
 from eigenstream.engine.progress import Monitor, monitored
 from eigenstream.engine.reader import BlockReader, RowCounts
-from eigenstream.engine.reduce import Reduced, TaskContext, reduce_step
 from eigenstream.engine.resume import active_checkpoint
-from eigenstream.engine.rounds import Pace, Rounds, TimedRounds
-from eigenstream.engine.runners import Runner, Step
-from eigenstream.engine.scheduler import runner_of
-from eigenstream.engine.waves import in_turn
+from eigenstream.engine.runners import runner_of
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import samples_hint
 from eigenstream.inputs.stream import Stream
 from eigenstream.moments.reduction import Cost, Outgrown, Reduction, S
+from eigenstream.prepare.faults import EmptyColumns, NotEmpty
 from eigenstream.products.blas_threads import blas_threads
 from eigenstream.storage.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Reduced(Generic[S]):
+    """The summary of some rows, and what became of them."""
+
+    summary: S
+    row_counts: RowCounts
+
+    @property
+    def rows(self) -> int:
+        return self.row_counts.rows
+
+    def __add__(self, other: "Reduced[S]") -> "Reduced[S]":
+        return Reduced(self.summary + other.summary, self.row_counts + other.row_counts)
+
+
+class TaskContext(Generic[S]):
+    """What every task of a pass shares."""
+
+    def __init__(
+        self,
+        reduction: Reduction[S],
+        reader: BlockReader,
+        plan: Plan,
+        monitor: Monitor,
+        placement: Placement | None = None,
+    ) -> None:
+        """`placement` is given if the reduction takes blocks that are on a device."""
+        self.reduction, self.reader, self.plan, self.monitor = reduction, reader, plan, monitor
+        self.limiter = TaskLimiter(plan.threads)
+        self.placement = placement
+
+    def accumulate(self, ranges: Iterable[tuple[Data, int, int, int]]) -> Reduced[S]:
+        """Reduce ranges of rows, each with its data and the number of that data's first row."""
+        accumulator, row_counts = (
+            self.reduction.start(self.reader.width, self.plan.headroom),
+            RowCounts(),
+        )
+        reader = (
+            PlacedReader(self.reader, self.placement.device()) if self.placement else self.reader
+        )
+        for data, start, stop, first in ranges:
+            for block, read in reader.blocks(data, start, stop, self.plan.block_rows, first):
+                if len(block):
+                    accumulator.add(block)
+                row_counts += read
+                self.monitor.advance(read.rows)
+        return Reduced(accumulator.finish(), row_counts)
 
 
 @dataclass(frozen=True)
@@ -109,7 +176,7 @@ class Pass(Generic[S]):
         if self.cost.on_device is None:
             return
         most: float = self.runner.threads
-        if staying(self.data.rows, self.reader.preprocessor):
+        if prepared_on_device(self.data.rows, self.reader.preprocessor):
             most = 1
         elif not self.data.rows.info.sparse:
             most = min(
@@ -128,14 +195,14 @@ class Pass(Generic[S]):
         count, done = source.n_rows if source.info.counted else None, total.rows if total else 0
         with monitored("Reading", count, done) as monitor:
             context = self._context(plan, monitor)
-            one_run = source.boundary(min(plan.run_rows, source.n_rows)) == source.n_rows
-            if one_run and not (checkpoint or self.runner.remote or data.lazy_arrays):
+            one_task = source.boundary(min(plan.task_rows, source.n_rows)) == source.n_rows
+            if one_task and not (checkpoint or self.runner.remote or data.lazy_arrays):
                 with blas_threads(self.runner.threads):
                     return context.accumulate([(data, 0, source.n_rows, 0)])
-            rounds = Rounds(source, plan)
+            splitter = Splitter(source, plan)
             if checkpoint is not None:
-                rounds = TimedRounds(source, plan, self.cost.summary, start, checkpoint.pace)
-            for stop, part in self._in_rounds(context, rounds, start):
+                splitter = TimedSplitter(source, plan, self.cost.summary, start, checkpoint.pace)
+            for stop, part in self._by_graph(context, splitter, start):
                 total = part if total is None else total + part
                 del part
                 if checkpoint is not None:
@@ -145,26 +212,26 @@ class Pass(Generic[S]):
         assert total is not None
         return total
 
-    def _in_rounds(
-        self, context: TaskContext[S], rounds: Rounds, first: int
+    def _by_graph(
+        self, context: TaskContext[S], splitter: Splitter, first: int
     ) -> Iterator[tuple[int, Reduced[S]]]:
-        """Yield the end and the summary of each round, from row `first` on."""
+        """Yield the end and the summary of each graph, from row `first` on."""
         stops: deque[int] = deque()
 
-        def steps() -> Iterator[tuple[Step, list[Hashable]]]:
-            ranges = rounds.ranges(first, self.runner.processes)
+        def graphs() -> Iterator[tuple[Graph, list[Hashable]]]:
+            ranges = splitter.ranges(first, self.runner.processes)
             while True:
                 stops.append(stop := ranges[-1][1])
-                yield reduce_step(self.data, context, ranges)
+                yield reduce_graph(self.data, context, ranges)
                 if stop == self.data.rows.n_rows:
                     return
                 # Workers may have come or gone.
-                ranges = rounds.ranges(stop, runner_of(self.data).processes)
+                ranges = splitter.ranges(stop, runner_of(self.data).processes)
 
-        results = in_turn(steps(), self.runner, context.plan.threads, context.monitor)
+        results = run_in_sequence(graphs(), self.runner, context.plan.threads, context.monitor)
         with closing(results):
             for values in results:
-                rounds.reached(stops[0])
+                splitter.reached(stops[0])
                 yield stops.popleft(), values.pop()
 
 
@@ -180,3 +247,57 @@ def _cost_of(reduction: Reduction[Any], reader: BlockReader, entries: int | None
         block_rows=min(cost.block_rows, max(2**23 // values, 16)),
         accumulator=cost.accumulator + (0 if active_checkpoint() is None else cost.summary),
     )
+
+
+def reduce_graph(
+    data: Data, context: TaskContext[Any], ranges: list[tuple[int, int]]
+) -> tuple[Graph, list[Hashable]]:
+    """Return the graph that reduces these ranges, and the blocks of Dask arrays that come next."""
+    from dask.task_spec import DataNode, List, Task, TaskRef
+
+    shared, add, merge = task_name("settings"), task_name("add"), task_name("merge")
+    tasks: dict[Hashable, Any] = {shared: DataNode(shared, context)}
+    leaves: list[Hashable] = [(add, i) for i in range(len(ranges))]
+    arrays = data.lazy_arrays
+    for key, (start, stop) in zip(leaves, ranges, strict=True):
+        # Dask hands out data producers only as workers fall free, so their results are merged
+        # before more are made, and a worker that joins late gets its share.
+        inputs = (TaskRef(shared), start, stop, *_windows(data, start, stop))
+        tasks[key] = Task(key, _add_range, *inputs, _data_producer=not arrays)
+    following: list[Hashable] = []
+    upstream = Graph({}, [])
+    if arrays:
+        if (end := ranges[-1][1]) < data.rows.n_rows:
+            following += List(*_windows(data, end, end + 1)).dependencies
+        blocks = {dependency for key in leaves for dependency in tasks[key].dependencies} - {shared}
+        upstream = graph_of(arrays, [*blocks, *following])
+        tasks.update(upstream.tasks)
+    level, depth = leaves, 0
+    while len(level) > 1:
+        merges: list[Hashable] = [(merge, depth, i) for i in range(len(level) // 2)]
+        for key, left, right in zip(merges, level[::2], level[1::2], strict=False):
+            tasks[key] = Task(key, _merge, TaskRef(left), TaskRef(right))
+        level, depth = merges + level[2 * len(merges) :], depth + 1
+    return Graph(tasks, level, leaves, annotated=upstream.annotated), following
+
+
+def _windows(data: Data, start: int, stop: int) -> list[Any]:
+    return [part and part.window(start, stop) for part in vars(data).values()]
+
+
+def _add_range(
+    context: TaskContext[S], start: int, stop: int, *windows: Source
+) -> Reduced[S] | Stopped:
+    data = Data(*windows)
+    with context.limiter.turn(data.sources):
+        try:
+            return context.accumulate([(data, start, stop, 0)])
+        except (EmptyColumns, NotEmpty, Outgrown) as reason:
+            if this_worker() is None:
+                raise
+            return Stopped(reason.with_traceback(None))
+
+
+def _merge(left: Any, right: Any) -> Any:
+    stopped = [part for part in (left, right) if isinstance(part, Stopped)]
+    return stopped[0] if stopped else left + right

@@ -13,22 +13,25 @@ import numpy as np
 
 from eigenstream.blocks import Block, Rows, dense, is_sparse
 from eigenstream.data.data import Data
-from eigenstream.data.resident import LARGEST, Resident, resident
+from eigenstream.data.on_device import LARGEST, RowsOnDevice, rows_on_device
 from eigenstream.data.source import Source
-from eigenstream.devices.base import Device
+from eigenstream.data.views.base import View
+from eigenstream.devices.base import Device, Tensor
 from eigenstream.devices.libraries import cuda_device
 from eigenstream.devices.rows import DeviceRows
-from eigenstream.engine.device_steps import with_steps
+from eigenstream.engine.graphs import Runner
 from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.options import current
 from eigenstream.engine.reader import BlockReader, RowCounts
-from eigenstream.engine.runners import Runner
 from eigenstream.moments.device_sums import device_block_rows
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.steps import is_pending
 
 # A task reads on while the device works, until it is this many blocks ahead.
 _BLOCKS_AHEAD = 2
 _HEAVIEST = 1e60
+# A larger factor could make the sums of finite values overflow.
+_LARGEST_FACTOR = 1e10
 
 
 def pinned_row_bytes(width: int) -> int:
@@ -37,16 +40,16 @@ def pinned_row_bytes(width: int) -> int:
     return (_BLOCKS_AHEAD + 1) * 2 * 8 * width
 
 
-def staying(rows: Source, preprocessor: Preprocessor) -> Resident | None:
+def prepared_on_device(rows: Source, preprocessor: Preprocessor) -> RowsOnDevice | None:
     """Return the prepared rows on their device, if they are on one that can do all they need."""
-    found = resident(rows)
-    return with_steps(found, preprocessor) if found and found.is_usable else None
+    found = rows_on_device(rows)
+    return _with_steps(found, preprocessor) if found and found.is_usable else None
 
 
 def has_no_gaps(rows: Source) -> bool:
     """Return True if the rows are on a device, and a check there finds every value finite."""
-    found = resident(rows)
-    return found is not None and found.is_usable and found.is_sound()
+    found = rows_on_device(rows)
+    return found is not None and found.is_usable and found.all_finite()
 
 
 @dataclass(frozen=True)
@@ -107,8 +110,8 @@ class PlacedReader:
         self, data: Data, start: int, stop: int, block_rows: int, first: int = 0
     ) -> Iterator[tuple[Block, RowCounts]]:
         """Do as `BlockReader.blocks` does. Rows that stay on a device come in its own blocks."""
-        reader, found = self._reader, staying(data.rows, self._reader.preprocessor)
-        if found is not None and found.is_sound():
+        reader, found = self._reader, prepared_on_device(data.rows, self._reader.preprocessor)
+        if found is not None and found.all_finite():
             block_rows = device_block_rows(data.rows.width)
             reader, data = replace(reader, raw=True), replace(data, rows=found.source)
         blocks = reader.blocks(data, start, stop, block_rows, first)
@@ -135,3 +138,56 @@ class PlacedReader:
 def _is_huge(rows: Rows) -> bool:
     wide = isinstance(rows, np.ndarray) and rows.dtype.kind == "f" and rows.itemsize > 4
     return wide and max(rows.max(), -rows.min()) > LARGEST
+
+
+def _with_steps(rows: RowsOnDevice, preprocessor: Preprocessor) -> RowsOnDevice | None:
+    """Return what a preprocessor makes of finite rows, or None if that takes the host.
+
+    A device takes the steps that refuse no finite row: `normalize="l2"`, `select`,
+    `most_variable`, `scale="std"` and `feature_weights`. To find the row that another step refuses
+    would take a second wait for the device.
+    """
+    steps = preprocessor.prepare
+    if preprocessor.blank is not None or preprocessor.feature_map is not None or is_pending(steps):
+        return None
+    if steps is None:
+        return rows
+    unit_length = steps.normalize == "l2"
+    if preprocessor.nonlinear_steps() != ["normalize"] * unit_length or steps.scale == "binomial":
+        return None
+    source = _Prepared(rows.source, preprocessor, unit_length)
+    return replace(rows, source=source) if abs(source.factors).max() < _LARGEST_FACTOR else None
+
+
+class _Prepared(View):
+    def __init__(self, source: Source, preprocessor: Preprocessor, unit_length: bool) -> None:
+        super().__init__(source)
+        self.info = replace(source.info, row_shape=(preprocessor.width,), dtype=np.dtype("f8"))
+        self.shifts, self.factors = preprocessor.linear_steps()
+        self._columns = None if preprocessor.selected is None else preprocessor.used
+        self._unit_length = unit_length
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        return map(self._prepared, self.source.read(start, stop, block_rows))
+
+    def _prepared(self, rows: DeviceRows) -> DeviceRows:
+        device = rows.device
+        with device.active():
+            values = rows.doubles()
+            if self._unit_length:
+                values = _at_unit_length(device, values)
+            if self._columns is not None:
+                values = device.xp.take(values, device.send(self._columns), axis=1)
+            if self.shifts.any() or (self.factors != 1).any():
+                values = (values - device.send(self.shifts)) * device.send(self.factors)
+        return DeviceRows(device, values, self.dtype)
+
+
+def _at_unit_length(device: Device, rows: Tensor) -> Tensor:
+    """Return each row over its length. A row of zeros stays as it is."""
+    xp = device.xp
+    largest = xp.max(xp.abs(rows), axis=1, keepdims=True)
+    empty = xp.astype(largest == 0, xp.float64)
+    # The squares of tiny values would underflow.
+    rows = rows / (largest + empty)
+    return rows / xp.sqrt(xp.sum(rows * rows, axis=1, keepdims=True) + empty)

@@ -14,9 +14,9 @@ from eigenstream.data.views.covariates import CovariateCursor
 from eigenstream.errors import InputError
 from eigenstream.prepare.faults import (
     BadValue,
-    BlankColumns,
+    EmptyColumns,
     MissingValue,
-    NotBlank,
+    NotEmpty,
     counted_among,
 )
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -99,11 +99,11 @@ class BlockReader:
         return replace(block, rows=self.preprocessor.finish(block.rows, covariates))
 
     def _watch_blanks(self, rows: Rows, at: int) -> bool:
-        if self.blanks == "find" and len(columns := self.preprocessor.blank_in(rows)):
-            raise BlankColumns(columns, at)
-        revived = self.preprocessor.revived_in(rows)
+        if self.blanks == "find" and len(columns := self.preprocessor.empty_in(rows)):
+            raise EmptyColumns(columns, at)
+        revived = self.preprocessor.no_longer_empty(rows)
         if self.blanks == "verify" and len(revived):
-            raise NotBlank(revived)
+            raise NotEmpty(revived)
         return bool(len(revived))
 
     def _labels(self, raw: Array) -> tuple[Array, Array | None]:

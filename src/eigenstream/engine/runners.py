@@ -1,94 +1,57 @@
-"""Where a Dask graph runs: on this process's threads, or on the active cluster."""
+"""Where work runs: where Dask itself would compute, on this process's threads or on a cluster.
 
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+To import Dask takes longer than a small fit, so that waits for the first graph.
+"""
+
+import os
+import site
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from typing import Any
 
-import dask.local
-import dask.threaded
-from dask.base import named_schedulers
-from dask.task_spec import DataNode
-
+from eigenstream.data.data import Data
+from eigenstream.data.request import is_a
+from eigenstream.engine.graphs import Graph, Runner, Running, Tasks
+from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.options import cores, current, default_memory
 from eigenstream.engine.progress import Monitor
 from eigenstream.products.blas_threads import blas_threads, inherit_blas_threads
 
-Graph = Mapping[Hashable, Any]
-
-
-@dataclass(frozen=True)
-class Step:
-    """A graph, and what is wanted from it."""
-
-    graph: Graph
-    keys: Sequence[Hashable]
-    counted: Sequence[Hashable] = ()
-    """Tasks whose values have a count of `rows`. In this process they report it themselves."""
-    kept: Sequence[Hashable] = ()
-    """Keys that the next step needs too."""
-    annotated: Sequence[tuple[Mapping[str, Any], Set[Hashable]]] = ()
-    """Dask's annotations, such as `resources`, each with the keys that it is for."""
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """The value of a task that found that its pass must start again in another way.
-
-    That is no failure, and a cluster would log an exception as one, and retry the task.
-    """
-
-    reason: Exception
-
-
-@dataclass(frozen=True)
-class Started:
-    """A step that is under way, or done."""
-
-    wait: Callable[[], list[Any]]
-    """Returns the values of the step's keys."""
-    kept: Graph
-    """For each kept key, what stands for its value in another graph."""
-    release: Callable[[], None] = lambda: None
-
-
-class Runner(Protocol):
-    budget: int
-    """The memory that each process may use."""
-    threads: int
-    """The most tasks that each process may run at once."""
-    processes: int
-    remote: bool
-
-    def start(self, step: Step, threads: int, monitor: Monitor) -> Started:
-        """Run a step on `threads` threads. On a worker, a `TaskLimiter` enforces that."""
-
 
 class Threads:
+    """The threads of this process."""
+
     processes, remote = 1, False
 
     def __init__(self) -> None:
         self.budget = current().memory or default_memory()
-        self._synchronous = _named(dask.config.get("scheduler", None)) is dask.local.get_sync
-        threads = current().workers or dask.config.get("num_workers", None) or cores()
+        self._synchronous = _local_kind(_dask_setting("scheduler")) == "synchronous"
+        threads = current().workers or _dask_setting("num_workers") or cores()
         self.threads: int = 1 if self._synchronous else threads
 
-    def start(self, step: Step, threads: int, monitor: Monitor) -> Started:
-        values = self.run(step.graph, [*step.keys, *step.kept], threads, monitor)
-        kept = {key: DataNode(key, values.pop()) for key in reversed(step.kept)}
-        return Started(lambda: values, kept)
+    def start(self, graph: Graph, threads: int, monitor: Monitor) -> Running:
+        from dask.task_spec import DataNode
+
+        values = self.run(graph.tasks, [*graph.keys, *graph.kept], threads, monitor)
+        kept = {key: DataNode(key, values.pop()) for key in reversed(graph.kept)}
+        return Running(lambda: values, kept)
 
     def run(
-        self, graph: Graph, keys: Sequence[Hashable], threads: int, monitor: Monitor
+        self, tasks: Tasks, keys: Sequence[Hashable], threads: int, monitor: Monitor
     ) -> list[Any]:
         """Return the values of `keys`, with at most `threads` tasks at once."""
+        import dask.local
+        import dask.threaded
+
         pool = ThreadPoolExecutor(threads, initializer=inherit_blas_threads)
         with blas_threads(self.threads // threads), pool:
             try:
                 if self._synchronous:
-                    return list(dask.local.get_sync(graph, list(keys)))
-                return list(dask.threaded.get(graph, list(keys), pool=pool))
+                    return list(dask.local.get_sync(tasks, list(keys)))
+                return list(dask.threaded.get(tasks, list(keys), pool=pool))
             except BaseException:
                 monitor.stop()
                 raise
@@ -102,21 +65,84 @@ class OtherScheduler(Threads):
         self._get = get
 
     def run(
-        self, graph: Graph, keys: Sequence[Hashable], threads: int, monitor: Monitor
+        self, tasks: Tasks, keys: Sequence[Hashable], threads: int, monitor: Monitor
     ) -> list[Any]:
+        import dask
+
         with dask.config.set(num_workers=threads):
-            return list(self._get(dict(graph), list(keys)))
+            return list(self._get(dict(tasks), list(keys)))
 
 
-def uses_own_threads(scheduler: object) -> bool:
-    """Return whether a value of Dask's `scheduler` setting means the threads of this process."""
-    return _named(scheduler) in (dask.local.get_sync, dask.threaded.get)
+def runner_for(local: bool) -> Runner:
+    """Return the scheduler in force, unless the data cannot leave this process."""
+    chosen = _dask_setting("scheduler")
+    # A fit inside a task, as in a grid search, would wait for the very thread that it holds.
+    if local or this_worker() is not None or _local_kind(chosen):
+        return Threads()
+    client = chosen
+    if chosen in (None, "distributed", "dask.distributed"):
+        client = _current_client()
+    if client is not None and not is_a(client, "distributed", "Client"):
+        from dask.base import get_scheduler
+
+        get = get_scheduler()
+        client = getattr(get, "__self__", None)
+        if not is_a(client, "distributed", "Client"):
+            return OtherScheduler(get)
+    if client is None or client.asynchronous:
+        return Threads()
+    from eigenstream.engine.cluster import Cluster
+
+    return Cluster(client)
 
 
-def _named(scheduler: object) -> object:
-    return named_schedulers.get(scheduler.lower()) if isinstance(scheduler, str) else scheduler
+def runner_of(data: Data) -> Runner:
+    """Return where a pass over this data runs. Labels in memory can travel with their tasks."""
+    stuck = data.rows.info.local or any(
+        part.info.local and not part.info.in_memory for part in data.sources
+    )
+    return runner_for(local=stuck and not data.lazy_arrays)
 
 
 def solving_threads(width: int | None = None) -> AbstractContextManager[None]:
     """Let BLAS use every thread, for work between passes. A narrow matrix does better on one."""
     return blas_threads(Threads().threads if width is None or width > 256 else 1)
+
+
+def _dask_setting(name: str) -> Any:
+    """Return one of Dask's settings, or None if it is not set."""
+    if "dask" not in sys.modules and not _dask_is_configured():
+        return None
+    import dask
+
+    return dask.config.get(name, None)
+
+
+@cache
+def _dask_is_configured() -> bool:
+    """Return whether Dask would find settings in the environment or in its folders."""
+    folders = [f"{prefix}/etc/dask" for prefix in ("", sys.prefix, *site.PREFIXES)]
+    folders.append(os.path.expanduser("~/.config/dask"))  # noqa: PTH111
+    return any(name.startswith("DASK_") for name in os.environ) or any(map(os.path.isdir, folders))
+
+
+def _local_kind(scheduler: object) -> str | None:
+    """Return "synchronous" or "threads" if Dask's `scheduler` setting means this process."""
+    if scheduler is None:
+        return None
+    import dask.local
+    import dask.threaded
+    from dask.base import named_schedulers
+
+    get = named_schedulers.get(scheduler.lower()) if isinstance(scheduler, str) else scheduler
+    if get is dask.local.get_sync:
+        return "synchronous"
+    return "threads" if get is dask.threaded.get else None
+
+
+def _current_client() -> Any:
+    # Dask's own search imports `distributed`, which takes longer than a small fit.
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].Client.current()
+    return None

@@ -13,19 +13,17 @@ import numpy as np
 
 from eigenstream.data.data import Data
 from eigenstream.data.views.covariates import with_covariates
-from eigenstream.engine.passes import Pass, PassCheckpoint
+from eigenstream.engine.passes import Pass, PassCheckpoint, Reduced
 from eigenstream.engine.placement import has_no_gaps
-from eigenstream.engine.plan import SolveCost
+from eigenstream.engine.plan import Pace, SolveCost
 from eigenstream.engine.reader import Blanks, BlockReader, RowCounts, gap_rule_of
-from eigenstream.engine.reduce import Reduced
 from eigenstream.engine.resume import active_checkpoint
-from eigenstream.engine.rounds import Pace
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.stream import Stream
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.reduction import Reduction, S
-from eigenstream.prepare.faults import BlankColumns, NotBlank
+from eigenstream.prepare.faults import EmptyColumns, NotEmpty
 from eigenstream.prepare.gaps import FILL_OR_DROP
 from eigenstream.prepare.learning import learn_steps
 from eigenstream.prepare.nan_means import NanMeansReduction
@@ -51,10 +49,10 @@ class Scan:
         self,
         data: Data | Stream,
         preprocessor: Preprocessor,
-        settled: bool = False,
+        frozen: bool = False,
         settings: dict[str, Any] | None = None,
     ) -> None:
-        """`settled` says that the preprocessor is a fitted model's, and must stay as it is.
+        """`frozen` says that the preprocessor is a fitted model's, and must stay as it is.
 
         `settings` are the user's parameters, which a checkpoint must share to be resumed. Steps
         that have yet to be learned are learned here, as they decide how wide the rows are.
@@ -62,8 +60,8 @@ class Scan:
         if isinstance(data, Data) and preprocessor.covariates:
             data = replace(data, rows=with_covariates(data.rows, preprocessor.covariates)).aligned()
         # Steps that were learned have fixed which columns are blank.
-        settled = settled or (preprocessor.learned is not None and preprocessor.missing != "mean")
-        self.data, self.preprocessor, self._settled = data, preprocessor, settled
+        frozen = frozen or (preprocessor.learned is not None and preprocessor.missing != "mean")
+        self.data, self.preprocessor, self._frozen = data, preprocessor, frozen
         self.passes = 0
         """How many times all the rows have been read."""
         self.row_counts = RowCounts()
@@ -82,11 +80,11 @@ class Scan:
                 "was. Store the batches first, with es.write, or call partial_fit on each and "
                 "save the model now and then."
             )
-        elif preprocessor.missing == "mean" and not settled:
+        elif preprocessor.missing == "mean" and not frozen:
             raise InputError(NEEDS_TWO_PASSES.format("an iterator"))
         if is_pending(preprocessor.prepare):
-            if isinstance(data, Stream) or settled:
-                raise InputError(NOT_LEARNED.format("partial_fit" if settled else "an iterator"))
+            if isinstance(data, Stream) or frozen:
+                raise InputError(NOT_LEARNED.format("partial_fit" if frozen else "an iterator"))
             self.preprocessor = learn_steps(self, data.rows)
 
     @property
@@ -123,22 +121,22 @@ class Scan:
     def reduce(self, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING) -> S:
         """Return the reduction's summary of all the rows. The first call may drop columns."""
         first = not self.row_counts.rows
-        if self._settled:
+        if self._frozen:
             reduced = self._pass(reduction, "keep", solve_cost)
         else:
             reduced = self._settling(reduction, solve_cost)
             # A column that only the means call blank has values in rows of no weight alone.
             reduced = Reduced(reduced.summary, replace(reduced.row_counts, ignored=False))
-            self.settle(self.preprocessor)
+            self.freeze(self.preprocessor)
         self.row_counts = reduced.row_counts
         self.preprocessor = self.preprocessor.with_totals(self.row_counts.totals)
         if first:
             warn_of_left_out(self.data.rows.name, self.row_counts)
         return reduced.summary
 
-    def settle(self, preprocessor: Preprocessor) -> None:
+    def freeze(self, preprocessor: Preprocessor) -> None:
         """Fix the preprocessor for later passes, and warn of the columns that it leaves out."""
-        self.preprocessor, self._settled = preprocessor, True
+        self.preprocessor, self._frozen = preprocessor, True
         if self.preprocessor.blank is not None:
             warn(
                 f"{self.data.rows.name}: {len(self.preprocessor.blank):,} of "
@@ -159,27 +157,27 @@ class Scan:
         if self.preprocessor.missing != "mean":
             try:
                 return self._pass(reduction, "find", solve_cost)
-            except BlankColumns as found:
+            except EmptyColumns as found:
                 guess = found
             self.preprocessor = self.preprocessor.without(guess.columns)
             try:
                 return self._pass(reduction, "verify", solve_cost)
-            except NotBlank as wrong:
+            except NotEmpty as wrong:
                 self._refuse_gap(guess.row, wrong)
         self._take_means()
         return self._pass(reduction, "keep", solve_cost)
 
-    def settle_means(self) -> None:
+    def freeze_with_means(self) -> None:
         """Settle the preprocessor by a pass that finds only each column's mean."""
         self._take_means()
-        self.settle(self.preprocessor)
+        self.freeze(self.preprocessor)
 
     def _take_means(self) -> None:
         assert isinstance(self.data, Data)
         means = self._read(
             self.data, NanMeansReduction(), BlockReader(self.preprocessor, raw=True)
         ).summary
-        blank = np.intersect1d(means.blank(), replace(self.preprocessor, blank=None).needed)
+        blank = np.intersect1d(means.empty(), replace(self.preprocessor, blank=None).needed)
         fill = means.means() if self.preprocessor.missing == "mean" else None
         self.preprocessor = replace(self.preprocessor.without(blank), fill=fill)
 
@@ -188,7 +186,7 @@ class Scan:
     ) -> Reduced[S]:
         head = 0 if has_no_gaps(stream.rows) else min(stream.rows.n_rows, 1024)
         for rows in stream.rows.read(0, head, 1024) if head else ():
-            self.preprocessor = self.preprocessor.without(self.preprocessor.blank_in(rows))
+            self.preprocessor = self.preprocessor.without(self.preprocessor.empty_in(rows))
             break
         while True:
             # Each earlier batch had a gap in every row, in a column that now turns out to count.
@@ -196,7 +194,7 @@ class Scan:
             try:
                 reduced = self._pass(reduction, "verify", solve_cost)
                 return Reduced(reduced.summary, skipped + reduced.row_counts)
-            except NotBlank as wrong:
+            except NotEmpty as wrong:
                 self._refuse_gap(0, wrong)
                 assert self.preprocessor.blank is not None
                 self.preprocessor = self.preprocessor.without(
@@ -248,7 +246,7 @@ class Scan:
         self.passes += 1
         return reduced
 
-    def _refuse_gap(self, row: int, wrong: NotBlank) -> None:
+    def _refuse_gap(self, row: int, wrong: NotEmpty) -> None:
         if self.preprocessor.missing == "error":
             place = (
                 f"{self.data.rows.locate(row)}, {self.preprocessor.describe(int(wrong.columns[0]))}"

@@ -2,19 +2,17 @@
 
 import os
 import socket
-import uuid
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
 
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.source import Source
+from eigenstream.engine.graphs import computed_values, graph_of, task_name
 from eigenstream.engine.progress import Monitor
-from eigenstream.engine.waves import all_blocks, values_in_waves
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import ChunkWriter
 
@@ -23,6 +21,8 @@ def store_on_workers(
     source: DaskSource, cluster: Any, writer: ChunkWriter, monitor: Monitor
 ) -> None:
     """Have the workers store a lazy result, or this process if some cannot see its folder."""
+    from dask.task_spec import DataNode, Task, TaskRef
+
     chunk_rows, folder, put = writer.chunk_rows, writer.local_folder, writer.put
     if folder is not None:
         answers = cluster.on_each_worker(os.path.isdir, folder)
@@ -31,17 +31,16 @@ def store_on_workers(
             return
     # Each task takes the chunks that start in one block, so no two write to the same chunk.
     cuts = np.unique(np.minimum(-(-source.edges // chunk_rows) * chunk_rows, source.n_rows))
-    token = uuid.uuid4().hex
-    shared = f"put-{token}"
+    shared, store = task_name("settings"), task_name("store")
     tasks: dict[Hashable, Any] = {}
     for start, stop in pairwise(cuts.tolist()):
-        key, window = (f"store-{token}", start), source.window(start, stop)
+        key, window = (store, start), source.window(start, stop)
         tasks[key] = Task(key, _store_run, TaskRef(shared), folder, window, start, stop)
-    blocks = all_blocks(source.array)
-    graph = {**blocks.graph, **tasks, shared: DataNode(shared, put)}
-    step = replace(blocks, graph=graph, keys=list(tasks))
+    blocks = graph_of([source.array])
+    every = {**blocks.tasks, **tasks, shared: DataNode(shared, put)}
+    graph = replace(blocks, tasks=every, keys=list(tasks))
     size = 4 * cluster.threads * cluster.processes
-    for rows in values_in_waves(step, cluster, cluster.threads, size):
+    for rows in computed_values(graph, cluster, cluster.threads, size):
         monitor.advance(rows)
     writer.require_stored()
 

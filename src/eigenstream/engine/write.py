@@ -20,12 +20,11 @@ from eigenstream.data.row_order import require_same_order
 from eigenstream.data.source import Source
 from eigenstream.data.tensor import as_numpy
 from eigenstream.engine.frame_ids import with_ids_at_once
-from eigenstream.engine.plan import plan_waves
+from eigenstream.engine.graphs import Runner, computed_blocks
+from eigenstream.engine.plan import plan_write
 from eigenstream.engine.progress import Monitor, monitored
 from eigenstream.engine.result_forms import converting, in_form, masked_integers, number_type
-from eigenstream.engine.runners import Runner
-from eigenstream.engine.scheduler import runner_for
-from eigenstream.engine.waves import in_waves
+from eigenstream.engine.runners import runner_for
 from eigenstream.engine.worker_writes import store_on_workers
 from eigenstream.errors import InputError, as_flag
 from eigenstream.formats.destination import Chunked, Destination
@@ -254,7 +253,7 @@ def _lazy(source: DaskSource, runner: Runner) -> Result:
     from dask.array.utils import meta_from_array
 
     known = source.provenance
-    blocks = in_waves(source.array, runner, *plan_waves(source, known.task_bytes, runner))
+    blocks = computed_blocks(source.array, runner, *plan_write(source, known.task_bytes, runner))
     masked = isinstance(meta_from_array(source.array), np.ma.MaskedArray)
     rows = source.n_rows if source.info.counted else None
     return Result(

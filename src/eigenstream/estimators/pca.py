@@ -76,7 +76,7 @@ class PCA(LinearTransformer, MomentsModel):
     feature_names_in_ : array of str
         Their names, if they had any.
     features_used_ : array of int
-        The numbers of those that the model uses: the ones selected and not blank.
+        The numbers of those that the model uses: the ones selected and not empty.
     prepare_ : Prepare
         The steps, with what they learned.
 

@@ -5,7 +5,7 @@ from eigenstream.data.data import Data
 from eigenstream.devices.rows import DeviceRows
 from eigenstream.engine.options import current
 from eigenstream.engine.passes import Pass
-from eigenstream.engine.placement import PlacedReader, Placement, staying
+from eigenstream.engine.placement import PlacedReader, Placement, prepared_on_device
 from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.resume import active_checkpoint
@@ -70,7 +70,7 @@ def with_rows(
     else:
         with solving_threads():
             so_far = sums.sums
-        more = reduce_sums(Scan(data, preprocessor, settled=True), batch.plain, method, so_far)
+        more = reduce_sums(Scan(data, preprocessor, frozen=True), batch.plain, method, so_far)
         sums = RunningSums(so_far + more)
     require_room_for(sums.added, budget // 4)
     return sums
@@ -91,7 +91,7 @@ class _Batch:
         info = data.rows.info
         device = None if current().device == "cpu" else Placement.chosen().device()
         sent = device is not None and info.in_memory and not info.sparse
-        if not (sent or staying(data.rows, self.preprocessor)):
+        if not (sent or prepared_on_device(data.rows, self.preprocessor)):
             return None
         # The sums come back from a device as a d×d matrix.
         fits = sums.is_bounded or self._planner(sums, data).matrix_fits()

@@ -35,8 +35,8 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
     method = settings.method
     if method.pairs:
         inputs = pairs.Inputs(settings, X, y, weights)
-        sides, passes = inputs.settled()
-        scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), settled=True)
+        sides, passes = inputs.frozen()
+        scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
         found = _of_sums(settings, scan, sides)
         return _solved(replace(found, passes=passes + found.passes).with_inputs(inputs.files))
     if method.draws_landmarks:
@@ -70,7 +70,7 @@ def partial_fit(
     before = so_far or _empty(settings, sides)
     method = before.method if sides == before.sides else settings.method.bound_to(sides)
     if isinstance(summary := before.learning(), Sketch):
-        summary = strategy.with_rows(summary, Scan(data, through, settled=True))
+        summary = strategy.with_rows(summary, Scan(data, through, frozen=True))
     else:
         summary = with_rows(summary, data, through, method, settings.precision)
     after = before.with_summary(summary, sides=sides, method=method).with_inputs(files)

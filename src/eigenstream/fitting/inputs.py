@@ -9,7 +9,7 @@ from eigenstream.data.files import files_of
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
 from eigenstream.data.views.matched import matched
-from eigenstream.engine.scheduler import runner_of
+from eigenstream.engine.runners import runner_of
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.fitting.settings import Settings
 from eigenstream.inputs.batches import samples_hint, unpaired

@@ -58,7 +58,7 @@ def mapped(settings: Settings, scan: Scan, reopen: Callable[[], Data | Stream]) 
         scan.reduce(SampleReduction(1))
     preprocessor = _with_map(method, scan)
     if isinstance(scan.data, Stream) and scan.passes:
-        return Scan(reopen(), preprocessor, settled=True)
+        return Scan(reopen(), preprocessor, frozen=True)
     scan.preprocessor = preprocessor
     return scan
 
@@ -71,7 +71,7 @@ def first_map(settings: Settings, data: Data | Stream, preprocessor: Preprocesso
             "partial_fit cannot draw landmarks from an iterator, which can be read only once. "
             "Give landmarks=, or call fit on some stored rows first."
         )
-    preprocessor = _with_map(method, Scan(data, preprocessor, settled=True))
+    preprocessor = _with_map(method, Scan(data, preprocessor, frozen=True))
     if method.landmarks is None:
         warn(
             f"The landmarks were drawn from {data.rows.name} alone, and are now fixed. If later "

@@ -17,10 +17,10 @@ from eigenstream.data.views.side_by_side import SideBySide
 from eigenstream.engine.passes import Pass
 from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.resume import active_checkpoint
-from eigenstream.engine.scheduler import runner_of
+from eigenstream.engine.runners import runner_of
 from eigenstream.errors import InputError, in_bytes, warn
 from eigenstream.fitting.inputs import as_data, conformed, files_in, fresh_data
-from eigenstream.fitting.prepared import Prepared, settled
+from eigenstream.fitting.prepared import Prepared, frozen_preprocessor
 from eigenstream.fitting.settings import Settings
 from eigenstream.inputs.preparing import preprocessor_for
 from eigenstream.inputs.resolve import as_source
@@ -43,14 +43,14 @@ class Inputs:
         self._first = given if isinstance(given, Data) else next(given)
         self.files = files_in(self._first)
 
-    def settled(self) -> tuple[Sides, int]:
+    def frozen(self) -> tuple[Sides, int]:
         """Return what a fit to each input alone would do to its rows, and the most passes taken."""
         inputs, sides = self._fresh()
         self._settings.method.bound_to(sides)
         self._register(())
         once = self._batches is not None
         found = [
-            settled(Data(rows, None, self._first.weights), side, once)
+            frozen_preprocessor(Data(rows, None, self._first.weights), side, once)
             for rows, side in zip(inputs, sides, strict=True)
         ]
         return tuple(side for side, _ in found), max(passes for _, passes in found)

@@ -9,15 +9,15 @@ import scipy.sparse
 
 from eigenstream.blocks import Block, Rows, dense, is_sparse
 from eigenstream.data.data import Data
-from eigenstream.data.resident import Resident, resident
+from eigenstream.data.on_device import RowsOnDevice, rows_on_device
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.covariates import with_covariates
-from eigenstream.engine.placement import has_no_gaps, staying
+from eigenstream.engine.placement import has_no_gaps, prepared_on_device
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan, warn_of_left_out
 from eigenstream.errors import InputError
-from eigenstream.prepare.faults import NotBlank
+from eigenstream.prepare.faults import NotEmpty
 from eigenstream.prepare.gaps import gaps_in
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import is_pending
@@ -50,7 +50,7 @@ class Prepared(View):
             for block, read in self._reader.blocks(Data(self.source), start, stop, block_rows):
                 ignored |= read.ignored
                 yield block.rows if block.kept is None else _with_gaps(block, read.rows)
-        except NotBlank as wrong:
+        except NotEmpty as wrong:
             column = self._reader.preprocessor.describe(int(wrong.columns[0]))
             raise InputError(
                 f"{self.name} has a value in {column}, which was missing throughout the first "
@@ -68,15 +68,17 @@ class Prepared(View):
         return made_from(partial(Prepared, reader=self._reader), self.source.window(start, stop))
 
 
-@resident.register
-def _resident(prepared: Prepared) -> Resident | None:
-    return staying(prepared.source, prepared._reader.preprocessor)
+@rows_on_device.register
+def _on_device(prepared: Prepared) -> RowsOnDevice | None:
+    return prepared_on_device(prepared.source, prepared._reader.preprocessor)
 
 
-def settled(data: Data, preprocessor: Preprocessor, once: bool) -> tuple[Preprocessor, int]:
+def frozen_preprocessor(
+    data: Data, preprocessor: Preprocessor, once: bool
+) -> tuple[Preprocessor, int]:
     """Return the preprocessor that a fit to this input alone would settle on, and its passes.
 
-    It takes none if no step learns, and the first row shows that no column is blank. Of an input
+    It takes none if no step learns, and the first row shows that no column is empty. Of an input
     that can be read only `once`, this is the first batch.
     """
     pending, fills = is_pending(preprocessor.prepare), preprocessor.missing == "mean"
@@ -87,13 +89,13 @@ def settled(data: Data, preprocessor: Preprocessor, once: bool) -> tuple[Preproc
             return preprocessor, 0
         if once:
             rows = next(data.rows.read(0, min(data.rows.n_rows, 1024), 1024))
-            return preprocessor.without(preprocessor.blank_in(rows)), 0
+            return preprocessor.without(preprocessor.empty_in(rows)), 0
         head = next(data.rows.read(0, data.rows.boundary(1), 1), None)
         if head is None or not gaps_in(dense(head[:1]))[:, preprocessor.needed].any():
             return preprocessor, 0
     scan = Scan(data, preprocessor)
     if not pending:
-        scan.settle_means()
+        scan.freeze_with_means()
     return scan.preprocessor, scan.passes
 
 

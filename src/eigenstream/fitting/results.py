@@ -104,7 +104,7 @@ def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
     data = as_data(with_known_samples(X, through), y, weights, through.columns, labelled)
     require_labels(data, fit.method)
     require_columns(data.rows, through, fit.method.name)
-    return Scan(data, through, settled=True).reduce(reduction).value()
+    return Scan(data, through, frozen=True).reduce(reduction).value()
 
 
 def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
@@ -115,7 +115,7 @@ def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
     given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
     missing = "drop" if preprocessor.missing == "drop" else "error"
     expected = Preprocessor((min(given.width, len(names)),), missing=missing)
-    width = preprocessor.with_blanks(np.empty((0, preprocessor.width))).shape[1]
+    width = preprocessor.with_empty_columns(np.empty((0, preprocessor.width))).shape[1]
     function = partial(_restored, fit.solution, preprocessor, unscale)
     rows = apply(fit, given, function, (width,), None, expected)
     if preprocessor.selected is not None:
@@ -199,4 +199,4 @@ def _restored(axes: Any, preprocessor: Preprocessor, unscale: bool, given: Rows)
         shift, factors = preprocessor.linear_steps()
         rows *= reciprocal(factors)
         rows += shift
-    return preprocessor.with_blanks(rows)
+    return preprocessor.with_empty_columns(rows)

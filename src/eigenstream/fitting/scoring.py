@@ -49,7 +49,7 @@ class ScoreReduction:
         per_row = 8 * (3 * width + self.scratch) + (0 if classes is None else classes.itemsize)
         return Cost(summary=64, per_row=per_row, block_rows=max(2**23 // per_row, 64))
 
-    def start(self, width: int, spare: int) -> "ScoreAccumulator":
+    def start(self, width: int, headroom: int) -> "ScoreAccumulator":
         return ScoreAccumulator(self.solution)
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from eigenstream.data.data import Data
 from eigenstream.engine.plan import SolveCost
-from eigenstream.engine.runners import solving_threads
+from eigenstream.engine.runners import runner_of, solving_threads
 from eigenstream.engine.scan import Scan
-from eigenstream.engine.scheduler import runner_of
 from eigenstream.errors import InputError, in_bytes, warn
 from eigenstream.fitting.adding import planner_for
 from eigenstream.fitting.fit import Fit

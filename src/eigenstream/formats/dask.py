@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from dask.highlevelgraph import MaterializedLayer
 
 from eigenstream.data.dask import DaskSource, as_task_array, is_dask_array
 from eigenstream.data.memory import MemorySource
@@ -20,6 +19,8 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
 def _constants(array: Any) -> list[Any]:
     """Return the objects that the graph of a Dask array starts from."""
+    from dask.highlevelgraph import MaterializedLayer
+
     layers = array.__dask_graph__().layers.values()
     plain = (layer for layer in layers if isinstance(layer, MaterializedLayer) and layer)
     nodes = (next(iter(layer.values())) for layer in plain)

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from eigenstream.blocks import Indices, Matrix, Rows, Vector, dense, is_sparse, values_of
 from eigenstream.errors import InputError
@@ -61,7 +59,7 @@ class Landmarks:
     def squared_distances(self, rows: Rows) -> Matrix:
         """Return the squared distance from each row to each landmark."""
         if self.stored.width <= _NARROW:
-            return cdist(dense(rows), self.rows, "sqeuclidean")
+            return scipy.spatial.distance.cdist(dense(rows), self.rows, "sqeuclidean")
         values, theirs, ours = self.centred_products(rows)
         values *= -2
         values += theirs[:, None]
@@ -99,8 +97,8 @@ class Landmarks:
         return np.sqrt(squares), numbers
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.rows)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.rows)
 
     @cached_property
     def _centred(self) -> tuple[Rows, Vector]:

@@ -7,7 +7,6 @@ from typing import Literal, get_args
 
 import numpy as np
 import scipy.linalg
-from scipy.special import gammaln
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
@@ -266,7 +265,7 @@ def minka_rank(spectrum: Vector, n: float) -> int:
     for k in range(1, d):
         value, signal, rest = spectrum[k - 1], spectrum[:k], spectrum[k:]
         half = (d - k + 1) / 2
-        prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+        prior += scipy.special.gammaln(half) - half * np.log(np.pi) - np.log(2)
         log_signal += np.log(value)
         above, below = signal[signal - value > tie], rest[value - rest > tie]
         gaps += np.log(value - below).sum() + np.log(1 / value - 1 / above).sum()

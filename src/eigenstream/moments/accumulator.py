@@ -48,8 +48,8 @@ class SumsReduction:
             on_device=device_bytes(width),
         )
 
-    def start(self, width: int, spare: int) -> "SumsAccumulator":
-        return SumsAccumulator(self, width, spare)
+    def start(self, width: int, headroom: int) -> "SumsAccumulator":
+        return SumsAccumulator(self, width, headroom)
 
     def empty(self, width: int) -> Sums:
         """Return the sums of no rows, which take no memory."""
@@ -57,20 +57,20 @@ class SumsReduction:
         own = np.empty((0, width, width)) if self.per_class else None
         return Sums(classes, np.empty(0), means, means, FactoredScatter(means), own, 0)
 
-    def plus_on_device(self, sums: DeviceSums | None, block: Block, spare: int) -> DeviceSums:
+    def plus_on_device(self, sums: DeviceSums | None, block: Block, headroom: int) -> DeviceSums:
         """Return the sums on a device, if there are any yet, with a block of `DeviceRows`."""
         device, width = block.rows.device, block.rows.shape[1]
         sums = sums or DeviceSums.empty(device, width, self.labelled, self.per_class)
         sums = sums.plus(block, self.precision)
-        _require_room(len(sums.classes), width, self.per_class, spare)
+        _require_room(len(sums.classes), width, self.per_class, headroom)
         return sums
 
 
 class SumsAccumulator:
     """The running sums of one task."""
 
-    def __init__(self, reduction: SumsReduction, width: int, spare: int) -> None:
-        self._reduction, self._width, self._spare = reduction, width, spare
+    def __init__(self, reduction: SumsReduction, width: int, headroom: int) -> None:
+        self._reduction, self._width, self._headroom = reduction, width, headroom
         self._numbering, self._backend = Numbering(), Backends(reduction.precision)
         self._rows = 0
         self._gram = np.zeros((width, width))
@@ -88,7 +88,7 @@ class SumsAccumulator:
     def add(self, block: Block) -> None:
         rows, weights = block.rows, block.weights
         if isinstance(rows, DeviceRows):
-            self._on_device = self._reduction.plus_on_device(self._on_device, block, self._spare)
+            self._on_device = self._reduction.plus_on_device(self._on_device, block, self._headroom)
             return
         present, groups, counts = self._classes_of(block)
         at = _compact(present)
@@ -156,7 +156,7 @@ class SumsAccumulator:
 
     def _make_room(self, k: int) -> None:
         d, room = self._width, len(self._counts)
-        _require_room(k, d, self._reduction.per_class, self._spare)
+        _require_room(k, d, self._reduction.per_class, self._headroom)
         while self._reduction.per_class and len(self._class_grams) < k:
             self._class_grams.append(np.zeros((d, d)))
         if k > room:
@@ -285,16 +285,16 @@ def _compact(numbers: Indices) -> Indices | slice:
     return slice(first, last + 1) if last - first < len(numbers) else numbers
 
 
-def require_room_for(sums: Sums, spare: int) -> None:
-    """Refuse sums whose classes take more than `spare` bytes."""
-    _require_room(len(sums.counts), sums.width, sums.class_scatters is not None, spare)
+def require_room_for(sums: Sums, headroom: int) -> None:
+    """Refuse sums whose classes take more than `headroom` bytes."""
+    _require_room(len(sums.counts), sums.width, sums.class_scatters is not None, headroom)
 
 
-def _require_room(k: int, d: int, per_class: bool, spare: int) -> None:
+def _require_room(k: int, d: int, per_class: bool, headroom: int) -> None:
     each = 8 * (2 * d + 4 + d * d * per_class)
-    if k > 2 + spare // each:
+    if k > 2 + headroom // each:
         raise Outgrown(
             f"The labels have at least {k:,} classes. At {d:,} columns each takes "
-            f"{in_bytes(each)}, and the memory budget has room for {2 + spare // each:,}. "
+            f"{in_bytes(each)}, and the memory budget has room for {2 + headroom // each:,}. "
             "Check that the labels are classes, or raise the budget with memory=."
         )

@@ -130,7 +130,7 @@ class ColumnMomentsReduction:
     def cost(self, width: int) -> Cost:
         return centring_cost(width, self.entries, summary=24 * width)
 
-    def start(self, width: int, spare: int) -> "ColumnMomentsAccumulator":
+    def start(self, width: int, headroom: int) -> "ColumnMomentsAccumulator":
         return ColumnMomentsAccumulator(width)
 
 

@@ -127,15 +127,15 @@ class FactoredReduction:
         # The tasks share out the rows, so their summaries take no more than one that read them all.
         return Cost(0, 8 * width, max(2**19 // width, 4), 8 * width * (self.rows + 4))
 
-    def start(self, width: int, spare: int) -> "FactoredAccumulator":
-        return FactoredAccumulator(self.plain, width, spare, self.new_rows)
+    def start(self, width: int, headroom: int) -> "FactoredAccumulator":
+        return FactoredAccumulator(self.plain, width, headroom, self.new_rows)
 
 
 class FactoredAccumulator:
     """Keeps the rows of one task, until they outnumber the columns and are added up as usual."""
 
-    def __init__(self, plain: SumsReduction, width: int, spare: int, most: int | None) -> None:
-        self._plain, self._width, self._spare, self._most = plain, width, spare, most
+    def __init__(self, plain: SumsReduction, width: int, headroom: int, most: int | None) -> None:
+        self._plain, self._width, self._headroom, self._most = plain, width, headroom, most
         # One array that grows in place: the memory of many blocks would not go back to the system.
         self._values = np.empty((0, width))
         self._sides: list[tuple[Array | None, Vector]] = []
@@ -186,12 +186,12 @@ class FactoredAccumulator:
         values.resize((rest, self._width), refcheck=False)
         means = _centre(values, groups[:rest], weights[:rest], firsts, shares, counts)
         sums = Sums(classes, counts, *means, FactoredScatter(values), None, self._rows)
-        require_room_for(sums, self._spare)
+        require_room_for(sums, self._headroom)
         return sums
 
     def _summed(self) -> Accumulator[Sums]:
         """Return the usual accumulator, to which the rows that were kept have gone."""
-        sums, values = self._plain.start(self._width, self._spare), self._values
+        sums, values = self._plain.start(self._width, self._headroom), self._values
         for labels, weights in self._sides:
             sums.add(
                 Block(values[: len(weights)], labels, weights if (weights != 1).any() else None)

@@ -67,18 +67,18 @@ class GroupedReduction:
             on_device=None,
         )
 
-    def start(self, width: int, spare: int) -> "GroupedAccumulator":
-        return GroupedAccumulator(self.inner, width, spare)
+    def start(self, width: int, headroom: int) -> "GroupedAccumulator":
+        return GroupedAccumulator(self.inner, width, headroom)
 
 
 class GroupedAccumulator:
     """Has one group's accumulator open at a time, since each has buffers of its own."""
 
-    def __init__(self, inner: Reduction[Any], width: int, spare: int) -> None:
-        self._inner, self._width, self._spare = inner, width, spare
+    def __init__(self, inner: Reduction[Any], width: int, headroom: int) -> None:
+        self._inner, self._width, self._headroom = inner, width, headroom
         self._cost = inner.cost(width)
         # A factor of few rows is charged to the accumulator, and the groups share it out.
-        self._room = spare + (self._cost.summary or self._cost.accumulator)
+        self._room = headroom + (self._cost.summary or self._cost.accumulator)
         self._numbering = Numbering()
         self._parts: dict[int, Any] = {}
         self._bytes = 0
@@ -89,7 +89,7 @@ class GroupedAccumulator:
         for number, at in _members(self._numbering.encode(block.groups), self._cost.block_rows):
             if self._open is None or self._open[0] != number:
                 self._close()
-                self._open = number, self._inner.start(self._width, self._spare)
+                self._open = number, self._inner.start(self._width, self._headroom)
             self._open[1].add(_some_of(block, at))
 
     def finish(self) -> Grouped:
@@ -172,8 +172,8 @@ class GroupedSumsReduction:
         # Each group of a block pays to load its matrix.
         return replace(cost, block_rows=4 * cost.block_rows)
 
-    def start(self, width: int, spare: int) -> "GroupedSumsAccumulator":
-        return GroupedSumsAccumulator(self.as_classes.start(width, spare), width, spare)
+    def start(self, width: int, headroom: int) -> "GroupedSumsAccumulator":
+        return GroupedSumsAccumulator(self.as_classes.start(width, headroom), width, headroom)
 
 
 class GroupedSumsAccumulator:

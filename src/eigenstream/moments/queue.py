@@ -129,11 +129,11 @@ class RunningSums:
         """Return the same value with no rows waiting."""
         return replace(self, added=replace(self, on_device=None).sums, waiting=None)
 
-    def with_device_block(self, block: Block, precision: str, spare: int) -> "RunningSums":
-        """Return the sums with a block of `DeviceRows`, whose classes may take `spare` bytes."""
+    def with_device_block(self, block: Block, precision: str, headroom: int) -> "RunningSums":
+        """Return the sums with a block of `DeviceRows`, whose classes may take `headroom` bytes."""
         assert isinstance(block.rows, DeviceRows)
         classes = self._classes_with(block)
-        sums = self.reduction(precision).plus_on_device(self.on_device, block, spare)
+        sums = self.reduction(precision).plus_on_device(self.on_device, block, headroom)
         return replace(self, on_device=sums.fenced(), new_classes=classes)
 
     def __add__(self, other: "RunningSums") -> "RunningSums":

@@ -33,7 +33,7 @@ class Cost:
 
 
 class Outgrown(InputError):
-    """A summary needs more than its spare memory, as with very many classes."""
+    """A summary needs more than its headroom, as with very many classes."""
 
 
 class Summary(Protocol):
@@ -63,5 +63,5 @@ class Reduction(Protocol[S_co]):
     def cost(self, width: int) -> Cost:
         """Return what it needs for rows of this width."""
 
-    def start(self, width: int, spare: int) -> Accumulator[S_co]:
-        """Return a fresh accumulator, whose summary may grow by `spare` bytes beyond its cost."""
+    def start(self, width: int, headroom: int) -> Accumulator[S_co]:
+        """Return a fresh accumulator, whose summary may exceed its cost by `headroom` bytes."""

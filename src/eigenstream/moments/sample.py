@@ -55,8 +55,8 @@ class SampleReduction:
         block_rows = min(max(2**20 // width, 1024), 2**16)
         return Cost(self.size * row, 2 * row, block_rows, accumulator=2 * self.size * row)
 
-    def start(self, width: int, spare: int) -> "SampleAccumulator":
-        return SampleAccumulator(self, width, spare)
+    def start(self, width: int, headroom: int) -> "SampleAccumulator":
+        return SampleAccumulator(self, width, headroom)
 
     def keys(self, numbers: Indices) -> Array:
         """Return the key of each row number. No two numbers share one."""
@@ -124,9 +124,9 @@ class Sample:
 
 
 class SampleAccumulator:
-    def __init__(self, reduction: SampleReduction, width: int, spare: int) -> None:
+    def __init__(self, reduction: SampleReduction, width: int, headroom: int) -> None:
         self._sample = Sample(reduction, StoredRows.of(np.empty((0, width))), np.empty(0, np.intp))
-        self._room = reduction.cost(width).summary + spare
+        self._room = reduction.cost(width).summary + headroom
 
     def add(self, block: Block) -> None:
         count = len(block) if block.weights is None else float(block.weights.sum())

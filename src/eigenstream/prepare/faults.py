@@ -33,7 +33,7 @@ def counted_among(kept: Indices | None) -> Iterator[None]:
 
 
 @dataclass
-class BlankColumns(Exception):
+class EmptyColumns(Exception):
     """Columns that are missing throughout a block, and so may be missing in every row."""
 
     columns: Indices
@@ -42,7 +42,7 @@ class BlankColumns(Exception):
 
 
 @dataclass
-class NotBlank(Exception):
+class NotEmpty(Exception):
     """Columns that were taken to be missing in every row, and have a value after all."""
 
     columns: Indices

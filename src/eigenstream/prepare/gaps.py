@@ -12,7 +12,7 @@ _LARGEST = float(np.sqrt(np.finfo(np.float64).max))
 FILL_OR_DROP = 'Pass missing="drop" or missing="mean" to go on.'
 
 
-def mended(
+def fill_or_drop(
     rows: Rows, columns: Indices, missing: str, fill: Vector | None, masked: Array | bool
 ) -> tuple[Rows, Array | None]:
     """Return a block of these input `columns` with gaps filled or dropped, and the rows kept."""
@@ -90,7 +90,7 @@ def unmasked(rows: Rows) -> Rows:
     return np.where(rows.mask, np.float32(np.nan), rows.data)
 
 
-def is_sound(values: Array) -> bool:
+def all_finite(values: Array) -> bool:
     """Return True if every value and its square are finite. False only means: look closer."""
     if values.dtype.kind != "f":
         return True

@@ -140,7 +140,7 @@ class Learned:
     total: float | None = None
     """The median of the row totals."""
     fit: ColumnFit | None = None
-    """For the selected columns that are not blank."""
+    """For the selected columns that are not empty."""
     sums_rows: bool = False
     """Whether "total_counts" was the raw row total, as none was stored."""
     units: Units = ()

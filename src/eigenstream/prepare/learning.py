@@ -45,7 +45,7 @@ class Passes(Protocol):
 
     def reduce(self, reduction: Reduction[S]) -> S: ...
 
-    def settle_means(self) -> None: ...
+    def freeze_with_means(self) -> None: ...
 
 
 def learn_steps(scan: Passes, rows: Any) -> Preprocessor:
@@ -65,7 +65,7 @@ class _Learner:
         only_means = not (steps.normalize or steps.log1p or steps.most_variable)
         if steps.scale == "binomial" and only_means and scan.preprocessor.missing == "mean":
             # The means that fill the missing calls are those of the filled columns too.
-            scan.settle_means()
+            scan.freeze_with_means()
             assert scan.preprocessor.fill is not None
             means = scan.preprocessor.fill[scan.preprocessor.used]
             return self._fixed(ColumnFit(means, scales=self._binomial_scales(means)))

@@ -30,7 +30,7 @@ class NanMeans:
     def means(self) -> Vector:
         return self.origins + self.offsets
 
-    def blank(self) -> Indices:
+    def empty(self) -> Indices:
         """Return the columns with no value at all."""
         return np.flatnonzero(self.counts == 0)
 
@@ -42,7 +42,7 @@ class NanMeansReduction:
     def cost(self, width: int) -> Cost:
         return Cost(summary=24 * width, per_row=28 * width, block_rows=max(2**19 // width, 256))
 
-    def start(self, width: int, spare: int) -> "NanMeansAccumulator":
+    def start(self, width: int, headroom: int) -> "NanMeansAccumulator":
         return NanMeansAccumulator(width)
 
 
@@ -72,7 +72,7 @@ def _of_dense(rows: Array, weights: Vector) -> NanMeans:
 
 
 def _of_sparse(rows: Rows, weights: Vector) -> NanMeans:
-    """Only the columns that are stored in every row can have a large mean, or be blank."""
+    """Only the columns that are stored in every row can have a large mean, or be empty."""
     width = rows.shape[1]
     full = np.flatnonzero(np.bincount(rows.indices, minlength=width) == len(weights))
     values, stored = rows.data.astype(np.float64), by_row(weights, rows)

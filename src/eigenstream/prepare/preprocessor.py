@@ -1,6 +1,6 @@
 """How the rows of an input become the rows that a model sees.
 
-A `Preprocessor` is settled once, from the data of the first fit, and saved with the model. Every
+A `Preprocessor` is fixed once, from the data of the first fit, and saved with the model. Every
 later block, whether it is learned from or transformed, goes through the same one.
 """
 
@@ -27,10 +27,10 @@ from eigenstream.moments.sums import Sums
 from eigenstream.prepare.columns import Columns, RowDescription
 from eigenstream.prepare.faults import counted_among
 from eigenstream.prepare.gaps import (
+    all_finite,
     all_gaps,
+    fill_or_drop,
     gaps_in,
-    is_sound,
-    mended,
     unmasked,
     with_every_covariate,
 )
@@ -266,12 +266,12 @@ class Preprocessor:
         """Return this preprocessor with the totals of a pass, if it took any."""
         return self if totals is None else replace(self, totals=totals)
 
-    def with_blanks(self, rows: Array) -> Array:
-        """Return values for the used columns, widened with NaN for the blank ones among them."""
+    def with_empty_columns(self, rows: Array) -> Array:
+        """Return values for the used columns, widened with NaN for the empty ones among them."""
         if self.blank is None:
             return rows
-        wide = np.full((len(rows), len(self._not_blank)), np.nan, rows.dtype)
-        wide[:, self._not_blank] = rows
+        wide = np.full((len(rows), len(self._not_empty)), np.nan, rows.dtype)
+        wide[:, self._not_empty] = rows
         return wide
 
     def as_maps(self, rows: Array) -> Array:
@@ -303,9 +303,9 @@ class Preprocessor:
         if not self._takes_all:
             rows = take_columns(rows, self.needed)
         rows = unmasked(rows)
-        if not is_sound(values_of(rows)):
+        if not all_finite(values_of(rows)):
             masked = isinstance(original, np.ma.MaskedArray) and original
-            rows, kept = mended(rows, self.needed, self.missing, self.fill, masked)
+            rows, kept = fill_or_drop(rows, self.needed, self.missing, self.fill, masked)
         if self.prepare is None:
             return rows, kept, {}
         if covariates:
@@ -337,15 +337,15 @@ class Preprocessor:
             rows = self.feature_map(rows) if rows.shape[0] else np.empty((0, self.width))
         return rows
 
-    def blank_in(self, rows: Rows) -> Indices:
+    def empty_in(self, rows: Rows) -> Indices:
         """Return the needed columns that have no value in this block, unless all have none."""
         if not gaps_in(rows.data[: rows.indptr[1]] if is_sparse(rows) else rows[0]).any():
             return self.needed[:0]
         blank = all_gaps(rows)[self.needed]
         return self.needed[blank & ~blank.all()]
 
-    def revived_in(self, rows: Rows) -> Indices:
-        """Return the blank columns that have a value in this block."""
+    def no_longer_empty(self, rows: Rows) -> Indices:
+        """Return the empty columns that have a value in this block."""
         blank = self.blank
         return self.needed[:0] if blank is None else blank[~all_gaps(rows[:, blank])]
 
@@ -365,13 +365,13 @@ class Preprocessor:
         return None if same else np.searchsorted(self.needed, self.used)
 
     @cached_property
-    def _not_blank(self) -> Array:
+    def _not_empty(self) -> Array:
         chosen = np.arange(self.width_in) if self.selected is None else self.selected
         return np.isin(chosen, self.used)
 
     @cached_property
     def _used_weights(self) -> Vector:
-        return np.ones(len(self.used)) if self.weights is None else self.weights[self._not_blank]
+        return np.ones(len(self.used)) if self.weights is None else self.weights[self._not_empty]
 
     @cached_property
     def _column_fit(self) -> ColumnFit | None:

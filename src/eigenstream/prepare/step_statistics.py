@@ -81,13 +81,13 @@ class StepStatisticsReduction:
         per_row = (64 if self.entries else 24) * values + 256 * (terms + 1)
         return Cost(summary, per_row, block_rows, 5 * summary, entries=self.entries)
 
-    def start(self, width: int, spare: int) -> "StepStatisticsAccumulator":
-        return StepStatisticsAccumulator(self, width, spare)
+    def start(self, width: int, headroom: int) -> "StepStatisticsAccumulator":
+        return StepStatisticsAccumulator(self, width, headroom)
 
 
 class StepStatisticsAccumulator:
-    def __init__(self, reduction: StepStatisticsReduction, width: int, spare: int) -> None:
-        self._reduction, self._width, self._spare = reduction, width, spare
+    def __init__(self, reduction: StepStatisticsReduction, width: int, headroom: int) -> None:
+        self._reduction, self._width, self._headroom = reduction, width, headroom
         self._totals = Histogram(np.zeros(0), np.zeros(0))
         self._waiting: list[tuple[Vector, Vector]] = []
         self._waiting_rows = 0
@@ -130,7 +130,7 @@ class StepStatisticsAccumulator:
         if self._waiting:
             self._totals += Histogram.of(*map(np.concatenate, zip(*self._waiting, strict=True)))
         self._waiting, self._waiting_rows = [], 0
-        if 32 * len(self._totals.values) > self._spare:
+        if 32 * len(self._totals.values) > self._headroom:
             raise Outgrown(
                 f"The rows have over {len(self._totals.values):,} different totals, too many to "
                 "find their median within the memory budget. Give normalize as a number, or raise "
@@ -142,7 +142,7 @@ class StepStatisticsAccumulator:
             if is_category(values):
                 self._levels[name].update(np.unique(values).tolist())
         count = sum(map(len, self._levels.values()))
-        if (needed := 24 * count * (count + self._width)) > self._spare:
+        if (needed := 24 * count * (count + self._width)) > self._headroom:
             name = max(self._levels, key=lambda name: len(self._levels[name]))
             raise Outgrown(
                 f"regress_out: {name!r} has at least {len(self._levels[name]):,} levels, and a "

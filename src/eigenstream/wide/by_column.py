@@ -15,7 +15,7 @@ from eigenstream.methods.pca import PcaMethod
 from eigenstream.moments.column_moments import ColumnMoments, centre
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.faults import BadValue
-from eigenstream.prepare.gaps import gaps_in, is_sound
+from eigenstream.prepare.gaps import all_finite, gaps_in
 from eigenstream.prepare.nan_means import NanMeans
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare
@@ -27,7 +27,7 @@ from eigenstream.wide.standardizer import Standardizer
 
 @record("column-facts")
 class ColumnFacts:
-    """Some input columns that are used and not blank: their moments, and their mean for gaps."""
+    """Some input columns that are used and not empty: their moments, and their mean for gaps."""
 
     columns: Indices
     moments: ColumnMoments
@@ -47,8 +47,8 @@ class ColumnPass:
         facts, loadings = self.facts + other.facts, self.loadings + other.loadings
         return ColumnPass(facts, self.gaps | other.gaps, self.gram + other.gram, loadings)
 
-    def settled(self, preprocessor: Preprocessor) -> tuple[Preprocessor, ColumnMoments, Indices]:
-        """Return the settled preprocessor, and the moments and place of its columns."""
+    def frozen(self, preprocessor: Preprocessor) -> tuple[Preprocessor, ColumnMoments, Indices]:
+        """Return the frozen preprocessor, and the moments and place of its columns."""
         columns = np.concatenate([part.columns for part in self.facts])
         preprocessor = preprocessor.without(np.setdiff1d(preprocessor.used, columns))
         if preprocessor.missing == "mean":
@@ -86,7 +86,7 @@ class ColumnReduction:
         gram, single = 8 * width * width, self.precision == "single"
         return Cost(gram, per_row + 4 * width * single, rows, 2**22 + gram // 2 * single, facts)
 
-    def start(self, width: int, spare: int) -> "ColumnAccumulator":
+    def start(self, width: int, headroom: int) -> "ColumnAccumulator":
         return ColumnAccumulator(self, width)
 
     @cached_property
@@ -140,7 +140,7 @@ class ColumnAccumulator:
         if not (used := places[columns] >= 0).all():
             raw, columns = raw[:, used], columns[used]
         fill = np.zeros(len(columns))
-        if whole.missing == "mean" or np.ma.is_masked(raw) or not is_sound(np.ma.getdata(raw)):
+        if whole.missing == "mean" or np.ma.is_masked(raw) or not all_finite(np.ma.getdata(raw)):
             means = NanMeans.of(raw, self._weights)
             there = means.counts > 0
             raw, columns, fill = raw[:, there], columns[there], means.means()[there]

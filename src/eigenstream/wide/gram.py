@@ -12,9 +12,8 @@ from eigenstream.data.views.transposed import transposed
 from eigenstream.engine.passes import Pass
 from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.reader import BlockReader, RowCounts, located
-from eigenstream.engine.runners import solving_threads
+from eigenstream.engine.runners import runner_of, solving_threads
 from eigenstream.engine.scan import Scan, warn_of_left_out
-from eigenstream.engine.scheduler import runner_of
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.methods.pca import Eigenpairs, PcaMethod
 from eigenstream.methods.principal_axes import PrincipalAxes
@@ -124,8 +123,8 @@ class Gram:
             )
             del first
             first = self._reduce(columns, reduction)
-        preprocessor, moments, order = first.settled(scan.preprocessor)
-        scan.settle(preprocessor)
+        preprocessor, moments, order = first.frozen(scan.preprocessor)
+        scan.freeze(preprocessor)
         standardizer = Standardizer(self._method, moments).checked()
         found = self._spectrum(first.gram, standardizer)
         del first

@@ -7,9 +7,8 @@ import numpy as np
 from eigenstream.blocks import Matrix
 from eigenstream.data.data import Data
 from eigenstream.engine.plan import SolveCost
-from eigenstream.engine.runners import Threads
+from eigenstream.engine.runners import Threads, runner_of
 from eigenstream.engine.scan import Scan
-from eigenstream.engine.scheduler import runner_of
 from eigenstream.errors import warn
 from eigenstream.methods.eigen import above_rounding, padded
 from eigenstream.methods.pca import Eigenpairs, PcaMethod

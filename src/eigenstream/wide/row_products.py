@@ -42,7 +42,7 @@ class RowIndexReduction:
     def cost(self, width: int) -> Cost:
         return ColumnMomentsReduction(self.entries).cost(width)
 
-    def start(self, width: int, spare: int) -> "RowIndexAccumulator":
+    def start(self, width: int, headroom: int) -> "RowIndexAccumulator":
         return RowIndexAccumulator(width)
 
 
@@ -121,7 +121,7 @@ class RowProductsReduction:
         per_row, strip = (28 if self.entries else 16) * self.band_rows, STRIP_BYTES * self.band_rows
         return centring_cost(width, self.entries, 0, per_row, strip, self.reserved)
 
-    def start(self, width: int, spare: int) -> "RowProductsAccumulator":
+    def start(self, width: int, headroom: int) -> "RowProductsAccumulator":
         return RowProductsAccumulator(self)
 
 

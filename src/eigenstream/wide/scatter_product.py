@@ -35,7 +35,7 @@ class ScatterProductReduction:
         shared = self.matrix.nbytes + self.reserved
         return centring_cost(width, self.entries, result, 32 * thickness, scratch, shared)
 
-    def start(self, width: int, spare: int) -> "ScatterProductAccumulator":
+    def start(self, width: int, headroom: int) -> "ScatterProductAccumulator":
         return ScatterProductAccumulator(self, width)
 
 

@@ -179,7 +179,7 @@ class SketchReduction:
         cost = centring_cost(width, self.entries, summary, each, scratch, self.reserved)
         return replace(cost, block_rows=most)
 
-    def start(self, width: int, spare: int) -> "SketchAccumulator":
+    def start(self, width: int, headroom: int) -> "SketchAccumulator":
         return SketchAccumulator(Sketch.empty(self.size, self.standardize, width))
 
 

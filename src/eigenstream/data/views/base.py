@@ -4,10 +4,8 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dask.task_spec import Task
-
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.request import NoData
+from eigenstream.data.request import NoData, is_a
 from eigenstream.data.source import Box, ColumnChoice, Source
 
 
@@ -75,5 +73,8 @@ class View(Source):
 
 def made_from(make: Callable[..., Source], *windows: Any) -> Any:
     """Return `make(*windows)`: at once, or as a Dask task if some window is one."""
-    lazy = any(isinstance(window, Task) for window in windows)
-    return Task(None, make, *windows) if lazy else make(*windows)
+    if not any(is_a(window, "dask.task_spec", "Task") for window in windows):
+        return make(*windows)
+    from dask.task_spec import Task
+
+    return Task(None, make, *windows)

@@ -1,7 +1,7 @@
 """Reading tensors where they are.
 
-Every source gives blocks on the host. `resident` finds the ones that are tensors on one device,
-under views that only rearrange rows, and rebuilds those views to give `DeviceRows`.
+Every source gives blocks on the host. `rows_on_device` finds the ones that are tensors on one
+device, under views that only rearrange rows, and rebuilds those views to give `DeviceRows`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ LARGEST = 1e100
 
 
 @dataclass(frozen=True)
-class Resident:
+class RowsOnDevice:
     """A source of `DeviceRows`, and the tensors that it reads."""
 
     source: Source
@@ -41,7 +41,7 @@ class Resident:
         """Whether the device can compute with the rows in float64."""
         return self.device.has(np.dtype(np.float64)) and not any(map(is_spread, self.tensors))
 
-    def is_sound(self) -> bool:
+    def all_finite(self) -> bool:
         """Return whether every value is finite and of a safe size, which waits for the device.
 
         Otherwise the host should read the rows, to say which value is bad or to leave it out.
@@ -52,39 +52,39 @@ class Resident:
 
 
 @singledispatch
-def resident(source: Source) -> Resident | None:
+def rows_on_device(source: Source) -> RowsOnDevice | None:
     """Return the rows as they are on their device, or None if they are not all on one."""
     return None
 
 
-@resident.register
-def _of_tensor(source: TensorSource) -> Resident | None:
+@rows_on_device.register
+def _of_tensor(source: TensorSource) -> RowsOnDevice | None:
     return _flattened(source, source, range(source.tensor.ndim))
 
 
-@resident.register
-def _of_field(field: StoredField) -> Resident | None:
+@rows_on_device.register
+def _of_field(field: StoredField) -> RowsOnDevice | None:
     rows = field.variable.rows
     plain = isinstance(rows, TensorSource) and set(field.stamp.options) <= {"samples"}
     return _flattened(field, rows, field.axis_order) if plain else None  # type: ignore[arg-type]
 
 
-@resident.register
-def _of_view(view: View) -> Resident | None:
+@rows_on_device.register
+def _of_view(view: View) -> RowsOnDevice | None:
     # A view that reads as its source does changes only how the rows are described.
     if type(view).read is not View.read and not isinstance(view, ChosenRows | Lagged):
         return None
-    found = resident(view.source)
+    found = rows_on_device(view.source)
     return found and replace(found, source=_with(view, source=found.source))
 
 
-@resident.register
-def _of_chain(chain: ChainSource) -> Resident | None:
+@rows_on_device.register
+def _of_chain(chain: ChainSource) -> RowsOnDevice | None:
     return _together(chain.parts, lambda parts: _with(chain, parts=parts))
 
 
-@resident.register
-def _of_sides(sides: SideBySide) -> Resident | None:
+@rows_on_device.register
+def _of_sides(sides: SideBySide) -> RowsOnDevice | None:
     return _together(sides.parts, lambda parts: _with(sides, parts=parts))
 
 
@@ -106,21 +106,23 @@ class _OnDevice(Source):
         return 0
 
 
-def _flattened(like: Source, rows: TensorSource, axes: Sequence[int]) -> Resident | None:
+def _flattened(like: Source, rows: TensorSource, axes: Sequence[int]) -> RowsOnDevice | None:
     device, tensor = rows.device, rows.tensor
     if device.is_host:
         return None
-    return Resident(_OnDevice(like, device, tensor, axes), device, (tensor,))
+    return RowsOnDevice(_OnDevice(like, device, tensor, axes), device, (tensor,))
 
 
-def _together(parts: Sequence[Source], make: Callable[[list[Source]], Source]) -> Resident | None:
-    found: list[Resident] = []
+def _together(
+    parts: Sequence[Source], make: Callable[[list[Source]], Source]
+) -> RowsOnDevice | None:
+    found: list[RowsOnDevice] = []
     for part in parts:
-        if (own := resident(part)) is None or (found and own.device != found[0].device):
+        if (own := rows_on_device(part)) is None or (found and own.device != found[0].device):
             return None
         found.append(own)
     tensors = tuple(tensor for own in found for tensor in own.tensors)
-    return Resident(make([own.source for own in found]), found[0].device, tensors)
+    return RowsOnDevice(make([own.source for own in found]), found[0].device, tensors)
 
 
 def _with(view: Source, **inner: object) -> Source:
