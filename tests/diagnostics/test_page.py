@@ -133,6 +133,6 @@ def test_the_command():
 
     assert "already exists" in refusal(*arguments, "-o", "report.html")
     for kept in ("X.npy", "y.npy"):
-        assert "the input" in refusal(*arguments, "-o", kept, "--overwrite")
+        assert "no report replaces it" in refusal(*arguments, "-o", kept, "--overwrite")
     assert "--test-labels" in refusal(*arguments, "--test", "test.npy")
     assert "Give all three" in refusal(*arguments, "--test-labels", "y.npy")

@@ -28,7 +28,7 @@ def test_a_width_that_does_not_fit_is_refused_before_reading():
         with pytest.raises(es.InputError, match=r"budget is 1 GB.*50,000 columns.*20 GB.*PCA"):
             es.LDA().fit(X, np.zeros(10**6, int))
         with pytest.raises(es.InputError, match="50,000 columns"):
-            es.LDA().partial_fit(np.zeros((2, 50_000)), [0, 1])
+            es.QDA().partial_fit(np.zeros((2, 50_000)), [0, 1])
         with pytest.raises(es.InputError, match="50,000 columns"):
             es.accumulate(X)
 
@@ -50,6 +50,18 @@ def test_too_many_classes_are_refused_with_the_numbers():
                 learn(X, y)
         with pytest.raises(es.InputError, match=r"at least [\d,]+ classes"):
             es.accumulate(X, y % 1000, per_class=True)
+
+
+@pytest.mark.slow
+def test_the_most_classes_that_are_taken_are_solved_inside_the_budget():
+    np.save("X.npy", normal(45_000, 64).astype("f4"))
+    work = """
+        with es.options(memory="80MB"):
+            es.LDA().fit(es.open("X.npy", rows=slice(3 * {0})), np.arange(3 * {0}) // 3)
+    """
+    assert peak_above(work.format(100), work.format(15_000)) < 80e6
+    with es.options(memory="80MB"), pytest.raises(es.InputError, match="classes"):
+        es.LDA().fit("X.npy", np.arange(45_000) % 18_000)
 
 
 def test_many_classes_that_fit_only_a_slower_plan_get_it():

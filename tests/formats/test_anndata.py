@@ -225,14 +225,17 @@ def test_a_wrong_path_lists_what_is_there():
 
 
 @pytest.mark.parametrize("lost", ["X/indices", "X/data", "obs/kind/codes"])
-def test_a_lost_chunk_is_warned_of(lost):
+def test_a_lost_chunk_is_refused_or_among_labels_warned_of(lost):
     annotated(counts(), kind=pd.Categorical(np.arange(300) % 3)).write_zarr("cells.zarr")
     group = zarr.open_group("cells.zarr", use_consolidated=False)
     values, attrs = group[lost][:], dict(group[lost].attrs)
     shutil.rmtree(f"cells.zarr/{lost}")
     group.create_array(lost, data=values, chunks=(100,), attributes=attrs)
     next(Path("cells.zarr", lost).rglob("1")).unlink()
-    with pytest.warns(es.EigenstreamWarning, match=f"cells.zarr/{lost}"):
+    told, kind = (pytest.raises, es.InputError)
+    if lost.startswith("obs"):
+        told, kind = pytest.warns, es.EigenstreamWarning
+    with told(kind, match=f"cells.zarr/{lost}"):
         es.LDA().fit("cells.zarr", "kind")
 
 

@@ -91,7 +91,7 @@ def test_what_the_job_reads_is_not_replaced(path):
     ):
         refusal(*line.split(), "--overwrite")
     model = es.PCA(2).fit(old)
-    for scores in (model.transform(X[:, :3]), es.PCA(2).fit(X[:, :3]).transform([old, old])[:60]):
+    for scores in (model.transform(X[:, :3]), es.PCA(2).fit(X[:, :3]).transform([old])[:60]):
         with pytest.raises(es.InputError, match="the input"):
             es.write(
                 scores, old, overwrite=True, model=model if type(scores) is np.ndarray else None

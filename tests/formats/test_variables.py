@@ -143,11 +143,10 @@ def test_variables_that_cannot_lie_side_by_side_are_refused(columns, said):
 
 
 @pytest.mark.parametrize("form", ["netcdf4", "classic", "zarr"])
-def test_two_variables_given_as_more_rows_are_warned_of(form):
+def test_two_variables_given_as_more_rows_are_refused(form):
     path = written(WIND, form)
-    with pytest.warns(es.EigenstreamWarning, match=r"columns=\['u', 'v'\]"):
-        model = es.PCA(2).fit([f"{path}/u", f"{path}/v"])
-    assert model.n_samples_seen_ == 80
+    with pytest.raises(es.InputError, match=r"different variables.*--columns u,v"):
+        es.PCA(2).fit([f"{path}/u", f"{path}/v"])
 
 
 @pytest.mark.parametrize("stripe_bytes", [1, 2000, 2**22])

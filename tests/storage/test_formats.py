@@ -22,6 +22,9 @@ VERSION_2 = VERSION_1.with_name("2")
 PREPARE = es.Prepare("l2", True, [3, 0, 2], [1.0, 2.0, 0.5])
 MODELS = sorted(path.stem for path in (VERSION_1 / "models").glob("*.npz"))
 
+# The classes that came after format 2.
+NEWER = {"PLSRegression"}
+
 
 @pytest.fixture
 def rows():
@@ -33,7 +36,7 @@ def rows():
 def test_every_estimator_has_a_file():
     files = [*VERSION_1.glob("models/*.npz"), *VERSION_2.glob("methods/*.npz")]
     kinds = {type(es.load(file)).__name__ for file in files}
-    assert kinds == {name for name in es.__all__ if hasattr(getattr(es, name), "save")}
+    assert kinds == {name for name in es.__all__ if hasattr(getattr(es, name), "fit")} - NEWER
 
 
 @pytest.mark.parametrize("name", MODELS)

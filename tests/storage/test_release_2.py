@@ -356,6 +356,8 @@ def assert_contains(found, expected):
     elif isinstance(expected, list):
         for pair in zip(found, expected, strict=True):
             assert_contains(*pair)
+    elif not isinstance(expected, float):
+        assert found == expected
     else:
         assert found == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
@@ -448,13 +450,12 @@ def resumed(name, folder, rows):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_checkpoint_resumes_to_the_unbroken_result(name):
     rows, reads = JOBS[name][1], []
-    with es.options(workers=1):
-        resumed(name, name, logged(rows, reads))
-    if name in ONE_PASS or name == "mean":
+    resumed(name, name, logged(rows, reads))
+    # Empty columns are found by a pass that is given up, and which may read any chunk.
+    if name in {*ONE_PASS, "mean"} - {"blank"}:
         # The first chunk tells whether the data is the same, and the first pairs lie in two.
         done = set(range((1 + (name == "tica")) * CHUNK, ANSWERS[f"checkpoint {name} row"], CHUNK))
-        # To find an empty column, a pass begins, reads a chunk, and is given up.
-        assert len(done & set(reads)) <= (name == "blank") < len(done)
+        assert done and not done & set(reads)
 
 
 @pytest.mark.parametrize("name", IN_MEMORY)

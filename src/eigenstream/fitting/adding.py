@@ -22,6 +22,9 @@ from eigenstream.moments.reduction import Reduction
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
 
+# To solve an LDA takes this many times the memory of its class means.
+_SOLVE_COPIES = 5
+
 
 def planner_for(
     scan: Scan, plain: SumsReduction, method: Method, onto: Sums | None = None
@@ -46,6 +49,8 @@ def reduce_sums(scan: Scan, plain: SumsReduction, method: Method, onto: Sums | N
     planner = planner_for(scan, plain, method, onto)
     reduction, solve_bytes = planner.choose(scan.n_rows)
     sums = scan.reduce(reduction, SolveCost(solve_bytes, method.too_wide))
+    if method.labelled and not method.per_class:
+        require_room_for(sums, Threads().budget // _SOLVE_COPIES)
     if sums.count > sums.rows and reduction is not plain:
         # Heavy weights allow more components than rows, and are known only now.
         reduction, solve_bytes = planner.choose(sums.rows, sums.count)
@@ -72,7 +77,7 @@ def with_rows(
             so_far = sums.sums
         more = reduce_sums(Scan(data, preprocessor, frozen=True), batch.plain, method, so_far)
         sums = RunningSums(so_far + more)
-    require_room_for(sums.added, budget // 4)
+    require_room_for(sums.added, budget // (4 if method.per_class else _SOLVE_COPIES))
     return sums
 
 

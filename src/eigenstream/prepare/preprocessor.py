@@ -378,7 +378,7 @@ class Preprocessor:
         known = self.learned
         if known is None or known.fit is None:
             return None
-        then = replace(self, blank=known.blank).used
+        then = replace(self, selected=known.selected, blank=known.blank).used
         if np.array_equal(then, self.used):
             return known.fit
         order = np.argsort(then)
