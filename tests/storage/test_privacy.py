@@ -54,8 +54,11 @@ def test_stored_moments_hold_no_value_of_any_row(X):
 
 def test_a_model_of_an_earlier_release_is_saved_again_without_its_rows():
     folder = Path(__file__).parent / "formats" / "2" / "release"
-    X = np.load(folder / "answers.npz")["X"]
-    old = folder / "pickles" / "pca-unsolved.pickle"
-    assert X[-1].tobytes() in old.read_bytes()
-    new = pickle.dumps(pickle.loads(old.read_bytes()))
-    assert not any(row.tobytes() in new for row in X)
+    answers = np.load(folder / "answers.npz")
+    rows = [row.tobytes() for row in (*answers["X"], *answers["short"])]
+    files = folder.glob("pickles/[plq][cd]a*")
+    leaky = [file for file in files if any(map(file.read_bytes().count, rows))]
+    assert leaky
+    for file in leaky:
+        again = pickle.dumps(pickle.loads(file.read_bytes()))
+        assert not any(map(again.count, rows)), file.name
