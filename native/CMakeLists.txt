@@ -5,7 +5,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 python_add_library(_native MODULE WITH_SOABI USE_SABI 3.11 module.c portable.c)
 set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 # A tile needs fused multiply-adds, and the loops read the same memory as vectors and as numbers.
-target_compile_options(_native PRIVATE -ffp-contract=fast -fno-math-errno -fno-strict-aliasing)
+# A choice between two values is vectorised only if neither can trap.
+target_compile_options(_native PRIVATE -ffp-contract=fast -fno-math-errno -fno-strict-aliasing
+                                       -fno-trapping-math)
 
 # Only these files use more than the base instruction set, and the module asks before it calls one.
 include(CheckSourceCompiles)

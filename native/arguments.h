@@ -108,14 +108,8 @@ static bool parse_groups(Held *held, PyObject *groups, PyObject *weights, PyObje
     return !outside || refuse("a group is out of range");
 }
 
-// Parse (rows, type, swapped, shifts, groups, weights, sums).
-static bool parse_block(Held *held, PyObject *tuple, Block *block, Layout *layout) {
-    PyObject *rows, *shifts, *groups, *weights, *sums;
-    const char *type;
-    int swapped;
-    if (!PyArg_ParseTuple(tuple, "OspOOOO", &rows, &type, &swapped, &shifts, &groups, &weights,
-                          &sums))
-        return false;
+static bool parse_rows(Held *held, PyObject *rows, const char *type, bool swapped, Block *block,
+                       Layout *layout) {
     Py_buffer *view = hold(held, rows, PyBUF_STRIDES);
     if (!view) return false;
     if (view->ndim != 2) return refuse("rows has the wrong shape");
@@ -125,12 +119,32 @@ static bool parse_block(Held *held, PyObject *tuple, Block *block, Layout *layou
                      .item_size = view->itemsize,
                      .stride = view->strides[0]};
     *layout = (Layout){view->strides[1], swapped};
-    if (!find_type(type, view->itemsize, &block->type)) return false;
+    return find_type(type, view->itemsize, &block->type);
+}
+
+// Parse (rows, type, swapped, shifts, groups, weights, sums).
+static bool parse_block(Held *held, PyObject *tuple, Block *block, Layout *layout) {
+    PyObject *rows, *shifts, *groups, *weights, *sums;
+    const char *type;
+    int swapped;
+    if (!PyArg_ParseTuple(tuple, "OspOOOO", &rows, &type, &swapped, &shifts, &groups, &weights,
+                          &sums))
+        return false;
+    if (!parse_rows(held, rows, type, swapped, block, layout)) return false;
     if (!parse_groups(held, groups, weights, sums, block)) return false;
-    if (!(view = matrix_of(held, shifts, "shifts", DOUBLES_IN, ANY, block->width))) return false;
+    Py_buffer *view = matrix_of(held, shifts, "shifts", DOUBLES_IN, ANY, block->width);
+    if (!view) return false;
     block->shifts = view->buf, block->shared_shift = view->shape[0] == 1;
     return block->shared_shift || view->shape[0] == block->group_count ||
            refuse("shifts has the wrong shape");
+}
+
+// Point `out` at a value for each column of the block.
+static bool parse_columns(Held *held, PyObject *array, const char *name, const Block *block,
+                          const double **out) {
+    Py_buffer *view = vector_of(held, array, name, DOUBLES_IN, block->width);
+    if (view) *out = view->buf;
+    return view;
 }
 
 static const char *sparse_problem(const Sparse *rows, Index entries, bool sorted) {

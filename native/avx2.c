@@ -13,7 +13,9 @@ INLINE Vector add_short_products(Vector total, Vector left, Vector right) {
     return _mm256_add_epi32(total, _mm256_madd_epi16(left, right));
 }
 
+#include "columns.h"
 #include "dense.h"
+#include "project.h"
 #include "sparse.h"
 
-const Kernel avx2_kernel = {"avx2", centre, multiply, multiply_sparse, project_sparse};
+const Kernel avx2_kernel = {.name = "avx2", PLAIN_LOOPS, TILED_LOOPS};

@@ -13,7 +13,9 @@ INLINE Vector add_short_products(Vector total, Vector left, Vector right) {
     return _mm512_add_epi32(total, _mm512_madd_epi16(left, right));
 }
 
+#include "columns.h"
 #include "dense.h"
+#include "project.h"
 #include "sparse.h"
 
-const Kernel avx512_kernel = {"avx512", centre, multiply, multiply_sparse, project_sparse};
+const Kernel avx512_kernel = {.name = "avx512", PLAIN_LOOPS, TILED_LOOPS};

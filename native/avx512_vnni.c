@@ -20,8 +20,9 @@ INLINE Vector add_byte_products(Vector total, Vector unsigned_left, Vector right
     return total;
 }
 
+#include "columns.h"
 #include "dense.h"
+#include "project.h"
 #include "sparse.h"
 
-const Kernel avx512_vnni_kernel = {"avx512+vnni", centre, multiply, multiply_sparse,
-                                   project_sparse};
+const Kernel avx512_vnni_kernel = {.name = "avx512+vnni", PLAIN_LOOPS, TILED_LOOPS};

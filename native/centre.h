@@ -48,6 +48,13 @@ INLINE double value_at(Type type, const char *row, Index j) {
     }
 }
 
+INLINE void store_value(bool single, char *row, Index j, double value) {
+    if (single)
+        ((float *)row)[j] = (float)value;
+    else
+        ((double *)row)[j] = value;
+}
+
 INLINE const char *row_of(const Block *block, Index r) { return block->rows + r * block->stride; }
 
 INLINE Index group_of(const Block *block, Index r) { return block->groups ? block->groups[r] : 0; }
@@ -70,10 +77,7 @@ INLINE void centre_row(Type type, bool single, Index width, const char *restrict
     for (Index j = 0; j < width; j++) {
         const double centred = (value_at(type, row, j) - shift[j]) * root;
         sums[j] += centred * root;
-        if (single)
-            ((float *)out)[j] = (float)centred;
-        else
-            ((double *)out)[j] = centred;
+        store_value(single, out, j, centred);
     }
 }
 

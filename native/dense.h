@@ -113,6 +113,13 @@ static void *allocate(Arena *arena, Index count, size_t size) {
     return piece ? piece + (CACHE_LINE - (uintptr_t)piece % CACHE_LINE) : NULL;
 }
 
+// Free it all, and return whether all of it could be allocated.
+static bool free_arena(Arena *arena) {
+    while (arena->count)
+        free(arena->pieces[--arena->count]);
+    return !arena->failed;
+}
+
 static Packer new_packer(const Block *block, Product floats, Arena *arena) {
     const Index width = block->width, padding = CACHE_LINE / VECTOR_BYTES;
     const Index wide = divide_up(width, lanes(DOUBLES)), narrow = divide_up(width, lanes(SINGLES));
@@ -151,7 +158,5 @@ static bool multiply(const Block *block, const Target *target) {
             start = end;
         }
     }
-    while (arena.count)
-        free(arena.pieces[--arena.count]);
-    return !arena.failed;
+    return free_arena(&arena);
 }

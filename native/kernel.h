@@ -12,6 +12,10 @@ enum { CACHE_LINE = 64 };
 
 typedef ptrdiff_t Index;
 
+// The largest value whose square is finite. A larger one, or one that is not finite, is a bad
+// value.
+#define LARGEST_VALUE 0x1.fffffffffffffp511
+
 // The stored types, with NumPy's name and the size of each.
 #define FOR_EACH_TYPE(DO)                                                                          \
     DO(FLOAT64, "float64", 8)                                                                      \
@@ -52,6 +56,19 @@ typedef struct {
     Index share, shares;
 } Target;
 
+// The map from a row to (row − origin − offset) @ matrix, which has `width` columns.
+typedef struct {
+    const double *origin, *offset, *matrix;
+    Index width;
+} Affine;
+
+// What is done to each column, in this order: a NaN is filled, the shift is taken off, and the rest
+// is multiplied by the factor, clipped to ±clip and multiplied by the weight.
+typedef struct {
+    const double *fill, *shift, *factors, *weights;
+    double clip;
+} Steps;
+
 // Compressed sparse rows.
 typedef struct {
     const double *values;
@@ -60,7 +77,7 @@ typedef struct {
     Index count, width;
 } Sparse;
 
-// The functions that return a bool return false when they are out of memory.
+// Unless it says otherwise, a function that returns a bool returns false when it is out of memory.
 typedef struct {
     const char *name;
     // Write the centred rows, times the roots of their weights, as float or double.
@@ -72,7 +89,22 @@ typedef struct {
     bool (*multiply_sparse)(const Sparse *rows, double *gram);
     // Add the product of the rows with a matrix of `width` columns to `out`.
     void (*project_sparse)(const Sparse *rows, const double *matrix, Index width, double *out);
+    // Write the map of the rows as float or double, and set `suspect` if they may hold a bad value.
+    // NULL if the kernel has no tile.
+    bool (*project)(const Block *block, const Affine *map, void *out, bool single, bool *suspect);
+    // Add the centred, weighted rows to the sums of their one group, and their weighted squares to
+    // `seconds`. With `gaps`, bad values add nothing, and `seconds` gets the weight of all but
+    // NaNs.
+    void (*sum_columns)(const Block *block, bool gaps, double *seconds);
+    // Write the rows after the steps, and return whether they hold a bad value once filled.
+    bool (*prepare)(const Block *block, const Steps *steps, double *out);
 } Kernel;
+
+// The members that every kernel has, and those that need a tile.
+#define PLAIN_LOOPS                                                                                \
+    .centre = centre, .multiply_sparse = multiply_sparse, .project_sparse = project_sparse,        \
+    .sum_columns = sum_columns, .prepare = prepare
+#define TILED_LOOPS .multiply = multiply, .project = project
 
 extern const Kernel portable_kernel, avx2_kernel, avx512_kernel, avx512_vnni_kernel;
 

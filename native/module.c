@@ -46,6 +46,10 @@ typedef struct {
     char *out;
     double **grams;
     Index gram_count, share, shares;
+    Affine map;
+    Steps steps;
+    int gaps;
+    bool *suspect;
 } Call;
 
 static void run(const Block *block, Layout layout, Work work, const Call *call) {
@@ -123,6 +127,107 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return release(&held);
 }
 
+// Release the buffers, and return whether the rows were surely free of bad values.
+static PyObject *release_checked(Held *held, bool suspect) {
+    PyObject *none = release(held);
+    Py_XDECREF(none);
+    return none ? PyBool_FromLong(!suspect) : NULL;
+}
+
+static bool project_piece(const Block *piece, Index first, const void *arguments) {
+    const Call *call = arguments;
+    char *out = call->out + first * call->map.width * (call->single ? 4 : 8);
+    return call->kernel->project(piece, &call->map, out, call->single, call->suspect);
+}
+
+static PyObject *project(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *rows, *origin, *offset, *matrix_array, *out_array;
+    const char *type;
+    int swapped;
+    bool suspect = false;
+    Call call = {.suspect = &suspect};
+    Held held;
+    if (!PyArg_ParseTuple(arguments, "O&(Osp)OOOOp", kernel_named, &call.kernel, &rows, &type,
+                          &swapped, &origin, &offset, &matrix_array, &out_array, &call.single) ||
+        !(call.kernel->project || refuse("this kernel has no tile")) ||
+        !start_holding(&held, MOST_ARRAYS))
+        return NULL;
+    const Items items = call.single ? SINGLES_OUT : DOUBLES_OUT;
+    Block block;
+    Layout layout;
+    Py_buffer *matrix, *out;
+    if (parse_rows(&held, rows, type, swapped, &block, &layout) &&
+        parse_columns(&held, origin, "origin", &block, &call.map.origin) &&
+        parse_columns(&held, offset, "offset", &block, &call.map.offset) &&
+        (matrix = matrix_of(&held, matrix_array, "matrix", DOUBLES_IN, block.width, ANY)) &&
+        (matrix->len || refuse("matrix has the wrong shape")) &&
+        (out = matrix_of(&held, out_array, "out", items, block.count, matrix->shape[1]))) {
+        call.map.matrix = matrix->buf, call.map.width = matrix->shape[1], call.out = out->buf;
+        run(&block, layout, project_piece, &call);
+    }
+    return release_checked(&held, suspect);
+}
+
+static bool sum_piece(const Block *piece, Index Py_UNUSED(first), const void *arguments) {
+    const Call *call = arguments;
+    call->kernel->sum_columns(piece, call->gaps, (double *)call->out);
+    return true;
+}
+
+static PyObject *sum_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tuple, *seconds;
+    Call call = {0};
+    Held held;
+    if (!PyArg_ParseTuple(arguments, "O&O!pO", kernel_named, &call.kernel, &PyTuple_Type, &tuple,
+                          &call.gaps, &seconds) ||
+        !start_holding(&held, MOST_ARRAYS))
+        return NULL;
+    Block block;
+    Layout layout;
+    Py_buffer *view;
+    if (parse_block(&held, tuple, &block, &layout) &&
+        (block.group_count == 1 || refuse("sums has the wrong shape")) &&
+        (view = vector_of(&held, seconds, "seconds", DOUBLES_OUT, block.width))) {
+        call.out = view->buf;
+        run(&block, layout, sum_piece, &call);
+    }
+    return release(&held);
+}
+
+static bool prepare_piece(const Block *piece, Index first, const void *arguments) {
+    const Call *call = arguments;
+    double *out = (double *)call->out + first * piece->width;
+    *call->suspect |= call->kernel->prepare(piece, &call->steps, out);
+    return true;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *rows, *fill, *shift, *factors, *weights, *out_array;
+    const char *type;
+    int swapped;
+    bool suspect = false;
+    Call call = {.suspect = &suspect};
+    Held held;
+    if (!PyArg_ParseTuple(arguments, "O&(Osp)OOOdOO", kernel_named, &call.kernel, &rows, &type,
+                          &swapped, &fill, &shift, &factors, &call.steps.clip, &weights,
+                          &out_array) ||
+        !start_holding(&held, MOST_ARRAYS))
+        return NULL;
+    Block block;
+    Layout layout;
+    Py_buffer *out;
+    if (parse_rows(&held, rows, type, swapped, &block, &layout) &&
+        parse_columns(&held, fill, "fill", &block, &call.steps.fill) &&
+        parse_columns(&held, shift, "shift", &block, &call.steps.shift) &&
+        parse_columns(&held, factors, "factors", &block, &call.steps.factors) &&
+        parse_columns(&held, weights, "weights", &block, &call.steps.weights) &&
+        (out = matrix_of(&held, out_array, "out", DOUBLES_OUT, block.count, block.width))) {
+        call.out = out->buf;
+        run(&block, layout, prepare_piece, &call);
+    }
+    return release_checked(&held, suspect);
+}
+
 static PyObject *multiply_sparse(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *tuple, *gram;
     const Kernel *kernel;
@@ -196,6 +301,9 @@ static PyMethodDef functions[] = {
     {"kernels", list_kernels, METH_NOARGS, NULL},
     {"centre", centre, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
+    {"project", project, METH_VARARGS, NULL},
+    {"sum_columns", sum_columns, METH_VARARGS, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL},
     {"multiply_sparse", multiply_sparse, METH_VARARGS, NULL},
     {"project_sparse", project_sparse, METH_VARARGS, NULL},
     {"sum_sparse", sum_sparse, METH_VARARGS, NULL},

@@ -1,5 +1,6 @@
 // The kernel for any processor. It has no tile, so BLAS multiplies the rows that it centres.
 #include "centre.h"
+#include "columns.h"
 #include "sparse.h"
 
-const Kernel portable_kernel = {"portable", centre, NULL, multiply_sparse, project_sparse};
+const Kernel portable_kernel = {.name = "portable", PLAIN_LOOPS};

@@ -142,6 +142,11 @@ static void (*const TILES[][TILE_VECTORS])(const Strip *, const char *, Index, I
     [BYTES] = {BYTES_1, BYTES_2, BYTES_3},
 };
 
+// Two tiles of two vectors are faster than one of three and one of one.
+INLINE Index tile_vectors(Index panels_left) {
+    return panels_left == 4 ? 2 : smaller(panels_left, TILE_VECTORS);
+}
+
 static void sweep(Product product, const Strip *strip, double *gram) {
     const Index each = lanes(product), count = divide_up(strip->width, each);
     for (Index first = 0; first < count; first += SWEEP_PANELS) {
@@ -158,9 +163,7 @@ static void sweep(Product product, const Strip *strip, double *gram) {
                  i += TILE_ROWS) {
                 const char *left = (const char *)source + (i - own * each) * lane_bytes(product);
                 for (Index panel = larger(first, own); panel < last;) {
-                    // Two tiles of two vectors are faster than one of three and one of one.
-                    const Index vectors =
-                        last - panel == 4 ? 2 : smaller(last - panel, TILE_VECTORS);
+                    const Index vectors = tile_vectors(last - panel);
                     TILES[product][vectors - 1](strip, left, i, panel, gram);
                     panel += vectors;
                 }

@@ -12,6 +12,7 @@ from eigenstream.moments.means import Mean, merged, recentred
 from eigenstream.moments.reduction import Cost
 from eigenstream.moments.sums import OVERFLOW
 from eigenstream.moments.weight import Weighted
+from eigenstream.products.native import Kernel, chosen_kernel
 from eigenstream.records import record
 
 
@@ -88,7 +89,20 @@ def centre(values: Matrix, weights: Vector) -> tuple[Vector, Vector, Vector]:
     return origin, offset, weights @ np.square(values)
 
 
+def _by_kernel(kernel: Kernel, rows: Array, weights: Vector) -> tuple[Vector, Vector, Vector]:
+    """Take the sums about a rough mean, so that little cancels."""
+    # The mean of every fourth row is within two deviations of the true one, if all weigh the same.
+    some = slice(None, None, 4 if (weights == weights[0]).all() else 1)
+    origin = rows[weights.argmax()].astype(np.float64)
+    origin += kernel.sum_columns(rows[some], origin, weights[some])[0] / weights[some].sum()
+    sums, squares = kernel.sum_columns(rows, origin, weights)
+    offset = sums / weights.sum()
+    return *recentred(origin, offset), np.maximum(squares - sums * offset, 0)
+
+
 def _of_dense(rows: Array, weights: Vector) -> tuple[Vector, Vector, Vector]:
+    if (kernel := chosen_kernel()) is not None:
+        return _by_kernel(kernel, rows, weights)
     found = [centre(rows[:, part].astype(np.float64), weights) for part in strips(*rows.shape)]
     origin, offset, squares = map(np.concatenate, zip(*found, strict=True))
     return origin, offset, squares

@@ -5,6 +5,8 @@ import numpy as np
 from eigenstream.blocks import Array, Block, Indices, Rows, Vector, by_row, is_sparse
 from eigenstream.moments.means import Mean, merged
 from eigenstream.moments.reduction import Cost
+from eigenstream.prepare.gaps import unmasked
+from eigenstream.products.native import Kernel, chosen_kernel
 from eigenstream.records import record
 
 
@@ -59,7 +61,21 @@ class NanMeansAccumulator:
         return self._means
 
 
+def _by_kernel(kernel: Kernel, rows: Array, weights: Vector) -> NanMeans:
+    first = rows[0].astype(np.float64)
+    known = np.isfinite(first)
+    origins = np.where(known, first, 0)
+    sums, counts = kernel.sum_columns(rows, origins, weights, gaps=True)
+    # A column that starts with a gap was summed about 0, which would cost a large mean its digits.
+    if len(again := np.flatnonzero(~known & (counts > 0))):
+        origins[again] = sums[again] / counts[again]
+        sums[again] = kernel.sum_columns(rows.take(again, 1), origins[again], weights, gaps=True)[0]
+    return NanMeans(counts, origins, _per(sums, counts))
+
+
 def _of_dense(rows: Array, weights: Vector) -> NanMeans:
+    if (kernel := chosen_kernel()) is not None and rows.size:
+        return _by_kernel(kernel, unmasked(rows), weights)
     values = np.ma.filled(rows.astype(np.float64), np.nan)
     there = ~np.isnan(values)
     counts = weights @ there

@@ -4,6 +4,8 @@ from eigenstream.blocks import Array, Indices, Matrix, Vector
 
 # The rows, the name of their type, whether their bytes are swapped, shifts, groups, weights, sums.
 _Block: TypeAlias = tuple[Array, str, bool, Matrix, Indices | None, Vector | None, Matrix]
+# The first three of those.
+_Rows: TypeAlias = tuple[Array, str, bool]
 # The values, their int32 columns, the int64 start of each row and the end, and the width.
 _Sparse: TypeAlias = tuple[Vector, Array, Array, int]
 
@@ -17,6 +19,34 @@ def multiply(
     kernel: str, block: _Block, grams: tuple[Matrix, ...], single: bool, share: int, shares: int, /
 ) -> None:
     """Add to the sums, and add one share of the product to one matrix or to each group's own."""
+
+def project(
+    kernel: str,
+    rows: _Rows,
+    origin: Vector,
+    offset: Vector,
+    matrix: Matrix,
+    out: Array,
+    single: bool,
+    /,
+) -> bool:
+    """Set `out` to (x − origin − offset) @ matrix. Return False if a value may be bad."""
+
+def sum_columns(kernel: str, block: _Block, gaps: bool, seconds: Vector, /) -> None:
+    """Add to the sums, and to `seconds` either Σ w(x − shift)² or, with `gaps`, Σ w of no NaN."""
+
+def prepare(
+    kernel: str,
+    rows: _Rows,
+    fill: Vector,
+    shift: Vector,
+    factors: Vector,
+    clip: float,
+    weights: Vector,
+    out: Matrix,
+    /,
+) -> bool:
+    """Set `out` to clip((filled x − shift)·factors)·weights. Return False if a value is bad."""
 
 def multiply_sparse(kernel: str, rows: _Sparse, gram: Matrix, /) -> None:
     """Add rowsᵀrows to the upper triangle of `gram`."""

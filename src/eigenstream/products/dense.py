@@ -42,7 +42,7 @@ class DenseBackend:
                 sums += self._multiply(gram, rows, shifts, part.group_numbers, roots)
 
     def finish(self) -> None:
-        """Nothing waits."""
+        """This back end buffers nothing."""
 
 
 class Buffers:

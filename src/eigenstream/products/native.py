@@ -49,6 +49,43 @@ class Kernel:
         """Do as `Backend.add` does, for one share of the rows of the matrices."""
         _native.multiply(self.name, _block(batch), tuple(grams), single, share, shares)
 
+    def project(
+        self, rows: Array, origin: Vector, offset: Vector, matrix: Matrix, out: Array
+    ) -> bool:
+        """Set `out` to (rows − origin − offset) @ matrix. Return False if a value may be bad.
+
+        A value is bad if it or its square is not finite. All but the rows must be in C order.
+        """
+        single = out.itemsize == 4
+        return _native.project(self.name, _rows(rows), origin, offset, matrix, out, single)
+
+    def sum_columns(
+        self, rows: Array, shift: Vector, weights: Vector | None, gaps: bool = False
+    ) -> tuple[Vector, Vector]:
+        """Return Σ w(x−c) and Σ w(x−c)² of each column.
+
+        With `gaps`, the first leaves out bad values, and the second is Σ w over all but NaNs.
+        """
+        sums, seconds = np.zeros((1, len(shift))), np.zeros(len(shift))
+        _native.sum_columns(
+            self.name, _block(Batch(rows, shift[None], None, weights, sums)), gaps, seconds
+        )
+        return sums[0], seconds
+
+    def prepare(
+        self,
+        rows: Array,
+        fill: Vector,
+        shift: Vector,
+        factors: Vector,
+        clip: float,
+        weights: Vector,
+    ) -> Matrix | None:
+        """Return clip((x − shift)·factors)·weights with `fill` for NaN, or None at a bad value."""
+        out = np.empty(rows.shape)
+        clean = _native.prepare(self.name, _rows(rows), fill, shift, factors, clip, weights, out)
+        return out if clean else None
+
     def multiply_sparse(self, gram: Matrix, rows: Rows) -> None:
         """Add rowsᵀrows to the upper triangle of `gram`."""
         rows.sum_duplicates()
@@ -57,14 +94,14 @@ class Kernel:
     def project_sparse(self, rows: Rows, matrix: Matrix) -> Matrix:
         """Return rows @ matrix."""
         out = np.zeros((rows.shape[0], matrix.shape[1]))
-        _native.project_sparse(self.name, _sparse(rows), _plain(matrix, np.float64), out)
+        _native.project_sparse(self.name, _sparse(rows), c_array(matrix), out)
         return out
 
     def sum_sparse(
         self, rows: Rows, groups: Indices | None, weights: Vector | None, sums: Matrix, ones: bool
     ) -> None:
         """Add each weighted row to the sums of its group, with `ones` for its values if asked."""
-        groups, weights = _plain(groups, np.intp), _plain(weights, np.float64)
+        groups, weights = c_array(groups, np.intp), c_array(weights)
         _native.sum_sparse(_sparse(rows), groups, weights, sums, ones)
 
 
@@ -75,14 +112,19 @@ def kernels() -> list[Kernel]:
 
 def chosen_kernel() -> Kernel | None:
     """Return the kernel that `EIGENSTREAM_KERNEL` names, or else the fastest. None is NumPy."""
-    wanted = os.environ.get(VARIABLE, "").strip().lower()
-    for name in (*_NAMES, "numpy"):
+    return _kernel_named(os.environ.get(VARIABLE, ""), _NAMES)
+
+
+@cache
+def _kernel_named(wanted: str, names: tuple[str, ...]) -> Kernel | None:
+    wanted = wanted.strip().lower()
+    for name in (*names, "numpy"):
         if wanted in ("", name, name.partition("+")[0]):
             return None if name == "numpy" else Kernel(name)
-    cause = "this processor can run" if _NAMES else "was built: the install had no C compiler"
+    cause = "this processor can run" if names else "was built: the install had no C compiler"
     raise InputError(
         f"{VARIABLE}={wanted} names no kernel that {cause}. "
-        f"Unset it, or set it to one of: {', '.join((*_NAMES, 'numpy'))}."
+        f"Unset it, or set it to one of: {', '.join((*names, 'numpy'))}."
     )
 
 
@@ -92,15 +134,16 @@ def kernel_name() -> str:
     return "numpy" if kernel is None else kernel.name
 
 
+def _rows(rows: Array) -> Any:
+    if (name := _type_name(rows.dtype)) is None:
+        return rows.astype(np.float64), "float64", False
+    # The buffer protocol has no code for bfloat16, so its values travel as bare bytes.
+    return rows.view("u2") if name == "bfloat16" else rows, name, not rows.dtype.isnative
+
+
 def _block(batch: Batch) -> Any:
-    rows = batch.rows
-    if _type_name(rows.dtype) is None:
-        rows = rows.astype(np.float64)
-    # The buffer protocol has no code for bfloat16, so the values travel as bare bytes.
-    stored = rows.view(f"u{rows.itemsize}")
-    shifts, groups = _plain(batch.shifts, np.float64), _plain(batch.groups, np.intp)
-    weights, swapped = _plain(batch.weights, np.float64), not rows.dtype.isnative
-    return stored, _type_name(rows.dtype), swapped, shifts, groups, weights, batch.sums
+    shifts, groups = c_array(batch.shifts), c_array(batch.groups, np.intp)
+    return *_rows(batch.rows), shifts, groups, c_array(batch.weights), batch.sums
 
 
 @cache
@@ -113,11 +156,11 @@ def _type_name(dtype: np.dtype) -> str | None:
 
 
 def _sparse(rows: Rows) -> Any:
-    values, columns = _plain(rows.data, np.float64), _plain(rows.indices, np.int32)
-    return values, columns, _plain(rows.indptr, np.int64), rows.shape[1]
+    values, columns = c_array(rows.data), c_array(rows.indices, np.int32)
+    return values, columns, c_array(rows.indptr, np.int64), rows.shape[1]
 
 
-def _plain(array: Array | None, dtype: type) -> Any:
+def c_array(array: Array | None, dtype: type = np.float64) -> Any:
     """Return an array as C reads it: of one type, aligned and in C order."""
     if array is None:
         return None

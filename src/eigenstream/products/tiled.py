@@ -1,7 +1,8 @@
 """The back end for dense blocks on a processor that has a tile: one call of C does it all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from eigenstream.products.native import Kernel
 _SHARE_COLUMNS = 128
 _SHARE_OPERATIONS = 2**26
 
+T = TypeVar("T")
+
 
 class TiledBackend:
     """Adds dense blocks straight to the matrices."""
@@ -23,20 +26,22 @@ class TiledBackend:
 
     def add(self, grams: Sequence[Matrix], batch: Batch) -> None:
         m, d = batch.rows.shape
-        shares = min(d // _SHARE_COLUMNS, m * d * d // _SHARE_OPERATIONS)
-        # BLAS has more than one thread where there are fewer tasks than cores.
-        if shares < 2 or (shares := min(shares, thread_count())) < 2:
-            self._kernel.multiply(grams, batch, self._single)
-            return
 
-        def multiply(share: int) -> None:
+        def multiply(share: int, shares: int) -> None:
             own = batch._replace(sums=np.zeros(batch.sums.shape)) if share else batch
             self._kernel.multiply(grams, own, self._single, share, shares)
 
-        with ThreadPoolExecutor(shares - 1) as pool:
-            others = pool.map(multiply, range(1, shares))
-            multiply(0)
-            list(others)
+        in_shares(multiply, min(d // _SHARE_COLUMNS, m * d * d // _SHARE_OPERATIONS))
 
     def finish(self) -> None:
-        """Nothing waits."""
+        """This back end buffers nothing."""
+
+
+def in_shares(work: Callable[[int, int], T], most: int) -> list[T]:
+    """Return `work(share, shares)` for each share, on up to `most` threads that are free."""
+    # BLAS has more than one thread where there are fewer tasks than cores.
+    if most < 2 or (shares := min(most, thread_count())) < 2:
+        return [work(0, 1)]
+    with ThreadPoolExecutor(shares - 1) as pool:
+        others = [pool.submit(work, share, shares) for share in range(1, shares)]
+        return [work(0, shares), *(other.result() for other in others)]

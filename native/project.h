@@ -1,0 +1,144 @@
+// The product of centred rows with a matrix, in one sweep that also checks them.
+//
+// Each result is summed over the columns in order, so it does not depend on the rows beside it.
+#pragma once
+
+#include "dense.h"
+
+enum {
+    // The columns taken at once. That much of TILE_VECTORS panels of the matrix stays in L1.
+    SLICE = 160 * 32 / VECTOR_BYTES,
+    // The rows centred at once, which pay for packing those panels.
+    SLICE_ROWS = 192,
+};
+
+// Some columns of some rows, and the buffers of their product.
+typedef struct {
+    Index top, rows, left, columns;
+    double *centred; // A row of SLICE values for each row, and zeros to fill the last tile.
+    Doubles *panels; // Up to TILE_VECTORS for each column.
+    Doubles *totals; // `pitch` vectors for each row.
+    Index pitch;
+} Slice;
+
+// Return whether a float64 value is too large. Other faults show in the results.
+INLINE bool centre_slice_of(Type type, const Block *block, const Affine *map, const Slice *slice) {
+    const double *restrict origin = map->origin + slice->left;
+    const double *restrict offset = map->offset + slice->left;
+    const Index columns = slice->columns;
+    int64_t huge = 0;
+    for (Index r = 0; r < slice->rows; r++) {
+        const char *restrict row = row_of(block, slice->top + r) + slice->left * block->item_size;
+        double *restrict out = slice->centred + r * SLICE;
+        for (Index at = 0; at < columns * block->item_size; at += CACHE_LINE)
+            __builtin_prefetch(row + 4 * block->stride + at);
+        for (Index j = 0; j < columns; j++) {
+            const double value = value_at(type, row, j);
+            if (type == FLOAT64) huge |= fabs(value) > LARGEST_VALUE;
+            out[j] = value - origin[j] - offset[j];
+        }
+    }
+    return huge;
+}
+
+static bool centre_slice(const Block *block, const Affine *map, const Slice *slice) {
+    for (Index r = slice->rows; r % TILE_ROWS; r++)
+        memset(slice->centred + r * SLICE, 0, (size_t)slice->columns * sizeof(double));
+#define CENTRE_SLICE(constant, name, size)                                                         \
+    case constant: return centre_slice_of(constant, block, map, slice);
+    switch (block->type) { FOR_EACH_TYPE(CENTRE_SLICE) }
+#undef CENTRE_SLICE
+    return false;
+}
+
+// Pack the slice's part of the matrix, from panel `first` on, with zeros past its last column.
+INLINE void pack_matrix(int vectors, const Affine *map, const Slice *slice, Index first) {
+    const Index each = lanes(DOUBLES), width = map->width;
+    const double *row = map->matrix + slice->left * width + first * each;
+    const Index last = smaller(width - (first + vectors - 1) * each, each);
+    Doubles *out = slice->panels;
+    for (Index j = 0; j < slice->columns; j++, row += width, out += vectors) {
+        for (int b = 0; b < vectors - 1; b++)
+            out[b] = READ(Doubles, (const char *)row, b);
+        if (last == each)
+            out[vectors - 1] = READ(Doubles, (const char *)row, vectors - 1);
+        else
+            for (Index i = 0; i < each; i++)
+                out[vectors - 1][i] = i < last ? row[(vectors - 1) * each + i] : 0;
+    }
+}
+
+INLINE void project_panels(int vectors, const Affine *map, const Slice *slice, Index first) {
+    pack_matrix(vectors, map, slice, first);
+    for (Index r = 0; r < slice->rows; r += TILE_ROWS) {
+        const double *left = slice->centred + r * SLICE, *end = left + slice->columns;
+        const Doubles *right = slice->panels;
+        Doubles totals[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 8
+        for (int a = 0; a < TILE_ROWS; a++)
+            for (int b = 0; b < vectors; b++)
+                totals[a][b] = (Doubles){0};
+        do {
+#pragma GCC unroll 8
+            for (int a = 0; a < TILE_ROWS; a++)
+                for (int b = 0; b < vectors; b++)
+                    totals[a][b] += left[a * SLICE] * right[b];
+            right += vectors;
+        } while (++left < end);
+        const Index pitch = slice->pitch;
+        Doubles *out = slice->totals + r * pitch + first;
+#pragma GCC unroll 8
+        for (int a = 0; a < TILE_ROWS; a++)
+            for (int b = 0; b < vectors; b++)
+                out[a * pitch + b] += totals[a][b];
+    }
+}
+
+#define PROJECT(vectors)                                                                           \
+    static void project_##vectors(const Affine *map, const Slice *slice, Index first) {            \
+        project_panels(vectors, map, slice, first);                                                \
+    }
+PROJECT(1)
+PROJECT(2)
+PROJECT(3)
+
+static void (*const PROJECTIONS[TILE_VECTORS])(const Affine *, const Slice *,
+                                               Index) = {project_1, project_2, project_3};
+
+// Write the slice's rows of the result, and return whether any of it is not finite.
+INLINE bool write_totals(bool single, const Slice *slice, Index width, char *out) {
+    int64_t bad = 0;
+    for (Index r = 0; r < slice->rows; r++) {
+        const double *restrict totals = (const double *)(slice->totals + r * slice->pitch);
+        char *restrict row = out + (slice->top + r) * width * (single ? 4 : 8);
+        for (Index j = 0; j < width; j++) {
+            bad |= !(fabs(totals[j]) < INFINITY);
+            store_value(single, row, j, totals[j]);
+        }
+    }
+    return bad;
+}
+
+static bool project(const Block *block, const Affine *map, void *out, bool single, bool *suspect) {
+    const Index most = divide_up(smaller(block->count, SLICE_ROWS), TILE_ROWS) * TILE_ROWS;
+    Arena arena = {0};
+    Slice slice = {.pitch = divide_up(map->width, lanes(DOUBLES))};
+    slice.centred = allocate(&arena, most * SLICE, sizeof(double));
+    slice.panels = allocate(&arena, SLICE * TILE_VECTORS, sizeof(Doubles));
+    slice.totals = allocate(&arena, most * slice.pitch, sizeof(Doubles));
+    for (; !arena.failed && slice.top < block->count; slice.top += most) {
+        slice.rows = smaller(most, block->count - slice.top);
+        memset(slice.totals, 0, (size_t)(most * slice.pitch) * sizeof(Doubles));
+        for (slice.left = 0; slice.left < block->width; slice.left += SLICE) {
+            slice.columns = smaller(SLICE, block->width - slice.left);
+            *suspect |= centre_slice(block, map, &slice);
+            for (Index first = 0, vectors; first < slice.pitch; first += vectors) {
+                vectors = tile_vectors(slice.pitch - first);
+                PROJECTIONS[vectors - 1](map, &slice, first);
+            }
+        }
+        *suspect |= single ? write_totals(true, &slice, map->width, out)
+                           : write_totals(false, &slice, map->width, out);
+    }
+    return free_arena(&arena);
+}
