@@ -296,6 +296,11 @@ class OldPasses:
         self._found: defaultdict[tuple[Any, ...], list[Fields]] = defaultdict(list)
         if fit is None or fit["settings"].get("earlier fit", digest(())) != digest(()):
             return
+        steps = (fit["settings"].get(name) for name in ("prepare", "prepare_y"))
+        regresses = any(getattr(prepare, "regress_out", None) for prepare in steps)
+        if regresses and fit["settings"].get("missing") == "mean":
+            # Its passes filled the gaps before the regression, which is now done after it.
+            return
         for saved in stored:
             if (tag := tag_of(saved["summary"])) in _KINDS:
                 self._found[f"{tag}-job", *_KINDS[tag](saved["summary"])].append(saved)

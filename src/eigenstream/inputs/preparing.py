@@ -120,6 +120,7 @@ def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preproce
     plain = replace(plain, units=rows.units if any(rows.units) else (), variants=rows.variants)
     if prepare is None or prepare == Prepare():
         return plain
+    plain = replace(plain, fills_last=missing == "mean" and bool(prepare.regress_out))
     if (known := prepare._learned) is None:
         selected = selected_columns(prepare, rows, partial(_load, rows))
         weights = column_weights(prepare, rows, selected, partial(_load, rows))

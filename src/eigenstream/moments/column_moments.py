@@ -26,6 +26,8 @@ class ColumnMoments(Weighted):
     squares: Vector
     rows: int
     freedom: float | None = None
+    present: Vector | None = None
+    """If the rows have gaps: the weight of each column's values, which its moments are those of."""
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.squares).all() and np.isfinite(self.count)):
@@ -42,6 +44,17 @@ class ColumnMoments(Weighted):
         shares = np.ones(rows.shape[0]) if weights is None else weights
         measure = _of_sparse if is_sparse(rows) else _of_dense
         return cls(float(shares.sum()), *measure(rows, shares), int(np.count_nonzero(shares)))
+
+    @property
+    def counts(self) -> Vector | float:
+        """The weight of each column's values."""
+        return self.count if self.present is None else self.present
+
+    @property
+    def variances(self) -> Vector:
+        """Each column's variance, which is 0 if it has too few values for one."""
+        freedom = self.degrees_of_freedom if self.present is None else self.present - 1
+        return self.squares / np.where(freedom > 0, freedom, np.inf)
 
     def centring(self) -> Centring:
         """Return what subtracts the mean, and leaves sparse the columns whose mean is small."""
@@ -70,11 +83,12 @@ class ColumnMoments(Weighted):
             return self if self.rows else other
         mean, link = merged(self._mean, other._mean)
         squares, rows = self.squares + other.squares + link**2, self.rows + other.rows
-        return ColumnMoments(*mean, squares, rows, self.freedom_with(other))
+        count, present = self.count + other.count, mean.count if np.ndim(mean.count) else None
+        return ColumnMoments(count, *mean[1:], squares, rows, self.freedom_with(other), present)
 
     @property
     def _mean(self) -> Mean:
-        return Mean(self.count, self.origin, self.offset)
+        return Mean(self.counts, self.origin, self.offset)
 
 
 def centre(values: Matrix, weights: Vector) -> tuple[Vector, Vector, Vector]:

@@ -93,9 +93,9 @@ class CovariateMoments:
     def take(self, places: Array) -> "CovariateMoments":
         """Return the moments of some of the columns of X."""
         old = self.columns
-        columns = replace(
-            old, origin=old.origin[places], offset=old.offset[places], squares=old.squares[places]
-        )
+        origin, offset, squares = old.origin[places], old.offset[places], old.squares[places]
+        present = None if old.present is None else old.present[places]
+        columns = replace(old, origin=origin, offset=offset, squares=squares, present=present)
         return replace(self, columns=columns, cross=self.cross[:, places])
 
     def _padded(self, terms: Sequence[Term]) -> "CovariateMoments":

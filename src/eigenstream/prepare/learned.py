@@ -104,16 +104,19 @@ class ColumnFit:
         scales = None if self.scales is None else self.scales[places]
         return ColumnFit(self.means[places], regression, scales, self.mild)
 
+    def fitted(self, covariates: Mapping[str, Array], count: int) -> Matrix:
+        """Return what is subtracted from `count` rows, as a new matrix."""
+        if self.regression is None:
+            return np.tile(self.means, (count, 1))
+        terms = len(self.coefficients)
+        design = design_matrix(*self.design(covariates, count), terms)
+        return (design.toarray() if terms <= _FEW_TERMS else design) @ self.coefficients
+
     def apply(self, rows: Rows, covariates: Mapping[str, Array]) -> Matrix:
         """Return the scaled residuals of a block, as a new dense matrix."""
         if not rows.shape[0]:
             return np.empty(rows.shape)
-        if self.regression is None:
-            out = np.tile(self.means, (rows.shape[0], 1))
-        else:
-            terms = len(self.coefficients)
-            design = design_matrix(*self.design(covariates, rows.shape[0]), terms)
-            out = (design.toarray() if terms <= _FEW_TERMS else design) @ self.coefficients
+        out = self.fitted(covariates, rows.shape[0])
         if is_sparse(rows):
             starts = np.repeat(np.arange(0, out.size, out.shape[1]), np.diff(rows.indptr))
             out.ravel()[starts + rows.indices] -= rows.data

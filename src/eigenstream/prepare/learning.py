@@ -19,6 +19,7 @@ from eigenstream.prepare.covariate_moments import CovariateMoments
 from eigenstream.prepare.learned import ColumnFit, Learned, Regression
 from eigenstream.prepare.least_squares import least_squares
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.prepare.present import NormalEquationsReduction
 from eigenstream.prepare.step_statistics import (
     NotLogarithms,
     StepStatistics,
@@ -99,7 +100,7 @@ class _Learner:
         steps, name = self._steps, self._rows.name
         if steps.variability == "variance":
             moments = moments or self._read(moments=True).moments
-            return moments.take(self._keep(moments.columns.squares))
+            return moments.take(self._keep(moments.columns.variances))
         # Values that were normalised here are known to be no logarithms.
         as_they_are = steps.normalize is not None and not steps.log1p
         if as_they_are or (steps.log1p and not self._fits):
@@ -138,6 +139,13 @@ class _Learner:
                 coefficients, squares, rank = least_squares(moments)
             self._check_terms(moments, rank)
             fit = ColumnFit(means, Regression(moments.terms, moments.means, coefficients))
+            if columns.present is not None and len(
+                (own := NormalEquationsReduction(moments)).gappy
+            ):
+                self._stage(logged=True)
+                sums = self._scan.reduce(own)
+                with blas_threads(1):
+                    fit, squares[own.gappy] = own.solved(sums, fit)
         left, clip = squares, self._steps.clip
         if clip is not None:
             left = np.minimum(left, clip**2 * (left if self._steps.scale else columns.count))
@@ -149,9 +157,9 @@ class _Learner:
         # What rounding alone leaves must not be blown up to a deviation of 1.
         rounding = max(self._scan.preprocessor.rounding, 64 * EPSILON)
         noise = rounding**2 * columns.count * means**2 + 1e-24 * columns.squares
-        return replace(
-            fit, scales=np.where(squares > noise, np.sqrt(squares / (columns.count - 1)), 1.0)
-        )
+        variances = replace(columns, squares=squares).variances
+        varies = (squares > noise) & (variances > 0)
+        return replace(fit, scales=np.where(varies, np.sqrt(variances), 1.0))
 
     def _check_terms(self, moments: CovariateMoments, rank: int) -> None:
         rows, name = moments.columns.rows, self._rows.name
@@ -184,11 +192,9 @@ class _Learner:
     ) -> StepStatistics:
         """Return statistics of the rows as they are after `select`, or else `through` a fit."""
         steps, scan, entries = self._steps, self._scan, self._rows.info.entries
-        stage = replace(
-            steps, normalize=self._total or steps.normalize, log1p=steps.log1p and logged
-        )
+        wanted["gaps"] = scan.preprocessor.carries_gaps
         if through is None:
-            scan.preprocessor = replace(scan.preprocessor, prepare=stage)
+            self._stage(logged)
             covariates = (steps.regress_out or ()) * (logged or not steps.log1p)
             return scan.reduce(StepStatisticsReduction(entries, covariates=covariates, **wanted))
         weights = scan.preprocessor.weights
@@ -196,6 +202,14 @@ class _Learner:
         found = scan.reduce(StepStatisticsReduction(None, **wanted))
         scan.preprocessor = replace(scan.preprocessor, weights=weights)
         return found
+
+    def _stage(self, logged: bool) -> None:
+        """Make the next pass give the rows as they are after `select`."""
+        steps = self._steps
+        stage = replace(
+            steps, normalize=self._total or steps.normalize, log1p=steps.log1p and logged
+        )
+        self._scan.preprocessor = replace(self._scan.preprocessor, prepare=stage)
 
     def _fixed(self, fit: ColumnFit | None, steps: Prepare | None = None) -> Preprocessor:
         steps, so_far, rows = steps or self._steps, self._scan.preprocessor, self._rows
@@ -230,5 +244,4 @@ def _is_mild(fit: ColumnFit, moments: CovariateMoments, left: Vector) -> bool:
 
 def _dispersions(moments: ColumnMoments) -> Vector:
     require_rows(moments.count)
-    means, variances = moments.origin + moments.offset, moments.squares / (moments.count - 1)
-    return normalised_dispersions(means, variances)
+    return normalised_dispersions(moments.origin + moments.offset, moments.variances)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import scipy.sparse
 
 from eigenstream.blocks import (
     EPSILON,
@@ -19,6 +20,7 @@ from eigenstream.blocks import (
     Rows,
     Vector,
     by_column,
+    dense,
     is_sparse,
     take_columns,
     values_of,
@@ -89,6 +91,9 @@ class Preprocessor:
     totals: Vector | None = None
     """What each input column added to the rows' totals, if later data may lack some."""
 
+    fills_last: bool = False
+    """Whether `missing="mean"` fills a gap after `regress_out`, with a residual of 0."""
+
     keeps_sparse: bool = False
     """Whether rows come out in their `sparse_form`. A model's own preprocessor never says so."""
 
@@ -108,6 +113,11 @@ class Preprocessor:
     def fills(self) -> bool:
         """Whether the steps make sparse rows dense."""
         return self._column_fit is not None and not self.keeps_sparse
+
+    @property
+    def carries_gaps(self) -> bool:
+        """Whether gaps go through the steps. A block that has any is then dense."""
+        return self.fills_last and self.missing == "mean"
 
     @cached_property
     def sparse_form(self) -> SparseForm:
@@ -159,6 +169,7 @@ class Preprocessor:
         plain = self.missing == "error" and self.prepare is None and self.blank is None
         # A sparse block has indices too, and may be twice as full as usual.
         values = min(4 * entries, self.width_in) if entries else self.width_in
+        values = self.width_in if self.carries_gaps else values
         mapped = 0 if self.feature_map is None else 24 * self.width + 8 * self.width_in
         filled = 0 if self._column_fit is None else 16 * len(self.used)
         filled += 40 * min(values, len(self.used)) * self.keeps_sparse
@@ -299,12 +310,14 @@ class Preprocessor:
         self, rows: Rows, covariates: Mapping[str, Array]
     ) -> tuple[Rows, Array | None, dict[str, Array]]:
         """Return a block as it is after `select`, which rows it kept, and their covariates."""
-        original, kept = rows, None
+        original, kept, gaps = rows, None, None
         if not self._takes_all:
             rows = take_columns(rows, self.needed)
         rows = unmasked(rows)
         if not all_finite(values_of(rows)):
             masked = isinstance(original, np.ma.MaskedArray) and original
+            if self.carries_gaps:
+                gaps = np.isnan(rows := dense(rows))
             rows, kept = fill_or_drop(rows, self.needed, self.missing, self.fill, masked)
         if self.prepare is None:
             return rows, kept, {}
@@ -313,7 +326,11 @@ class Preprocessor:
         chosen = slice(None) if kept is None else kept
         beside = {name: np.ma.getdata(values)[chosen] for name, values in covariates.items()}
         with counted_among(None if kept is None else np.flatnonzero(kept)):
-            return through_select(rows, self.prepare, self._places, self.used, beside), kept, beside
+            rows = through_select(rows, self.prepare, self._places, self.used, beside)
+        if gaps is not None and gaps.any():
+            # They were filled only for the sake of the rows' totals.
+            rows[gaps if self._places is None else gaps[:, self._places]] = np.nan
+        return rows, kept, beside
 
     def finish(
         self, rows: Rows, covariates: Mapping[str, Array], places: Indices | None = None
@@ -322,6 +339,10 @@ class Preprocessor:
 
         If the rows have only some of the used columns, `places` says which.
         """
+        if self.carries_gaps and (fit := self._column_fit) is not None and not is_sparse(rows):
+            if not all_finite(rows):
+                rows = np.where(np.isnan(rows), fit.fitted(covariates, len(rows)), rows)
+            rows = scipy.sparse.csr_array(rows) if self.keeps_sparse else rows
         if self.keeps_sparse:
             return self.sparse_form.rows(rows, covariates)
         if self.prepare is not None and not is_pending(self.prepare):

@@ -39,10 +39,12 @@ def through_select(
     if total:
         normalise(rows, total, whole, covariates.get(ROW_TOTAL))
     if steps.log1p:
-        if values.min(initial=0) <= -1:
+        if np.fmin.reduce(values, None, initial=0) <= -1:
             _refuse(rows, values <= -1, used, _NO_LOGARITHM)
         np.log1p(values, out=values)
-    if steps.scale == "binomial" and not 0 <= values.min(initial=0) <= values.max(initial=0) <= 2:
+    if steps.scale == "binomial" and (
+        np.fmin.reduce(values, None, initial=0) < 0 or np.fmax.reduce(values, None, initial=0) > 2
+    ):
         _refuse(rows, (values < 0) | (values > 2), used, _NOT_A_GENOTYPE)
     return rows
 

@@ -1,5 +1,6 @@
 """The pass from which the steps of a `Prepare` learn: row totals, and statistics of each column."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from eigenstream.errors import in_bytes
 from eigenstream.moments.column_moments import ColumnMoments
 from eigenstream.moments.reduction import Cost, Outgrown
 from eigenstream.prepare.covariate_moments import CovariateMoments, is_category
+from eigenstream.prepare.present import present_moments
 from eigenstream.records import record
 
 ROW_TOTAL = ""
@@ -72,9 +74,12 @@ class StepStatisticsReduction:
     moments: bool = False
     covariates: tuple[str, ...] = ()
     unlogged: bool = False
+    gaps: bool = False
+    """Whether a block may have gaps. It is then dense."""
 
     def cost(self, width: int) -> Cost:
         values, terms = min(2 * (self.entries or width), width), len(self.covariates)
+        values = width if self.gaps else values
         summary = 8 * width * (6 + terms)
         # Each block pays for a few dense vectors, which should be little beside its values.
         block_rows = max(2**21 // values, 16 * width // values, 64)
@@ -102,20 +107,30 @@ class StepStatisticsAccumulator:
         if wanted.moments:
             covariates = {name: beside[name] for name in wanted.covariates}
             self._require_room_for(covariates)
-            self._moments += CovariateMoments.of(block.rows, block.weights, covariates)
+            self._moments += self._moments_of(block, covariates)
         if wanted.unlogged:
             rows = as_doubles(block.rows)
             values = values_of(rows)
-            self._whole = self._whole and bool((values == np.rint(values)).all())
+            self._whole = self._whole and np.array_equal(values, np.rint(values), wanted.gaps)
             with np.errstate(over="ignore"):
                 np.expm1(values, out=values)
-            if values.max(initial=0) > 1e100:
+            if (values > 1e100).any():
                 raise NotLogarithms
-            self._unlogged += ColumnMoments.of(rows, block.weights)
+            self._unlogged += (present_moments if wanted.gaps else ColumnMoments.of)(
+                rows, block.weights
+            )
 
     def finish(self) -> StepStatistics:
         self._count_totals()
         return StepStatistics(self._totals, self._moments, self._unlogged, self._whole)
+
+    def _moments_of(self, block: Block, covariates: dict[str, Any]) -> CovariateMoments:
+        rows, weights = block.rows, block.weights
+        if not (self._reduction.gaps and np.isnan(values_of(rows)).any()):
+            return CovariateMoments.of(rows, weights, covariates)
+        # The products of a column that has gaps are not used: it gets a pass of its own.
+        moments = CovariateMoments.of(np.where(np.isnan(rows), 0, rows), weights, covariates)
+        return replace(moments, columns=present_moments(rows, weights))
 
     def _add_totals(self, totals: Vector, weights: Vector | None) -> None:
         positive = totals > 0
