@@ -141,7 +141,6 @@ def test_numbered_columns_have_no_names_and_match_by_order():
         (pd.DataFrame({"name": NAMES}), None, "no column of numbers"),
         (frame_of(X * 1j), None, "Complex data not supported"),
         (pd.Series(X[:, 0]), None, "single column"),
-        (pl.from_pandas(frame_of(X)).lazy(), None, "LazyFrame, which cannot be read by row"),
     ],
 )
 def test_a_choice_that_cannot_be_met_is_refused(table, columns, message):

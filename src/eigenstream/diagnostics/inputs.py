@@ -12,7 +12,7 @@ from eigenstream.diagnostics.retrieval import METRICS
 from eigenstream.diagnostics.trials import Settings
 from eigenstream.errors import InputError, as_flag, one_of
 from eigenstream.fitting.inputs import as_data, fresh_data
-from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.data import is_read_once, is_stream
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -21,7 +21,7 @@ from eigenstream.prepare.steps import Prepare
 
 def training_data(X: Any, y: Any, prepare: Prepare | None) -> Data | Stream:
     """Return the data to diagnose, unless it can be read only once."""
-    if is_stream(X) and iter(X) is X:
+    if is_read_once(X):
         raise InputError(
             "diagnose reads X twice, and an iterator can be read only once. "
             "Store the batches first, with es.write."

@@ -46,6 +46,8 @@ class RowFunction:
     """The function also takes `DeviceRows`, and then gives a tensor."""
     fitted_on: frozenset[str] = frozenset()
     """The files that the function was learned from."""
+    raw: bool = False
+    """The function takes rows as they were read, gaps and all."""
 
     @property
     def row_bytes(self) -> int:
@@ -76,7 +78,8 @@ class RowMap:
 
     def apply(self, source: Source, start: int, stop: int, out: Array | None = None) -> Array:
         """Return the result for a range of rows, in `out` if it is given."""
-        function, reader = self.function, BlockReader(self.function.preprocessor)
+        function = self.function
+        reader = BlockReader(function.preprocessor, raw=function.raw)
         if out is None:
             blocks = () if source.info.counted else source.read(start, stop, self.block_rows)
             out = function.empty(
@@ -94,16 +97,17 @@ class RowMap:
 def map_rows(source: Source, function: RowFunction) -> Any:
     """Return the function's result for each row: a NumPy array, a tensor or a lazy Dask array."""
     if (rows := rows_on_device(source)) is None:
-        return _map_on_host(source, function)
+        return map_on_host(source, function)
     from eigenstream.engine.device_map import map_on_device, to_device
 
     result, values = None, function.cost(None).per_row // 8
     if function.on_device and (prepared := prepared_on_device(source, function.preprocessor)):
         result = map_on_device(prepared, function.function, function.dtype, values)
-    return to_device(rows.device, _map_on_host(source, function)) if result is None else result
+    return to_device(rows.device, map_on_host(source, function)) if result is None else result
 
 
-def _map_on_host(source: Source, function: RowFunction) -> Any:
+def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> Any:
+    """Return the result in the input's form or, if it must be `lazy`, as a bare Dask array."""
     source = with_covariates(source, function.preprocessor.covariates)
     runner = runner_for(source.info.local)
     cost = function.cost(source.info.entries)
@@ -113,10 +117,10 @@ def _map_on_host(source: Source, function: RowFunction) -> Any:
     task_bytes = source.read_bytes(plan.block_rows) + plan.block_rows * cost.per_row
     limiter = TaskLimiter(plan.threads)
     row_map = RowMap(function, plan.block_rows, task_bytes, limiter)
-    if source.info.in_memory:
+    if source.info.in_memory and not lazy:
         return source.info.wrap(_at_once(source, row_map, plan), function.names)
-    ranges = list(_chunks(source, row_map, plan, runner))
-    return source.info.wrap(_lazily(source, row_map, ranges), function.names)
+    result = _lazily(source, row_map, list(_chunks(source, row_map, plan, runner)))
+    return result if lazy else source.info.wrap(result, function.names)
 
 
 def _at_once(source: Source, row_map: RowMap, plan: Plan) -> Array:

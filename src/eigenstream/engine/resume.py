@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from eigenstream.engine.options import current
+from eigenstream.inputs.batches import abandon_streams
 from eigenstream.storage.checkpoint import Checkpoint
 
 P = ParamSpec("P")
@@ -34,8 +35,10 @@ def resumable(fit: Callable[P, T]) -> Callable[P, T]:
             if folder is None or active_checkpoint() is not None:
                 return fit(*arguments, **named)
             return _keeping(Checkpoint(folder), functools.partial(fit, *arguments, **named))
-        except KeyboardInterrupt as stop:
-            if folder is None and _NO_CHECKPOINT not in getattr(stop, "__notes__", ()):
+        except BaseException as stop:
+            abandon_streams([*arguments, *named.values()])
+            unsaved = folder is None and isinstance(stop, KeyboardInterrupt)
+            if unsaved and _NO_CHECKPOINT not in getattr(stop, "__notes__", ()):
                 stop.add_note(_NO_CHECKPOINT)
             raise
 

@@ -17,8 +17,9 @@ from eigenstream.data.reading import spans
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.result import Components, Result
 from eigenstream.data.row_order import require_same_order
-from eigenstream.data.source import Source
+from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.tensor import as_numpy
+from eigenstream.engine.as_array import loaded_rows
 from eigenstream.engine.frame_ids import with_ids_at_once
 from eigenstream.engine.graphs import Runner, computed_blocks
 from eigenstream.engine.plan import plan_write
@@ -28,8 +29,12 @@ from eigenstream.engine.runners import runner_for
 from eigenstream.engine.worker_writes import store_on_workers
 from eigenstream.errors import InputError, as_flag
 from eigenstream.formats.destination import Chunked, Destination
+from eigenstream.formats.frames.streams import is_arrow_stream
 from eigenstream.formats.registry import destination_at
+from eigenstream.inputs.batches import OpenedBatches
+from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, is_path
+from eigenstream.inputs.stream import Stream
 from eigenstream.io.location import Location
 
 
@@ -49,8 +54,9 @@ def write(
 
     Parameters
     ----------
-    result : array, Dask array, DataArray or iterator of arrays
-        What `transform`, `inverse_transform` or `predict` returned, or any other array.
+    result : array, Dask array, DataArray, iterator of arrays, or source
+        What `transform`, `inverse_transform` or `predict` returned, or any other array. A source
+        from `open` is stored with its names and ids, as `to_dask` gives its rows.
     path : path or URL
         Its ending names the format: .zarr, .h5, .hdf5, .npy, .parquet, .csv, .tsv, .nc or .h5ad.
         It may go on inside its container: "results.h5/scores" and "results.zarr/scores" add an
@@ -92,6 +98,9 @@ def write(
     kept = [keep] if isinstance(keep, str) else list(keep or ())
     destination = checked_destination(Location.of(path, storage_options), kept, dtype, keep_shape)
     keep_shape = keep_shape or destination.keeps_shape
+    if isinstance(result, OpenSource):
+        like = result if like is None else like
+        result = result.select(ColumnChoice(without=kept)).to_dask()
     values, like, names = _unwrapped(result, like)
     rows = as_source(values, name="The result") if _is_stored(values) else None
     lazy, components = rows if isinstance(rows, DaskSource) else None, _components_of(model)
@@ -143,6 +152,9 @@ def _apart_from(destination: Destination, overwrite: bool, blocks: Iterator[Any]
 
 def _unwrapped(result: Any, like: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
     """Return a result's values, the input that describes its rows, and its columns' names."""
+    if is_arrow_stream(result) or isinstance(result, OpenedBatches):
+        stream = Stream(result, labelled=False)
+        return (loaded_rows(data.rows, None) for data in stream), like, stream.rows.feature_names
     if not is_a(result, "xarray", "DataArray"):
         return result, like, None
     from eigenstream.formats.xarray import unwrapped

@@ -10,7 +10,7 @@ from eigenstream.errors import InputError
 from eigenstream.estimators.base import Editable, Figure, IncrementalModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import components, results
-from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.data import is_read_once
 from eigenstream.inputs.second import two_matrices
 from eigenstream.prepare.steps import Prepare
 
@@ -106,7 +106,7 @@ class CrossModel(LinearTransformer, IncrementalModel):
         >>> [scores.shape for scores in es.PLSSVD(2).fit_transform(X, y)]
         [(100, 2), (100, 2)]
         """
-        if any(is_stream(given) and iter(given) is given for given in (X, y)):
+        if is_read_once(X) or is_read_once(y):
             raise InputError(
                 "fit_transform reads X and y twice, and an iterator can be read only once. "
                 "Call fit, then transform with a new iterator."

@@ -15,7 +15,7 @@ from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.estimators.base import Figure, Model
 from eigenstream.fitting import components, export, results
-from eigenstream.inputs.data import apart_from, is_stream
+from eigenstream.inputs.data import apart_from, is_read_once, is_stream
 from eigenstream.inputs.resolve import as_source, is_path
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> es.PCA(1).fit_transform(X).ravel()
         array([-2., -1.,  0.,  3.])
         """
-        if is_stream(X) and iter(X) is X:
+        if is_read_once(X):
             raise InputError(
                 "fit_transform reads X twice, and an iterator can be read only once. "
                 "Call fit, then transform with a new iterator."

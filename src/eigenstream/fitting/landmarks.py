@@ -13,7 +13,7 @@ from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, in_bytes, warn
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.settings import Settings
-from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.data import is_read_once
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import whole_number
 from eigenstream.methods.landmarks import DENSE_WIDTH, drawn, evenly_spaced, given_landmarks
@@ -43,7 +43,7 @@ def fit_manifold(settings: Settings, scan: Scan) -> Fit:
 def require_two_readings(settings: Settings, X: Any) -> None:
     """Refuse an iterator, before any of it is read, if landmarks must first be drawn from it."""
     method: Any = settings.method
-    if method.learns and method.landmarks is None and is_stream(X) and iter(X) is X:
+    if method.learns and method.landmarks is None and is_read_once(X):
         raise InputError(
             f"{method.name} reads X twice, first to draw landmarks, and an iterator can be read "
             "only once. Give landmarks=, or store the batches first with es.write."

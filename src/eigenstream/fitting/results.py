@@ -26,7 +26,7 @@ from eigenstream.fitting.inputs import (
 from eigenstream.fitting.scoring import ScoreReduction
 from eigenstream.inputs.data import data_of, is_stream
 from eigenstream.inputs.resolve import as_source
-from eigenstream.inputs.stream import batch_rows
+from eigenstream.inputs.stream import each_batch
 from eigenstream.methods.base import Linear
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -110,7 +110,7 @@ def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
 def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
     """Return the rows that have some scores, on the first few of the components `names`."""
     if is_stream(X):
-        batches = (data_of(batch_rows(item, i)).rows for i, item in enumerate(X))
+        batches = (data_of(rows).rows for rows in each_batch(X))
         return (restored(fit, batch, names, unscale) for batch in batches)
     given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
     missing = "drop" if preprocessor.missing == "drop" else "error"
@@ -155,8 +155,7 @@ def apply(
 
     columns = preprocessor.columns
     if is_stream(X):
-        batches = (batch_rows(item, i) for i, item in enumerate(X))
-        return (result_for(data_of(rows, columns=columns).rows) for rows in batches)
+        return (result_for(data_of(rows, columns=columns).rows) for rows in each_batch(X))
     return result_for(data_of(with_known_samples(X, preprocessor), columns=columns).rows)
 
 

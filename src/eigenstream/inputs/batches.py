@@ -9,6 +9,7 @@ import numpy as np
 from eigenstream.data.request import is_a
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError, listing
+from eigenstream.formats.frames.streams import abandon, arrow_batches, is_arrow_stream
 
 _RANDOM_SAMPLERS = ("RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler")
 
@@ -49,8 +50,19 @@ class OpenedBatches:
     opener: Callable[[Any, str], Any]
 
     def __iter__(self) -> Iterator[Any]:
-        for number, batch in enumerate(self.batches):
+        for number, batch in enumerate(batches_of(self.batches)):
             yield with_rows(batch, lambda rows: self.opener(rows, f"batch {number:,}"))  # noqa: B023
+
+
+def batches_of(stream: Any) -> Iterator[Any]:
+    """Return the batches of anything that `is_stream`."""
+    return arrow_batches(stream) if is_arrow_stream(stream) else iter(stream)
+
+
+def abandon_streams(arguments: Iterable[Any]) -> None:
+    """Let go of any streams that a failed call was reading, which its traceback would keep open."""
+    for given in arguments:
+        abandon(given.batches if isinstance(given, OpenedBatches) else given)
 
 
 def refuse_containers(data: Any, name: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from eigenstream.data.data import Data
 from eigenstream.data.memory import MemorySource, as_numbers
-from eigenstream.data.request import Request, is_a
+from eigenstream.data.request import Request
 from eigenstream.data.row_order import require_same_order
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.covariates import split_date_part
@@ -16,7 +16,8 @@ from eigenstream.data.views.date_keys import DateKeys
 from eigenstream.data.views.matched import matched
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
-from eigenstream.inputs.batches import is_one_batch, samples_hint
+from eigenstream.formats.frames.streams import is_arrow_stream
+from eigenstream.inputs.batches import OpenedBatches, is_one_batch, samples_hint
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, in_memory, is_path
 from eigenstream.inputs.target_columns import columns_given_as
@@ -185,9 +186,17 @@ def is_stream(X: Any) -> bool:
         return getattr(X[0][0], "ndim", 0) > 1
     if isinstance(X, Iterator) or (isinstance(X, list) and X and is_one_batch(X[0])):
         return True
+    if is_arrow_stream(X):
+        return True
     by_range = ("__getitem__", "__array__", "shape", "keys")
     return (
         hasattr(X, "__iter__")
         and not any(hasattr(X, name) for name in by_range)
-        and not (isinstance(X, set | frozenset) or is_a(X, "pyarrow.dataset", "Dataset"))
+        and not isinstance(X, set | frozenset)
     )
+
+
+def is_read_once(X: Any) -> bool:
+    """Return whether X is a stream that cannot be relied on to give the same batches again."""
+    X = X.batches if isinstance(X, OpenedBatches) else X
+    return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)

@@ -75,7 +75,8 @@ def open(
     Returns
     -------
     OpenSource
-        What any method takes as X. It has `shape`, `len` and `source[rows]`. Batches give batches.
+        What any method takes as X. It has `shape`, `len`, `source[rows]` and `to_dask()`, and
+        `np.asarray` and `write` take it. Batches give batches.
 
     Examples
     --------

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eigenstream.blocks import Array
 from eigenstream.data.request import Request
 from eigenstream.data.row_order import require_same_order
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.base import View
 from eigenstream.data.views.rows import chosen_rows, row_numbers
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, warn
 from eigenstream.formats.registry import open_object
 from eigenstream.io.location import Location
 
@@ -74,6 +75,39 @@ class OpenSource(View):
                 "for columns, and open(..., rows=) for a stored mask."
             )
         return self.with_rows(rows)
+
+    def to_dask(self) -> Any:
+        """Return the rows as a lazy Dask array, so that a step of your own is a `map_blocks`.
+
+        Returns
+        -------
+        Dask array of the shape `shape`
+            Each block holds whole rows, and is dense. Gaps are NaN, so integers that may have gaps
+            become floats.
+
+        Examples
+        --------
+        >>> np.save("counts.npy", np.array([[1, 4], [9, 16], [25, 36]]))
+        >>> roots = es.open("counts.npy").to_dask().map_blocks(np.sqrt)
+        >>> es.PCA(1).fit(roots).mean_
+        array([3., 4.])
+        """
+        from eigenstream.engine.as_array import lazy_rows
+
+        return lazy_rows(self._with_warnings())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Return all the rows in memory, as `to_dask` describes them."""
+        from eigenstream.engine.as_array import loaded_rows
+
+        if copy is False:
+            raise InputError(f"{self.name} must be read to give an array. Leave copy=False off.")
+        return loaded_rows(self._with_warnings(), dtype)
+
+    def _with_warnings(self) -> Source:
+        for warning in (source := self.current()).warnings():
+            warn(warning)
+        return source
 
     def with_rows(self, rows: Any) -> "OpenSource":
         """Return the source of the rows that a slice, a mask or numbers choose.

@@ -12,7 +12,7 @@ from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
-from eigenstream.inputs.batches import refuse_shuffled, split_batch
+from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
 from eigenstream.inputs.data import apart_from, data_of, is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
@@ -70,7 +70,8 @@ def _batches(X: Any, y: Any, weights: Any) -> Iterator[Data]:
     partners: list[Any] = [None]
 
     def firsts() -> Iterator[Any]:
-        for batch in zip_longest(X, y, fillvalue=_END) if is_stream(y) else X:
+        own = batches_of(X)
+        for batch in zip_longest(own, batches_of(y), fillvalue=_END) if is_stream(y) else own:
             if is_stream(y) and any(part is _END for part in batch):
                 raise InputError("X and y have different numbers of batches. Give the same rows.")
             batch, partners[0] = (
@@ -80,9 +81,10 @@ def _batches(X: Any, y: Any, weights: Any) -> Iterator[Data]:
             )
             yield batch
 
-    stream, whole = Stream(firsts(), None, weights, labelled=False), None
+    column = y if isinstance(y, str) and not is_there(y) else None
+    stream, whole = Stream(firsts(), column, weights, labelled=False), None
     for data in stream:
-        partner, start = partners[0], stream.rows_before
+        partner, start = column or partners[0], stream.rows_before
         if partner is None and y is not None:
             whole = whole or _matrix_beside(data.rows, y).with_counts()
             partner = chosen_rows(whole, range(whole.n_rows)[start : start + data.rows.n_rows])

@@ -7,8 +7,8 @@ from eigenstream.data.data import Cursor, Data
 from eigenstream.data.source import Source
 from eigenstream.data.views.matched import left_out
 from eigenstream.errors import InputError, warn
-from eigenstream.inputs.batches import refuse_shuffled, split_batch
-from eigenstream.inputs.data import data_of, values_beside
+from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
+from eigenstream.inputs.data import apart_from, data_of, is_there, values_beside
 from eigenstream.inputs.resolve import as_source
 from eigenstream.prepare.columns import Columns
 
@@ -28,7 +28,7 @@ class Stream:
         labelled: bool = True,
         by: Any = None,
     ) -> None:
-        self._batches, self._columns, self._labelled = iter(batches), columns, labelled
+        self._batches, self._columns, self._labelled = batches_of(batches), columns, labelled
         self._origin = batches
         self._given: dict[str, Any] = {"y": y, "sample_weight": weights, "by": by}
         self._cursors: dict[str, Cursor] = {}
@@ -66,30 +66,39 @@ class Stream:
             self._number += 1
             if isinstance(batch, Data):
                 return batch
-            rows, y = batch_rows(batch, self._number), split_batch(batch)[1]
-            y = (self._apart(rows, "y") if y is None else y) if self._labelled else None
+            rows, y = _batch_rows(batch, self._number), split_batch(batch)[1]
+            if self._labelled:
+                y = self._apart(rows, "y") if y is None else y
+            else:
+                # In a Pipeline, the labels of a later step must not leak into this one.
+                name, y = self._given["y"], None
+                rows = apart_from(rows, name) if isinstance(name, str) else rows
             weights, by = self._apart(rows, "sample_weight"), self._apart(rows, "by")
             data = data_of(rows, y, weights, self._columns, by)
-            self._warn_of_other_columns(rows)
+            self._warn(rows, data.rows)
             return data
         return None
 
-    def _warn_of_other_columns(self, rows: Source) -> None:
-        """Warn, once, of columns that are left out only because the first batch lacks them."""
-        if self._warns and rows.n_rows:
-            self._first = self._first or rows
-            for warning in left_out(rows, self._first):
-                self._warns = False
+    def _warn(self, given: Source, used: Source) -> None:
+        """Warn of what the first batch does, and once of columns that only later ones have."""
+        if not given.n_rows:
+            return
+        if self._first is None:
+            self._first = given
+            for warning in used.warnings():
                 warn(warning)
+        for warning in left_out(given, self._first) if self._warns else ():
+            self._warns = False
+            warn(warning)
 
     def _apart(self, rows: Source, role: str) -> Any:
         """Return this batch's share of the labels or weights that were given for all the rows."""
         given = self._given[role]
         if given is None or isinstance(given, int | float):
             return given
-        if isinstance(given, str) and (rows.feature_names or rows.stamp.paths):
-            return given
         if role not in self._cursors:
+            if isinstance(given, str) and _is_in_batch(rows, given):
+                return given
             refuse_shuffled(self._origin, role)
             source = values_beside(rows, given, role)
             assert source is not None
@@ -97,6 +106,20 @@ class Stream:
         return self._cursors[role].take(rows.n_rows)
 
 
-def batch_rows(batch: Any, number: int) -> Source:
+def _is_in_batch(rows: Source, name: str) -> bool:
+    """Tell the name of something that each batch holds from the path of values for them all."""
+    try:
+        rows.sibling(name)
+    except InputError:
+        return not is_there(name)
+    return True
+
+
+def each_batch(stream: Any) -> Iterator[Source]:
+    """Return the source of the X of each batch."""
+    return (_batch_rows(batch, number) for number, batch in enumerate(batches_of(stream)))
+
+
+def _batch_rows(batch: Any, number: int) -> Source:
     """Return the source of one batch's X, named for messages by its place in the stream."""
     return as_source(split_batch(batch)[0], name=f"batch {number:,}").with_counts()

@@ -7,14 +7,15 @@ from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 from eigenstream.data.table import TableSource
 from eigenstream.errors import InputError, require
+from eigenstream.formats.frames.streams import is_arrow_stream
 from eigenstream.formats.totals import opened_above_total, total_of
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
-    if is_a(data, "polars", "LazyFrame") or is_a(data, "pyarrow.dataset", "Dataset", "Scanner"):
+    if is_arrow_stream(data):
         raise InputError(
-            f"{name} is a {type(data).__name__}, which cannot be read by row. Give the path of "
-            "its files, or an iterator of its batches."
+            f"{name} is a {type(data).__name__}, which is read once, in batches, and here rows are "
+            "needed by number. Collect it into a frame, or store it and give the path."
         )
     total = None
     if is_a(data, "pandas", "DataFrame", "Series"):
