@@ -176,7 +176,7 @@ class IncrementalModel(Model):
         Returns
         -------
         self
-            It is what one `fit` of all the rows so far would give.
+            It is what one `fit` of all the rows so far, or of those in its `window`, would give.
 
         Examples
         --------
@@ -193,7 +193,8 @@ class IncrementalModel(Model):
         Parameters
         ----------
         other : model of the same kind
-            It has the same columns and steps. A classifier may have other classes.
+            It has the same columns and steps. A classifier may have other classes. With
+            `half_life`, its rows count as the later ones.
 
         Returns
         -------

@@ -163,6 +163,8 @@ class CCA(CrossModel):
         Steps applied first to the rows of X, and to those of y.
     missing, precision
         As for `PCA`. With `missing="drop"`, a row with a gap on one side leaves both.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -196,6 +198,9 @@ class CCA(CrossModel):
         prepare_y: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
@@ -203,6 +208,9 @@ class CCA(CrossModel):
         self.prepare_y = prepare_y
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
 
 class PLSSVD(CrossModel):
@@ -221,6 +229,8 @@ class PLSSVD(CrossModel):
         Steps applied first to the rows of X, and to those of y.
     missing, precision
         As for `PCA`. With `missing="drop"`, a row with a gap on one side leaves both.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -257,6 +267,9 @@ class PLSSVD(CrossModel):
         prepare_y: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.standardize = standardize
@@ -264,3 +277,6 @@ class PLSSVD(CrossModel):
         self.prepare_y = prepare_y
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every

@@ -71,6 +71,8 @@ class KernelPCA(KernelModel):
         Seeds the draw.
     prepare, missing
         As for `PCA`.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -110,6 +112,9 @@ class KernelPCA(KernelModel):
         random_state: Any = 0,
         prepare: Prepare | None = None,
         missing: str = "error",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
@@ -121,6 +126,9 @@ class KernelPCA(KernelModel):
         self.random_state = random_state
         self.prepare = prepare
         self.missing = missing
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
 
 class KernelLDA(KernelModel, Classifier):
@@ -137,6 +145,8 @@ class KernelLDA(KernelModel, Classifier):
         are as many features as landmarks, so without any the model can fit noise.
     kernel, gamma, degree, coef0, n_landmarks, landmarks, random_state, prepare, missing
         As for `KernelPCA`.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -174,6 +184,9 @@ class KernelLDA(KernelModel, Classifier):
         random_state: Any = 0,
         prepare: Prepare | None = None,
         missing: str = "error",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.kernel = kernel
@@ -187,3 +200,6 @@ class KernelLDA(KernelModel, Classifier):
         self.random_state = random_state
         self.prepare = prepare
         self.missing = missing
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Matrix, Vector, read_only
-from eigenstream.estimators.base import Editable, Figure, MomentsModel
+from eigenstream.estimators.base import Editable, Figure, MomentsModel, as_attribute
 from eigenstream.estimators.classifier import Classifier
 from eigenstream.estimators.transformer import LinearTransformer
 from eigenstream.fitting import results
@@ -34,6 +34,8 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         "trace_ratio" gives orthonormal directions that maximise tr(WᵀS_bW)/tr(WᵀS_wW).
     prepare, missing, precision
         As for `PCA`. `missing="drop"` also leaves out rows with no label.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -84,6 +86,9 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.priors = priors
@@ -92,6 +97,9 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         self.prepare = prepare
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
     def mahalanobis(self, X: Any) -> Any:
         """Return the squared Mahalanobis distance of each row from each class's mean.
@@ -117,13 +125,15 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
     @property
     def means_(self) -> Matrix:
         """The mean of each class."""
-        return self.moments_.class_means.copy()
+        with as_attribute():
+            sums = self.__fit__().solved_sums
+        return sums.origins + sums.offsets
 
     @property
     def covariance_(self) -> Matrix:
         """S_w/n, after any shrinkage."""
         fit: Any = self._solved
-        return read_only(fit.method.covariance(fit.solved, fit.sums))
+        return read_only(fit.method.covariance(fit.solved, fit.solved_sums))
 
     @property
     def coef_(self) -> Matrix:

@@ -42,6 +42,13 @@ class PCA(LinearTransformer, MomentsModel):
     precision : "double" or "single"
         "single" multiplies in float32: nearly twice as fast, and good to 1e-5 of the top variance.
         It applies to "covariance", and to "gram" where that reads by columns.
+    half_life : float, optional
+        Each row halves in weight once this many more have come, in `fit` too. The covariance is
+        that of pandas' `ewm(halflife=)`. Rows that are left out do not count.
+    window : int, optional
+        Keep exactly the rows of this many of the latest calls of `partial_fit`. `fit` is one call.
+    solve_every : int, optional
+        After `partial_fit`, give results from the last solve until this many more rows have come.
 
     Attributes
     ----------
@@ -113,6 +120,9 @@ class PCA(LinearTransformer, MomentsModel):
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -123,6 +133,9 @@ class PCA(LinearTransformer, MomentsModel):
         self.prepare = prepare
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
     def inverse_transform(self, X: Any, unscale: bool = False) -> Any:
         """Return the rows that have scores X, as they are after `prepare`.

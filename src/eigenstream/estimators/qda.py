@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix, Vector
-from eigenstream.estimators.base import Figure, MomentsModel
+from eigenstream.estimators.base import Figure, MomentsModel, as_attribute
 from eigenstream.estimators.classifier import Classifier
 from eigenstream.fitting import results
 from eigenstream.prepare.steps import Prepare
@@ -30,6 +30,8 @@ class QDA(Classifier, MomentsModel):
         shrinkage. At 1 the predictions are those of `LDA`.
     prepare, missing, precision
         As for `LDA`.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -69,6 +71,9 @@ class QDA(Classifier, MomentsModel):
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.priors = priors
         self.shrinkage = shrinkage
@@ -76,6 +81,9 @@ class QDA(Classifier, MomentsModel):
         self.prepare = prepare
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
     def mahalanobis(self, X: Any) -> Any:
         """Return the squared Mahalanobis distance of each row from each class's mean.
@@ -100,10 +108,12 @@ class QDA(Classifier, MomentsModel):
 
     @property
     def means_(self) -> Matrix:
-        return self.moments_.class_means.copy()
+        with as_attribute():
+            sums = self.__fit__().solved_sums
+        return sums.origins + sums.offsets
 
     @property
     def covariance_(self) -> Array:
         fit: Any = self._solved
-        pairs = fit.method.covariances(fit.sums, fit.solved.pooled_variances)
+        pairs = fit.method.covariances(fit.solved_sums, fit.solved.pooled_variances)
         return np.stack([covariance for covariance, _ in pairs])

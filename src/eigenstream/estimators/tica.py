@@ -31,6 +31,8 @@ class TICA(LinearTransformer, IncrementalModel):
         distances. Otherwise each has variance 1.
     prepare, missing, precision
         As for `PCA`.
+    half_life, window, solve_every
+        As for `PCA`.
 
     Attributes
     ----------
@@ -71,6 +73,9 @@ class TICA(LinearTransformer, IncrementalModel):
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.lag = lag
@@ -78,6 +83,9 @@ class TICA(LinearTransformer, IncrementalModel):
         self.prepare = prepare
         self.missing = missing
         self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
 
     def transform(  # type: ignore[override]
         self, X: Any

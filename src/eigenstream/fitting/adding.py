@@ -15,6 +15,7 @@ from eigenstream.errors import warn
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import Method
 from eigenstream.moments.accumulator import SumsReduction, require_room_for
+from eigenstream.moments.decay import D, DecayingReduction, followed_by
 from eigenstream.moments.device_sums import device_block_rows
 from eigenstream.moments.factored import SumsPlanner
 from eigenstream.moments.queue import RunningSums, queue_rows
@@ -44,11 +45,22 @@ def planner_for(
     return planner
 
 
+def reduce_decaying(
+    scan: Scan, reduction: Reduction[D], solve_cost: SolveCost, half_life: float | None
+) -> D:
+    """Return a reduction's summary of a scan's rows, weighed as of the last."""
+    if half_life is None:
+        return scan.reduce(reduction, solve_cost)
+    return scan.reduce(DecayingReduction(reduction, half_life), solve_cost).summary
+
+
 def reduce_sums(scan: Scan, plain: SumsReduction, method: Method, onto: Sums | None = None) -> Sums:
     """Return the sums of a scan's rows, if they and the method's solve fit the budget."""
     planner = planner_for(scan, plain, method, onto)
     reduction, solve_bytes = planner.choose(scan.n_rows)
-    sums = scan.reduce(reduction, SolveCost(solve_bytes, method.too_wide))
+    sums = reduce_decaying(
+        scan, reduction, SolveCost(solve_bytes, method.too_wide), method.half_life
+    )
     if method.labelled and not method.per_class:
         require_room_for(sums, Threads().budget // _SOLVE_COPIES)
     if sums.count > sums.rows and reduction is not plain:
@@ -76,7 +88,7 @@ def with_rows(
         with solving_threads():
             so_far = sums.sums
         more = reduce_sums(Scan(data, preprocessor, frozen=True), batch.plain, method, so_far)
-        sums = RunningSums(so_far + more)
+        sums = RunningSums(followed_by(so_far, more, method.half_life))
     require_room_for(sums.added, budget // (4 if method.per_class else _SOLVE_COPIES))
     return sums
 
@@ -96,7 +108,7 @@ class _Batch:
         info = data.rows.info
         device = None if current().device == "cpu" else Placement.chosen().device()
         sent = device is not None and info.in_memory and not info.sparse
-        if not (sent or prepared_on_device(data.rows, self.preprocessor)):
+        if self.method.half_life or not (sent or prepared_on_device(data.rows, self.preprocessor)):
             return None
         # The sums come back from a device as a d×d matrix.
         fits = sums.is_bounded or self._planner(sums, data).matrix_fits()
@@ -119,7 +131,7 @@ class _Batch:
     ) -> RunningSums:
         if isinstance(block.rows, DeviceRows):
             return sums.with_device_block(block, self.plain.precision, self.budget // 4)
-        sums = sums.with_block(block, reduction)
+        sums = sums.with_block(block, reduction, self.method.half_life)
         if not sums.is_due(self.room):
             return sums
         with solving_threads():

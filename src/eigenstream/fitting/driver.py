@@ -18,6 +18,7 @@ from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, later_data
 from eigenstream.fitting.moments import Moments, lowest_precision
 from eigenstream.fitting.settings import Settings
+from eigenstream.fitting.window import require_room_for_window
 from eigenstream.inputs.preparing import require_weights_kept
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import Method
@@ -36,6 +37,7 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
     if method.pairs:
         inputs = pairs.Inputs(settings, X, y, weights)
         sides, passes = inputs.frozen()
+        _require_room_for_window(settings, sides)
         scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
         found = _of_sums(settings, scan, sides)
         return _solved(replace(found, passes=passes + found.passes).with_inputs(inputs.files))
@@ -47,6 +49,7 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
         if not method.learns:
             return landmarks.fit_manifold(settings, scan).with_inputs(files_in(data))
         scan = landmarks.mapped(settings, scan, lambda: first_data(settings, X, y, weights)[0])
+    _require_room_for_window(settings, (scan.preprocessor,))
     found = strategy.fit(settings, scan) or _of_sums(settings, scan)
     return _solved(found.with_inputs(files_in(data)))
 
@@ -69,11 +72,11 @@ def partial_fit(
         sides, files = (through,), files_in(data)
     before = so_far or _empty(settings, sides)
     method = before.method if sides == before.sides else settings.method.bound_to(sides)
-    if isinstance(summary := before.learning(), Sketch):
-        summary = strategy.with_rows(summary, Scan(data, through, frozen=True))
+    if isinstance(summary := before.next_summary(), Sketch):
+        summary = strategy.with_rows(summary, Scan(data, through, frozen=True), method.half_life)
     else:
         summary = with_rows(summary, data, through, method, settings.precision)
-    after = before.with_summary(summary, sides=sides, method=method).with_inputs(files)
+    after = before.with_call(summary, sides=sides, method=method).with_inputs(files)
     if after.classes is not before.classes:
         _warn_of_look_alikes(after, before)
     return after
@@ -93,11 +96,17 @@ def fit_moments(settings: Settings, moments: Moments) -> Fit:
     sums = moments._sums if settings.method.labelled else moments._sums.pooled()
     method = settings.method.bound_to(sides)
     require_weights_kept(sides[0], getattr(method, "standardize", False))
+    _require_room_for_window(settings, sides)
     return _solved(Fit(sides, method, RunningSums(sums), moments._precision))
 
 
 def merge(settings: Settings, fits: Sequence[Fit]) -> Fit:
     """Return the fit of the rows of several, with these parameters."""
+    if settings.method.window or any(part.method.window for part in fits):
+        raise InputError(
+            "A model with a window cannot merge, since the calls of the two have no order. Give "
+            "one model all the batches, or add the moments_ of both and use fit_moments."
+        )
     both = with_settings(reduce(Fit.merge, fits), settings)
     _warn_of_look_alikes(both)
     # A fit of its own, so that no two models share components for a user to edit.
@@ -117,6 +126,9 @@ def with_settings(so_far: Fit, settings: Settings) -> Fit:
         method, so_far.method
     ):
         return so_far
+    if isinstance(summary, RunningSums) and method.half_life != so_far.method.half_life:
+        # The rows that wait came under the earlier half-life.
+        summary = RunningSums(so_far.sums)
     return so_far.with_summary(summary, sides=sides, method=method, precision=precision)
 
 
@@ -149,6 +161,12 @@ def _empty(settings: Settings, sides: tuple[Preprocessor, ...]) -> Fit:
         return strategy.empty(method, sides[0])
     sums = method.reduction(settings.precision).empty(method.width_of(sides))
     return Fit(sides, method, RunningSums(sums), settings.precision)
+
+
+def _require_room_for_window(settings: Settings, sides: tuple[Preprocessor, ...]) -> None:
+    """Refuse a window before any row is read."""
+    if settings.method.window:
+        require_room_for_window(settings.method, _empty(settings, sides).learning())
 
 
 def _require_learned(sides: tuple[Preprocessor, ...]) -> None:

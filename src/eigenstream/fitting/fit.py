@@ -11,14 +11,18 @@ from eigenstream.blocks import Array, Matrix, Rows
 from eigenstream.engine.runners import solving_threads
 from eigenstream.errors import InputError
 from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
+from eigenstream.fitting.window import Window, require_room_for_window
 from eigenstream.methods.base import Method
 from eigenstream.methods.pca import PcaMethod
+from eigenstream.moments.decay import followed_by
 from eigenstream.moments.queue import RunningSums
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.records import record
 from eigenstream.wide.sketch import Sketch
 from eigenstream.wide.standardizer import solve_sketch
+
+_UNSOLVED: dict[str, Any] = {"found": None, "edits": None, "unsolved": 0, "found_from": None}
 
 
 @record("fit")
@@ -44,6 +48,12 @@ class Fit:
     """The components that the user has put in the place of the solution's own."""
     inputs: tuple[str, ...] = ()
     """The files that were learned from, which no result may replace. They are never stored."""
+    window: Window | None = None
+    """With the method's `window`: the calls that `summary` is of, or None if they count as one."""
+    unsolved: int = 0
+    """With `solve_every`: how many rows have come since `found` was solved."""
+    found_from: Sums | None = None
+    """And the sums that it was solved from, for a classifier, whose distances need them."""
 
     def __post_init__(self) -> None:
         if self.summary is not None and self.summary.width != self.method.width_of(self.sides):
@@ -83,8 +93,14 @@ class Fit:
         with solving_threads():
             return summary.sums
 
+    @property
+    def solved_sums(self) -> Sums:
+        """The sums that the solution is of."""
+        return self.found_from or self.sums
+
     def moments(self) -> Moments:
-        return Moments(self.sums, self.preprocessor, self.precision)
+        sums = replace(self.sums, windowed=True) if self.method.window else self.sums
+        return Moments(sums, self.preprocessor, self.precision)
 
     def learning(self) -> RunningSums | Sketch:
         """Return the summary, or refuse a fit that cannot go on learning."""
@@ -132,7 +148,37 @@ class Fit:
 
     def with_summary(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
         """Return the fit of other rows, or with other parameters, which is yet to be solved."""
-        return replace(self, summary=summary, found=None, edits=None, **changes)
+        return replace(self, summary=summary, **_UNSOLVED | changes)
+
+    def next_summary(self) -> RunningSums | Sketch:
+        """Return what the rows of the next call are added to, which in a window is nothing."""
+        summary = self.learning()
+        require_room_for_window(self.method, summary)
+        return summary.emptied() if self.method.window else summary
+
+    def with_call(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
+        """Return the fit after a call that made this of `next_summary()`."""
+        so_far, window, rows = self.learning(), None, summary.rows
+        if length := self.method.window:
+            with solving_threads():
+                window = self.window or Window((_added_up(so_far),))
+                window = window.with_call(_added_up(summary), length)
+                summary = window.total()
+            require_room_for_window(self.method, summary)
+        else:
+            rows -= so_far.rows
+        return self.with_summary(summary, window=window, **self._kept(summary, rows), **changes)
+
+    def _kept(self, summary: RunningSums | Sketch, more_rows: int) -> dict[str, Any]:
+        """Return the fields that keep the last solve, if `solve_every` lets it serve `summary`."""
+        every, unsolved = self.method.solve_every, self.unsolved + more_rows
+        if every is None or unsolved >= every or (found := self._known) is None:
+            return {}
+        # The columns of `predict_proba` must follow `classes_`.
+        if self.method.labelled and not np.array_equal(found.classes, summary.classes):  # type: ignore[union-attr, arg-type]
+            return {}
+        sums = self.solved_sums if self.method.labelled else None
+        return {"found": found, "edits": self._edits(), "unsolved": unsolved, "found_from": sums}
 
     def merge(self, other: "Fit") -> "Fit":
         """Return the fit of the rows of both."""
@@ -149,13 +195,18 @@ class Fit:
                 "Fit both with the same solver."
             )
         self.method.require_same_rows(other.method)
+        if (half_life := self.method.half_life) != other.method.half_life:
+            raise InputError(
+                f"One model has half_life={half_life} and the other {other.method.half_life}, so "
+                "they cannot merge. Fit both with the same."
+            )
         if (feature_map := self.preprocessor.feature_map) is not None:
             sums = feature_map.converted(other.sums, other.preprocessor.feature_map)
             side = replace(other.preprocessor, feature_map=feature_map)
             other = other.with_summary(theirs := RunningSums(sums), sides=(side,))
         sides = tuple(map(merged_preprocessor, self.sides, other.sides))
         with solving_threads():
-            summary = ours + theirs  # type: ignore[operator]
+            summary = followed_by(ours, theirs, half_life)  # type: ignore[type-var]
         precision = lowest_precision(self.precision, other.precision)
         both = Fit(sides, self.method, summary, precision, solver=self.solver)
         return both.with_inputs(self.inputs, other.inputs)
@@ -177,7 +228,9 @@ class Fit:
     def scaled(self, factor: float) -> "Fit":
         """Return the fit of the same rows, once their weights have decayed by `factor`."""
         with solving_threads():
-            return self.with_summary(self.learning().scaled(factor))
+            summary = self.learning().scaled(factor)
+            window = self.window and self.window.scaled(factor)
+        return self.with_summary(summary, window=window, **self._kept(summary, 0))
 
     def with_inputs(self, *more: Any) -> "Fit":
         """Return the fit, having also been made from these collections of files."""
@@ -189,7 +242,9 @@ class Fit:
         """Return the fit as a file or a pickle holds it, with no row and no path in it."""
         with solving_threads():
             summary = self.summary and self.summary.for_storage()
-        return replace(self, summary=summary, found=self._known, edits=self._edits(), inputs=())
+            found_from = self.found_from and self.found_from.for_storage()
+        known = {"found": self._known, "edits": self._edits(), "found_from": found_from}
+        return replace(self, summary=summary, inputs=(), **known)
 
     for_pickle = for_storage
 
@@ -204,3 +259,8 @@ class Fit:
             return None
         same = all(np.array_equal(given[name], own) for name, own in self.solved.editable.items())
         return None if same else {name: edit.copy() for name, edit in given.items()}
+
+
+def _added_up(summary: RunningSums | Sketch) -> RunningSums | Sketch:
+    """Return a summary in which no rows wait."""
+    return RunningSums(summary.sums) if isinstance(summary, RunningSums) else summary

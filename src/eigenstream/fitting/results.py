@@ -81,7 +81,7 @@ def distances(fit: Fit, X: Any, *kinds: str) -> Any:
     Several kinds are columns of one result. They do not depend on edits of the components.
     """
     if fit.method.labelled:
-        function = fit.method.distances(fit.solved, fit.sums, fit.precision)  # type: ignore[attr-defined]
+        function = fit.method.distances(fit.solved, fit.solved_sums, fit.precision)  # type: ignore[attr-defined]
         return by_class(fit, X, function, on_device=False)
     axes = fit.solved.orthogonal
     functions, scratch = [getattr(axes, kind) for kind in kinds], 2 * len(axes.origin)

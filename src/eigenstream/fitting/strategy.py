@@ -9,9 +9,10 @@ from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.runners import runner_of, solving_threads
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, in_bytes, warn
-from eigenstream.fitting.adding import planner_for
+from eigenstream.fitting.adding import planner_for, reduce_decaying
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.settings import Settings
+from eigenstream.moments.decay import followed_by
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.wide.sketch import Sketch, SketchReduction
 from eigenstream.wide.standardizer import FEWER_COMPONENTS, count_for
@@ -28,9 +29,11 @@ def fit(settings: Settings, scan: Scan) -> Fit | None:
         return None
     method: Any = settings.method.bound_to((scan.preprocessor,))
     if solver == "sketch":
-        sketch = with_rows(_empty_sketch(method, scan.preprocessor.width), scan)
+        sketch = with_rows(_empty_sketch(method, scan.preprocessor.width), scan, method.half_life)
         return Fit((scan.preprocessor,), method, sketch, passes=scan.passes, solver=solver)
     if solver == "auto":
+        if method.half_life or method.window:
+            return None
         planner = planner_for(scan, method.reduction(settings.precision), method)
         if planner.has_room(scan.n_rows) or not isinstance(scan.data, Data):
             return None
@@ -87,14 +90,15 @@ def _empty_sketch(method: Any, width: int) -> Sketch:
     return Sketch.empty(2 * count_for("sketch", method) + 32, method.standardize, width)
 
 
-def with_rows(sketch: Sketch, scan: Scan) -> Sketch:
+def with_rows(sketch: Sketch, scan: Scan, half_life: float | None) -> Sketch:
     """Return a sketch after a pass, which may drop empty columns if it has no rows yet."""
     row = 8 * sketch.width
     held = row * sum(map(len, sketch.parts))
     reduction = SketchReduction(sketch.size, sketch.standardize, scan.entries, held)
-    more = scan.reduce(reduction, SolveCost(held + 4 * sketch.size * row, FEWER_COMPONENTS))
+    solve_cost = SolveCost(held + 4 * sketch.size * row, FEWER_COMPONENTS)
+    more = reduce_decaying(scan, reduction, solve_cost, half_life)
     with solving_threads():
-        return sketch + more if sketch.moments.rows else more
+        return followed_by(sketch, more, half_life) if sketch.moments.rows else more
 
 
 def require_same_solver(so_far: Fit, settings: Settings) -> None:

@@ -1,9 +1,10 @@
 """What a method is: a record of parameters that solves sums, and the solution that it gives."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from numbers import Integral
+from functools import cache, cached_property
+from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
@@ -66,9 +67,17 @@ class Method:
     too_wide: ClassVar[str] = ""
     """What to do about data whose sums do not fit the budget."""
 
+    # These are parameters of an `IncrementalMethod` alone.
+    half_life: float | None = None
+    window: int | None = None
+    solve_every: int | None = None
+
     @classmethod
+    @cache
     def parameters(cls) -> list[dataclasses.Field[Any]]:
-        return [field for field in dataclasses.fields(cls) if "help" in field.metadata]  # type: ignore[arg-type]
+        """Return the fields that the user gives, with the method's own before those it shares."""
+        fields = [field for field in dataclasses.fields(cls) if "help" in field.metadata]  # type: ignore[arg-type]
+        return sorted(fields, key=lambda field: field.kw_only is True)
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> Self:
@@ -125,6 +134,40 @@ class Method:
 
     def solve_for(self, sums: Sums, precision: str, columns: Columns) -> Any:
         return self.solve(sums, precision, None if self.pairs else columns.names())
+
+
+def _half_life(given: Any) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not (isinstance(given, Real) and 0 < float(given) < math.inf):
+        raise InputError(f"half_life={given!r} is out of range. Give a number of rows, above 0.")
+    return float(given)
+
+
+def _optional_count(name: str) -> Callable[[Any], int | None]:
+    return lambda given: None if given is None else whole_number(name, given, 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class IncrementalMethod(Method):
+    """A method that is solved from sums, with the parameters for rows that keep arriving."""
+
+    half_life: float | None = parameter(
+        None, "Halve a row's weight once this many more have come.", "ROWS", _half_life
+    )
+    window: int | None = parameter(
+        None, "Keep only the rows of the last N fits and updates.", "N", _optional_count("window")
+    )
+    solve_every: int | None = parameter(
+        None, "On updates, solve only after this many rows.", "ROWS", _optional_count("solve_every")
+    )
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        method = super().of(params)
+        if method.half_life and method.window:
+            raise InputError("half_life and window are two ways to forget. Give one of them.")
+        return method
 
 
 class Linear:

@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import Matrix, is_sparse
 from eigenstream.errors import InputError
-from eigenstream.methods.base import Columns, Method, parameter, whole_number
+from eigenstream.methods.base import Columns, IncrementalMethod, Method, parameter, whole_number
 from eigenstream.methods.classes import Priors, priors_parameter
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.landmarks import Landmarks, given_landmarks
@@ -52,7 +52,7 @@ class LandmarkMethod(Method):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelMethod(LandmarkMethod):
+class KernelMethod(LandmarkMethod, IncrementalMethod):
     """A subclass gives `linear`, the method that is applied to the features."""
 
     kernel: Literal["rbf", "poly", "linear", "cosine"] = parameter("rbf", "The default is rbf.")

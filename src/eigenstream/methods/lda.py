@@ -11,7 +11,7 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Rows, Vector, dense, namespace_of
 from eigenstream.errors import InputError, one_of, warn
-from eigenstream.methods.base import Linear, Method, parameter
+from eigenstream.methods.base import IncrementalMethod, Linear, parameter
 from eigenstream.methods.classes import (
     Posteriors,
     Priors,
@@ -83,7 +83,7 @@ class ClassDistances:
 
 
 @record("lda")
-class LdaMethod(Method):
+class LdaMethod(IncrementalMethod):
     n_components: int | None = parameter(None, "How many directions to keep.", "K")
     priors: Priors = priors_parameter()
     shrinkage: float | str | None = parameter(

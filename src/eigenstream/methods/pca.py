@@ -10,7 +10,7 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
-from eigenstream.methods.base import Method, parameter
+from eigenstream.methods.base import IncrementalMethod, parameter
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import (
     NOISE,
@@ -47,7 +47,7 @@ class Eigenpairs:
 
 
 @record("pca")
-class PcaMethod(Method):
+class PcaMethod(IncrementalMethod):
     n_components: int | float | str | None = parameter(
         None, "A count, a share of the variance, or mle.", "K"
     )
@@ -79,6 +79,11 @@ class PcaMethod(Method):
     def __post_init__(self) -> None:
         one_of("solver", self.solver, get_args(Solver))
         one_of("rotation", self.rotation, (None, "varimax"))
+        if self.solver in ("gram", "krylov") and (self.half_life or self.window):
+            raise InputError(
+                f'solver="{self.solver}" keeps no sums, so it cannot forget by half_life or '
+                'window. Use solver="covariance", or solver="sketch" for wide data.'
+            )
         k = self.n_components
         count = isinstance(k, Integral) and not isinstance(k, bool) and k >= 1
         share = isinstance(k, Real) and 0 < float(k) < 1

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Rows, Vector, dense, is_sparse, namespace_of
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Method, parameter
+from eigenstream.methods.base import IncrementalMethod, parameter
 from eigenstream.methods.classes import (
     Posteriors,
     Priors,
@@ -60,7 +60,7 @@ class ClassGaussians(Posteriors):
 
 
 @record("qda")
-class QdaMethod(Method):
+class QdaMethod(IncrementalMethod):
     priors: Priors = priors_parameter()
     shrinkage: float | str | None = parameter(None, "Regularise each covariance.", "0..1|auto")
     pooling: float = parameter(0.0, "Move each covariance towards the pooled one.", "0..1")

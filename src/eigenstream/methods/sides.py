@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Columns, Linear, Method, parameter
+from eigenstream.methods.base import Columns, IncrementalMethod, Linear, parameter
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.low_rank import row_space
@@ -60,7 +60,7 @@ class PairedAxes(Projection):
 
 
 @dataclass(frozen=True, eq=False)
-class CrossMethod(Method):
+class CrossMethod(IncrementalMethod):
     """A method of two inputs, whose rows are summed side by side."""
 
     n_components: int = parameter(2, "How many pairs of directions to keep.", "K")

@@ -8,7 +8,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Columns, Method, parameter
+from eigenstream.methods.base import Columns, IncrementalMethod, parameter
 from eigenstream.methods.covariance import clear_constants, divide_columns
 from eigenstream.methods.eigen import are_few, padded, with_fixed_signs
 from eigenstream.methods.eigenbasis import Eigenbasis
@@ -37,7 +37,7 @@ class SlowAxes(Projection):
 
 
 @record("tica")
-class TicaMethod(Method):
+class TicaMethod(IncrementalMethod):
     """Its sums are of each row beside the one `lag` later."""
 
     n_components: int | None = parameter(None, "How many directions to keep.", "K")

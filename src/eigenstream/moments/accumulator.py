@@ -201,7 +201,8 @@ class SumsAccumulator:
             return
         groups = np.zeros(rows.shape[0], np.intp) if groups is None else groups
         moving, at = present[due], np.flatnonzero(due[groups])
-        at = at[np.argsort(groups[at], kind="stable")]
+        # A new class starts from its heaviest row: a light one may lie arbitrarily far away.
+        at = at[np.lexsort([groups[at]] if weights is None else [-weights[at], groups[at]])]
         places = (np.cumsum(due) - 1)[groups[at]]
         firsts = np.searchsorted(places, np.arange(len(moving)))
         new = self._counts[moving] == 0

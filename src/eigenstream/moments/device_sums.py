@@ -94,7 +94,8 @@ class DeviceSums(Weighted):
         seen, groups = np.unique(
             np.zeros(len(block), np.int64) if labels is None else labels, return_inverse=True
         )
-        order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, weights)
+        order = np.lexsort([groups] if weights is None else [-weights, groups])
+        counts = np.bincount(groups, weights)
         self._wait()
         with device.active():
             grown, present = self._with_classes(seen)

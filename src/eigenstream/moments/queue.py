@@ -15,6 +15,7 @@ import numpy as np
 from eigenstream.blocks import Array, Block, Indices, is_sparse, values_of
 from eigenstream.devices.rows import DeviceRows
 from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.decay import DecayingReduction, followed_by
 from eigenstream.moments.device_sums import DeviceSums
 from eigenstream.moments.labels import union
 from eigenstream.moments.reduction import Reduction
@@ -44,6 +45,18 @@ class Waiting(NamedTuple):
     """The number and the weight of the rows in all the blocks."""
     reduction: Reduction[Sums]
     """What will add them up."""
+    half_life: float | None = None
+
+    def added_to(self, sums: Sums) -> Sums:
+        """Return the sums of some rows and then of these."""
+        reduction: Any = self.reduction
+        if self.half_life is not None:
+            reduction = DecayingReduction(reduction, self.half_life)
+        accumulator = reduction.start(sums.width, 2**62)
+        for block in self.blocks():
+            accumulator.add(block)
+        more = accumulator.finish()
+        return followed_by(sums, more.summary if self.half_life else more, self.half_life)
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows in order, with each run of small, alike blocks joined into one."""
@@ -68,12 +81,7 @@ class RunningSums:
     @cached_property
     def sums(self) -> Sums:
         """The sums of all the rows, on the host."""
-        sums = self.added
-        if self.waiting is not None:
-            accumulator = self.waiting.reduction.start(sums.width, 2**62)
-            for block in self.waiting.blocks():
-                accumulator.add(block)
-            sums += accumulator.finish()
+        sums = self.added if self.waiting is None else self.waiting.added_to(self.added)
         return sums if self.on_device is None else sums + self.on_device.on_host()
 
     @property
@@ -85,7 +93,13 @@ class RunningSums:
         return 0 if self.waiting is None else self.waiting.rows
 
     @property
+    def rows(self) -> int:
+        return self.added.rows + self.waiting_rows + (self.on_device.rows if self.on_device else 0)
+
+    @property
     def count(self) -> float:
+        if self.waiting is not None and self.waiting.half_life is not None:
+            return self.sums.count
         waiting = 0.0 if self.waiting is None else self.waiting.weight
         on_device = 0.0 if self.on_device is None else float(self.on_device.counts.sum())
         return self.added.count + waiting + on_device
@@ -106,18 +120,24 @@ class RunningSums:
         labelled, per_class = self.added.classes is not None, self.added.class_scatters is not None
         return SumsReduction(labelled, per_class, precision)
 
+    def emptied(self) -> "RunningSums":
+        """Return the sums of no rows, to which these can be added."""
+        return RunningSums(self.reduction("double").empty(self.width))
+
     def current(self) -> "RunningSums":
         """Return the same value, without repeating an addition that `sums` has already made."""
         pending = self.waiting is not None or self.on_device is not None
         return RunningSums(self.sums) if pending and "sums" in vars(self) else self
 
-    def with_block(self, block: Block, reduction: Reduction[Sums]) -> "RunningSums":
+    def with_block(
+        self, block: Block, reduction: Reduction[Sums], half_life: float | None = None
+    ) -> "RunningSums":
         """Return the sums with a copy of a block, which waits to be added by `reduction`."""
         own = Block(block.rows.copy(), _copy(block.labels), _copy(block.weights))
         rows, weight = len(own), len(own) if own.weights is None else float(own.weights.sum())
         if (earlier := self.waiting) is not None:
             rows, weight = rows + earlier.rows, weight + earlier.weight
-        waiting = Waiting(own, earlier, rows, weight, reduction)
+        waiting = Waiting(own, earlier, rows, weight, reduction, half_life)
         return RunningSums(self.added, waiting, self.on_device, self._classes_with(own))
 
     def is_due(self, room: int) -> bool:

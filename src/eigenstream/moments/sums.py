@@ -40,6 +40,8 @@ class Sums(Weighted):
     freedom: float | None = None
     removed: Vector | None = None
     """How much each column's scatter has been lowered by subtraction, which bounds its error."""
+    windowed: bool = False
+    """Whether some rows came from a window, which others that were added to it have left."""
 
     def __post_init__(self) -> None:
         k, d = len(self.counts), self.width
@@ -117,7 +119,9 @@ class Sums(Weighted):
         origin, offset = self.centre()
         means = np.array([self.count]), origin[None], offset[None]
         scatter = self.scatter.plus(None, self._between_factor())
-        return Sums(None, *means, scatter, None, self.rows, self.freedom, self.removed)
+        return Sums(
+            None, *means, scatter, None, self.rows, self.freedom, self.removed, self.windowed
+        )
 
     def with_matrix(self, within: Matrix, origins: Matrix, offsets: Matrix) -> "Sums":
         """Return the sums of the same rows in other columns, where they have these moments."""
@@ -158,6 +162,10 @@ class Sums(Weighted):
             removed=None if self.removed is None else self.removed * factor,
         )
 
+    def with_freedom(self, freedom: float) -> "Sums":
+        """Return the sums of rows whose weights held decay factors, which leave this freedom."""
+        return replace(self, freedom=freedom)
+
     def for_storage(self) -> "Sums":
         """Return the sums as a model's file or pickle holds them."""
         scatter = self.scatter.for_storage()
@@ -186,6 +194,7 @@ class Sums(Weighted):
             self.rows + other.rows,
             self.freedom_with(other),
             _removed_from(self, other),
+            self.windowed or other.windowed,
         )
 
     def __sub__(self, other: "Sums") -> "Sums":
@@ -196,6 +205,11 @@ class Sums(Weighted):
             raise InputError(
                 "Rows cannot be taken out of moments that have forgotten, since what each still "
                 "weighs is not known. Accumulate the rows that should stay."
+            )
+        if self.windowed or other.windowed:
+            raise InputError(
+                "Rows cannot be taken out of a window's moments, since they may have left it "
+                "already. Wait until they have, or accumulate the rows that should stay."
             )
         classes, _, theirs = align_classes(self.classes, other.classes)
         if other.rows > self.rows or (classes is not None and len(classes) > len(self.counts)):

@@ -53,6 +53,16 @@ class Sketch:
     def width(self) -> int:
         return len(self.lost)
 
+    @property
+    def rows(self) -> int:
+        return self.moments.rows
+
+    def emptied(self) -> "Sketch":
+        return Sketch.empty(self.size, self.standardize, self.width)
+
+    def with_freedom(self, freedom: float) -> "Sketch":
+        return replace(self, moments=replace(self.moments, freedom=freedom))
+
     def for_storage(self) -> "Sketch":
         """Return the sketch as a file or a pickle holds it. Its latest parts are centred rows."""
         return replace(self, parts=(on_own_axes(np.vstack(self.parts)),)) if self.parts else self
