@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import eigenstream as es
 from benchmarks.contenders import ours
 from benchmarks.data import GIB_VALUES, as_hdf5, as_zarr, labelled_rows
 from benchmarks.harness import Bench, table
@@ -51,3 +52,29 @@ def run(bench: Bench) -> None:
         rows.append((name, f"{fit:.2f}", f"{limit:.2f}", f"{fit / limit:.2f}"))
         shutil.rmtree(folder)
     table("PCA of 1 GiB of float32, d = 512", ["stored as", "seconds", "L", "× L"], rows)
+    _whole_columns(bench)
+
+
+def _whole_columns(bench: Bench) -> None:
+    """Time chunks of whole columns against chunks of rows, in a third of the data's size."""
+    X, _ = labelled_rows(bench.rows(60_000), 784)
+    by_rows, by_columns, rows = (1024, 784), (len(X), 8), []
+    stores = {
+        "Zarr, Zstandard": (as_zarr, "zarr"),
+        "Zarr, not compressed": (partial(as_zarr, compressors=None), "zarr"),
+        "HDF5, not compressed": (as_hdf5, "h5"),
+    }
+    for i, (name, (store, ending)) in enumerate(stores.items()):
+        paths = [
+            store(X, bench.folder / f"{i}-{chunks[1]}.{ending}", chunks=chunks)
+            for chunks in (by_rows, by_columns)
+        ]
+        with es.options(memory=max(X.nbytes // 3, 62_000_000), scratch=bench.folder):
+            plain, split = bench.in_turns({path: partial(ours, path) for path in paths}).values()
+        times = plain.seconds, split.seconds, split.seconds / plain.seconds
+        rows.append((name, *(f"{value:.2f}" for value in times)))
+    table(
+        f"PCA of {len(X):,} × 784 float32, in a third of its size",
+        ["stored as", "chunks of rows, s", "chunks of 8 whole columns, s", "ratio"],
+        rows,
+    )

@@ -33,10 +33,10 @@ def test_a_width_that_does_not_fit_is_refused_before_reading():
             es.accumulate(X)
 
 
-def test_a_band_that_does_not_fit_is_refused_with_a_budget_that_does():
+def test_a_chunk_that_does_not_fit_is_refused_with_a_budget_that_does():
     X = normal(100_000, 16)
-    zarr.create_array("X.zarr", data=X, chunks=(100_000, 1), compressors=None)
-    with es.options(memory="8MB"), pytest.raises(es.InputError, match="100,000 whole rows") as info:
+    zarr.create_array("X.zarr", data=X, chunks=(100_000, 16))
+    with es.options(memory="8MB"), pytest.raises(es.InputError, match="one of its chunks") as info:
         es.PCA().fit("X.zarr")
     with es.options(memory=re.findall(r'memory="(\w+)"', str(info.value))[0]):
         assert_same_pca(es.PCA().fit("X.zarr"), X)

@@ -165,6 +165,9 @@ class Running:
     checkpoint: Annotated[
         str | None, _run("Keep a fit's progress here, and go on from it.", metavar="FOLDER")
     ] = None
+    scratch: Annotated[
+        str | None, _run("Keep any temporary copy of the data here.", metavar="FOLDER")
+    ] = None
     quiet: Annotated[bool, _run("Print no progress, warnings or table.", "--quiet", "-q")] = False
     json: Json = False
     strict: Strict = False

@@ -49,6 +49,7 @@ def running(run: Running) -> Iterator[None]:
                 progress=progress,
                 checkpoint=run.checkpoint,
                 device=run.device,
+                scratch=run.scratch,
             )
         )
         try:

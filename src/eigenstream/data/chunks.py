@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from eigenstream.data.source import Box
 
 Slot = tuple[tuple[int, ...], Array]
 """The index of a chunk, and the contiguous array that is to receive it."""
+Load = Callable[[list[Slot]], None]
+LoadPart = Callable[[int, list[Slot]], None]
+"""Fills each slot from an uncompressed chunk, after skipping so many of its bytes."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class ChunkGrid:
         return (self.rows_at_once(block_rows) + 2 * block_rows * split) * self._row_bytes
 
     def read(
-        self, name: str, load: Callable[[list[Slot]], None], start: int, stop: int, block_rows: int
+        self, name: str, load: Load, start: int, stop: int, block_rows: int
     ) -> Iterator[Array]:
         """Yield blocks of rows, calling `load` to fill the slots of each batch of chunks."""
         if start == stop:
@@ -75,24 +79,29 @@ class ChunkGrid:
             for first in range(low, high, block_rows):
                 yield self._rows(stack, slice(first - base, min(first + block_rows, high) - base))
 
-    def box(self, name: str, load: Callable[[list[Slot]], None], box: Box) -> Array:
-        """Return the values in a box, decoding only the chunks that it touches."""
+    def box(self, name: str, load: Load, box: Box, load_part: LoadPart | None = None) -> Array:
+        """Return the values in a box, decoding only the chunks that it touches.
+
+        With `load_part`, a box that lies within one band takes only its own rows from each chunk.
+        """
         corner = [part.start // size for part, size in zip(box, self.chunk, strict=True)]
         inside = [
             slice(part.start - first * size, part.stop - first * size)
             for part, first, size in zip(box, corner, self.chunk, strict=True)
         ]
-        shape = [
-            -(-part.stop // size) * size for part, size in zip(inside, self.chunk, strict=True)
-        ]
+        chunk, rows = self.chunk, box[0].stop - box[0].start
+        if load_part is not None and 0 < rows < chunk[0] and inside[0].stop <= chunk[0]:
+            load = partial(load_part, inside[0].start * self.chunk_bytes // chunk[0])
+            chunk, inside[0] = (rows, *chunk[1:]), slice(0, rows)
+        shape = [-(-part.stop // size) * size for part, size in zip(inside, chunk, strict=True)]
 
         def shifted(slots: list[Slot]) -> None:
             with reading(name, box[0].start, box[0].stop):
                 load([(tuple(map(operator.add, index, corner)), slot) for index, slot in slots])
 
-        narrow = replace(self, shape=tuple(shape))
-        [rows] = narrow.read(name, shifted, inside[0].start, inside[0].stop, shape[0])
-        return rows.reshape(-1, *shape[1:])[:, *inside[1:]]
+        narrow = replace(self, shape=tuple(shape), chunk=chunk)
+        [values] = narrow.read(name, shifted, inside[0].start, inside[0].stop, shape[0])
+        return values.reshape(-1, *shape[1:])[:, *inside[1:]]
 
     def _part(self, row: int) -> slice:
         return slice(None) if self.fortran else slice(row, row + self.chunk[0])

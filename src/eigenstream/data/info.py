@@ -68,6 +68,8 @@ class Info:
     """The shape of what is decoded together, if `box` need not read whole rows."""
     in_place: bool = False
     """`box` decodes chunks straight into its result."""
+    sliceable: bool = False
+    """`box` reads only the rows that it is asked for, from within one band of chunks."""
     sequential: bool = False
     """A band can only be read from its start, so the tasks that share one must run in order."""
     conversion: str = ""

@@ -66,6 +66,10 @@ class Source(Described, ABC):
         """Return what a task needs to read these rows: a source, or a Dask task that gives one."""
         return self
 
+    def stored_by_columns(self) -> "Source | None":
+        """Return the transpose, if this is a sparse matrix that is stored as the rows of that."""
+        return None
+
     def with_counts(self) -> "Source":
         """Return the source with its rows counted, which takes a pass if they were not."""
         return self

@@ -1,6 +1,6 @@
 """Sparse matrices in a file, as three one-column sources: values, indices and pointers.
 
-CSR is read by ranges of rows. CSC has no such ranges, so it is read whole.
+CSR is read by ranges of rows. CSC has no such ranges, so it is read whole, or as its transpose.
 """
 
 from collections.abc import Iterator
@@ -113,7 +113,7 @@ class StoredCsr(_Stored):
             with self._reading(low, high):
                 pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
                 if (low == 0 and pointers[0]) or (
-                    high == self.n_rows and pointers[-1] < self.entries
+                    high == self.n_rows and pointers[-1] < self.entries and not self.padded
                 ):
                     raise ValueError(_LEFT_OUT)
                 for i, j in self._cuts(pointers, block_rows):
@@ -164,6 +164,11 @@ class StoredCsc(_Stored):
         copy = self.entries * (self.dtype.itemsize + self._index.itemsize)
         pointers = 2 * (self.n_rows + self.width) * self._index.itemsize
         return self._parts_bytes() + 2 * copy + pointers + self._block_bytes(block_rows)
+
+    def stored_by_columns(self) -> Source:
+        columns = StoredCsr(self.name, (self.width, self.n_rows), *self.parts)
+        columns.padded = self.padded
+        return columns
 
     def _by_rows(self) -> Source:
         with self._reading(0, self.n_rows):

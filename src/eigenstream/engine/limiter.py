@@ -24,6 +24,8 @@ class TaskLimiter:
     """Holds the tasks of one pass to the memory plan, on a worker with more threads than that."""
 
     threads: int
+    scratch: object = None
+    """Any temporary copy, which a worker thus keeps from one task to the next."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @contextmanager

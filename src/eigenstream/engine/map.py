@@ -15,6 +15,7 @@ from eigenstream.data.reading import spans
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.graphs import Runner, task_name
+from eigenstream.engine.layout import Layout
 from eigenstream.engine.limiter import TaskLimiter
 from eigenstream.engine.placement import prepared_on_device
 from eigenstream.engine.plan import Plan, SolveCost, plan_pass, task_ranges
@@ -113,13 +114,15 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     cost = function.cost(source.info.entries)
     # A task's result counts as its summary. Data in memory gets its result in memory regardless.
     sized = replace(cost, summary=0 if source.info.in_memory else _CHUNK_BYTES)
+    given, layout = source, Layout()
+    source = layout.of(Data(source), function.preprocessor, sized, runner).rows
     plan = plan_pass(Data(source), sized, runner, SolveCost())
     task_bytes = source.read_bytes(plan.block_rows) + plan.block_rows * cost.per_row
-    limiter = TaskLimiter(plan.threads)
+    limiter = TaskLimiter(plan.threads, layout.scratch)
     row_map = RowMap(function, plan.block_rows, task_bytes, limiter)
     if source.info.in_memory and not lazy:
         return source.info.wrap(_at_once(source, row_map, plan), function.names)
-    result = _lazily(source, row_map, list(_chunks(source, row_map, plan, runner)))
+    result = _lazily(given, source, row_map, list(_chunks(source, row_map, plan, runner)))
     return result if lazy else source.info.wrap(result, function.names)
 
 
@@ -161,7 +164,7 @@ def _chunks(
             yield from ((start + low, start + high) for low, high in spans(0, stop - start, most))
 
 
-def _lazily(source: Source, row_map: RowMap, ranges: list[tuple[int, int]]) -> Any:
+def _lazily(given: Source, source: Source, row_map: RowMap, ranges: list[tuple[int, int]]) -> Any:
     # Under query planning, `dask.array.Array` is another class, which takes no graph.
     from dask.array.core import Array as DaskArray
     from dask.highlevelgraph import HighLevelGraph
@@ -180,7 +183,7 @@ def _lazily(source: Source, row_map: RowMap, ranges: list[tuple[int, int]]) -> A
         row_map.task_bytes,
         source.info.local,
         function.names,
-        source,
+        given,
         function.fitted_on,
     )
     graph = HighLevelGraph.from_collections(name, origin.layer(layer), source.info.lazy)

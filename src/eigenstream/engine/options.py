@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -23,6 +24,7 @@ class Options:
     workers: int | None = None
     progress: bool = False
     checkpoint: str | os.PathLike[str] | None = None
+    scratch: str | None = None
     device: str | Device = "cpu"
     """A `Device` in place of a name lets tests reach the code for GPUs without one."""
 
@@ -42,6 +44,7 @@ def options(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
 ) -> Iterator[None]:
     """Set how fits, transforms and writes run inside a `with` block. None leaves a setting as is.
 
@@ -62,6 +65,10 @@ def options(
         "cpu". A GPU is reached through PyTorch or else CuPy, and on a cluster "cuda" is each
         worker's own. Tensors that are on a GPU are summed there whatever this says. The model is
         solved on the host, and is the same as any other.
+    scratch : path, optional
+        The folder for a temporary copy of data whose rows do not fit the budget as they are stored,
+        such as compressed chunks of whole columns. The default is the system's folder for
+        temporary files, or a Dask worker's own.
 
     Examples
     --------
@@ -78,16 +85,30 @@ def options(
     if checkpoint is not None and not (isinstance(checkpoint, str | os.PathLike) and checkpoint):
         raise InputError(f"checkpoint={checkpoint!r} is not a path. Give a folder.")
     progress = None if progress is None else as_flag("progress", progress)
-    given = {"memory": _size(memory), "workers": workers}
-    # A `torch.device` prints as its name.
-    given["device"] = device if isinstance(device, Device | None) else str(device)  # type: ignore[assignment]
-    given |= {"progress": progress, "checkpoint": checkpoint}  # type: ignore[dict-item]
+    given: dict[str, Any] = {
+        "memory": _size(memory),
+        "workers": workers,
+        "progress": progress,
+        "checkpoint": checkpoint,
+        # A `torch.device` prints as its name.
+        "device": device if isinstance(device, Device | None) else str(device),
+        "scratch": _folder(scratch),
+    }
     changes = {name: value for name, value in given.items() if value is not None}
-    token = _CURRENT.set(replace(current(), **changes))  # type: ignore[arg-type]
+    token = _CURRENT.set(replace(current(), **changes))
     try:
         yield
     finally:
         _CURRENT.reset(token)
+
+
+def _folder(scratch: str | os.PathLike[str] | None) -> str | None:
+    """Return an absolute path. The folder may be one that only the workers of a cluster have."""
+    if scratch is None:
+        return None
+    if not (isinstance(scratch, str | os.PathLike) and scratch) or "://" in str(scratch):
+        raise InputError(f"scratch={scratch!r} is not a local path. Give a folder on a disk.")
+    return str(Path(scratch).expanduser().absolute())
 
 
 def _size(memory: int | str | None) -> int | None:

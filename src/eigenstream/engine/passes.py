@@ -15,6 +15,7 @@ from eigenstream.data.data import Data
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.engine.graphs import Graph, Runner, Stopped, graph_of, run_in_sequence, task_name
+from eigenstream.engine.layout import Layout
 from eigenstream.engine.limiter import TaskLimiter, this_worker
 from eigenstream.engine.options import current
 from eigenstream.engine.placement import (
@@ -37,6 +38,7 @@ from eigenstream.engine.progress import Monitor, monitored
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.resume import active_checkpoint
 from eigenstream.engine.runners import runner_of
+from eigenstream.engine.scratch import Scratch
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import samples_hint
 from eigenstream.inputs.stream import Stream
@@ -71,10 +73,11 @@ class TaskContext(Generic[S]):
         plan: Plan,
         monitor: Monitor,
         placement: Placement | None = None,
+        scratch: Scratch | None = None,
     ) -> None:
         """`placement` is given if the reduction takes blocks that are on a device."""
         self.reduction, self.reader, self.plan, self.monitor = reduction, reader, plan, monitor
-        self.limiter = TaskLimiter(plan.threads)
+        self.limiter = TaskLimiter(plan.threads, scratch)
         self.placement = placement
 
     def accumulate(self, ranges: Iterable[tuple[Data, int, int, int]]) -> Reduced[S]:
@@ -120,13 +123,18 @@ class Pass(Generic[S]):
     """A reduction of some data, with the runner and the cost that follow from them."""
 
     def __init__(
-        self, data: Data, reduction: Reduction[S], reader: BlockReader, runner: Runner | None = None
+        self,
+        data: Data,
+        reduction: Reduction[S],
+        reader: BlockReader,
+        runner: Runner | None = None,
+        layout: Layout | None = None,
     ) -> None:
-        self.data, self.reduction, self.reader = data, reduction, reader
-        self.runner, self.cost = (
-            runner or runner_of(data),
-            _cost_of(reduction, reader, data.rows.info.entries),
-        )
+        """Passes that share a `layout` share any temporary copy of the data."""
+        self.reduction, self.reader, self.runner = reduction, reader, runner or runner_of(data)
+        self.cost = _cost_of(reduction, reader, data.rows.info.entries)
+        self._layout = layout or Layout()
+        self.data = self._layout.of(data, reader.preprocessor, self.cost, self.runner)
 
     def fits(self, solve_bytes: int = 0) -> bool:
         """Return whether the pass, and a solve after it, fit the memory budget."""
@@ -169,7 +177,9 @@ class Pass(Generic[S]):
 
     def _context(self, plan: Plan, monitor: Monitor) -> TaskContext[S]:
         placement = None if self.cost.on_device is None else Placement.chosen(self.runner)
-        return TaskContext(self.reduction, self.reader, plan, monitor, placement)
+        return TaskContext(
+            self.reduction, self.reader, plan, monitor, placement, self._layout.scratch
+        )
 
     def _limit_threads_to_device(self) -> None:
         """Run no more tasks at once than a device has room for. Each has its own sums there."""

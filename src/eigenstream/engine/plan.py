@@ -148,14 +148,10 @@ def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: SolveCo
     enough = f'memory="{math.ceil(needed / 1e6)}MB"'
     reading = source.read_bytes(plan.block_rows)
     if reading > max(plan.peak - reading, after.solve_bytes):
-        cause = (
-            f"its chunks are read {source.info.band_rows:,} whole rows at a time, which takes "
-            f"{in_bytes(reading)}"
-        )
-        remedy = "Or store it in chunks of fewer rows."
-        if source.info.conversion:
-            cause = f"it can only be read whole, which takes {in_bytes(reading)}"
-            remedy = source.info.conversion
+        whole = source.info.conversion and source.info.band_rows >= source.n_rows
+        cause = "it can only be read whole, which" if whole else "to read one of its chunks"
+        cause += f" takes {in_bytes(reading)}"
+        remedy = source.info.conversion or "Or store it in smaller chunks."
     else:
         sums = in_bytes(cost.summary or cost.accumulator)
         cause = f"at {source.width:,} columns one copy of the sums takes {sums}"

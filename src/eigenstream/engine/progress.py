@@ -1,11 +1,14 @@
 """Counting the rows that are done, showing the count, and stopping tasks early."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
 from eigenstream.engine.options import current
+
+_THREAD = threading.local()
 
 
 class Monitor:
@@ -26,6 +29,16 @@ class Monitor:
 
     def stop(self) -> None:
         self._stopped = True
+
+    def watch_thread(self) -> None:
+        """Make this the monitor that `raise_if_stopped` asks, on the calling thread."""
+        _THREAD.monitor = self
+
+
+def raise_if_stopped() -> None:
+    """End the calling task if its pass has been stopped. For long work that counts no rows."""
+    if (monitor := getattr(_THREAD, "monitor", None)) is not None:
+        monitor.advance(0)
 
 
 @contextmanager

@@ -46,7 +46,11 @@ class Threads:
         import dask.local
         import dask.threaded
 
-        pool = ThreadPoolExecutor(threads, initializer=inherit_blas_threads)
+        def start_thread() -> None:
+            inherit_blas_threads()
+            monitor.watch_thread()
+
+        pool = ThreadPoolExecutor(threads, initializer=start_thread)
         with blas_threads(self.threads // threads), pool:
             try:
                 if self._synchronous:

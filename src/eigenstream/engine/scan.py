@@ -13,6 +13,7 @@ import numpy as np
 
 from eigenstream.data.data import Data
 from eigenstream.data.views.covariates import with_covariates
+from eigenstream.engine.layout import Layout
 from eigenstream.engine.passes import Pass, PassCheckpoint, Reduced
 from eigenstream.engine.placement import has_no_gaps
 from eigenstream.engine.plan import Pace, SolveCost
@@ -66,7 +67,7 @@ class Scan:
         """How many times all the rows have been read."""
         self.row_counts = RowCounts()
         """What became of the rows in the latest pass."""
-        self._checkpoint = active_checkpoint()
+        self._checkpoint, self._layout = active_checkpoint(), Layout()
         self._paces: defaultdict[type, Pace] = defaultdict(Pace)
         if isinstance(data, Data):
             if self._checkpoint is not None:
@@ -111,7 +112,7 @@ class Scan:
 
     def _pass_with(self, reduction: Reduction[S], reader: BlockReader) -> Pass[S]:
         if isinstance(self.data, Data):
-            return Pass(self.data, reduction, reader)
+            return Pass(self.data, reduction, reader, layout=self._layout)
         return Pass(Data(self.data.rows), reduction, reader, Threads())
 
     def seed(self, drawn: int) -> int:
@@ -242,7 +243,7 @@ class Scan:
             reading = (reader.preprocessor, reader.blanks, reader.raw)
             key = digest((self._identity, reduction, *reading))
             checkpoint = PassCheckpoint(self._checkpoint, key, self._paces[type(reduction)])
-        reduced = Pass(data, reduction, reader).run(solve_cost, checkpoint)
+        reduced = Pass(data, reduction, reader, layout=self._layout).run(solve_cost, checkpoint)
         self.passes += 1
         return reduced
 

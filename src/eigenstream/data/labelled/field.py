@@ -190,6 +190,7 @@ class StoredField(Field):
         self._describe(
             band_rows=band_rows,
             chunks=(band_rows, *across),
+            sliceable=len(samples) == 1 and self._rows is not None and self._rows.info.sliceable,
             local=variable.local,
             in_memory=variable.in_memory,
         )

@@ -103,6 +103,10 @@ class _Loaded(Source):
         values = 5 * (self.info.entries or 0) or 2 * self.width
         return self._matrix.read_bytes(_BLOCK_ROWS) + self.n_rows * values * self.dtype.itemsize
 
+    def stored_by_columns(self) -> Source | None:
+        info = self._matrix.info
+        return self._matrix if info.sparse and not (info.conversion or info.lazy) else None
+
     def sibling(self, name: str) -> Source:
         return self._matrix.sibling(name)
 

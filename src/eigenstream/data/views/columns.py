@@ -21,7 +21,7 @@ class ChosenColumns(View):
         self, source: Source, numbers: Indices, names: tuple[str, ...] | None = None
     ) -> None:
         super().__init__(source)
-        self._numbers, chosen = numbers, Columns.of(source).take(numbers)
+        self.numbers, chosen = numbers, Columns.of(source).take(numbers)
         self._describe(
             row_shape=chosen.row_shape,
             feature_names=names or chosen.feature_names,
@@ -33,7 +33,7 @@ class ChosenColumns(View):
         )
 
     def over(self, source: Source) -> Source:
-        view = ChosenColumns(source, self._numbers, self.feature_names)
+        view = ChosenColumns(source, self.numbers, self.feature_names)
         view.stamp = self.stamp
         return view
 
@@ -44,7 +44,7 @@ class ChosenColumns(View):
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for band in self.source.read(start, stop, block_rows):
             for low, high in spans(0, band.shape[0], block_rows):
-                yield take_columns(band[low:high], self._numbers)
+                yield take_columns(band[low:high], self.numbers)
 
     def read_bytes(self, block_rows: int) -> int:
         values = 4 * (self.info.entries or 0) or self.width
@@ -54,11 +54,11 @@ class ChosenColumns(View):
 
     def window(self, start: int, stop: int) -> Any:
         return made_from(
-            partial(ChosenColumns, numbers=self._numbers), self.source.window(start, stop)
+            partial(ChosenColumns, numbers=self.numbers), self.source.window(start, stop)
         )
 
     def column_values(self, name: str) -> Array:
-        return self.source.column_values(name)[self._numbers]
+        return self.source.column_values(name)[self.numbers]
 
 
 def named_columns(source: Source, names: Sequence[str]) -> Source:

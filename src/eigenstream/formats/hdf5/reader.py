@@ -19,7 +19,7 @@ from eigenstream.data import codecs
 from eigenstream.data.absent_chunks import AbsentChunks, Chunked
 from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.data.info import Info
-from eigenstream.data.raw import RawSource
+from eigenstream.data.raw import RawSource, read_into
 from eigenstream.data.reading import reading, spans, whole_bands
 from eigenstream.data.request import Request
 from eigenstream.data.source import Box, Source
@@ -86,8 +86,9 @@ class Hdf5Source(Chunked):
             self._grid = ChunkGrid(dataset.shape, dataset.chunks, self.dtype)
             self._describe(in_place=location.is_local)
             # Versions of HDF5 disagree on whether a chunk's offset counts a user block.
-            plain = location.is_local and not (self._filters or file.userblock_size or few)
-            self._in_runs = plain and dataset.ndim == 1 and not (self.info.local or file.swmr_mode)
+            plain = location.is_local and not (self._filters or file.userblock_size)
+            self._describe(sliceable=plain and not (self.info.local or file.swmr_mode))
+            self._in_runs = self.info.sliceable and dataset.ndim == 1 and not few
         elif reachable and dataset.id.get_storage_size() and dataset.id.get_offset() is not None:
             offset = dataset.id.get_offset()
             self._raw = RawSource(self.home, offset, dataset.shape, self.dtype, name=name)
@@ -137,7 +138,8 @@ class Hdf5Source(Chunked):
             dataset = self._dataset(file)
             if self._grid is None:
                 return values_in(dataset, box)
-            return self._grid.box(self.name, partial(self._load, dataset, self._grid), box)
+            load, part = partial(self._load, dataset, self._grid), partial(self._load_part, dataset)
+            return self._grid.box(self.name, load, box, part if self.info.sliceable else None)
 
     def sibling(self, name: str) -> Source:
         near = posixpath.join(posixpath.dirname(self.inner), name)
@@ -219,6 +221,27 @@ class Hdf5Source(Chunked):
     def _extents(self) -> Extents | None:
         with self._file() as file, reading(self.name, 0, self.n_rows):
             return Extents.of(self._dataset(file))
+
+    @cached_property
+    def _offsets(self) -> dict[tuple[int, ...], int]:
+        """Where each stored chunk starts in the file, by its index."""
+        found: dict[tuple[int, ...], int] = {}
+        with self._file() as file:
+            sizes = (dataset := self._dataset(file)).chunks
+
+            def note(chunk: Any) -> None:
+                found[tuple(map(int.__floordiv__, chunk.chunk_offset, sizes))] = chunk.byte_offset
+
+            dataset.id.chunk_iter(note)
+        return found
+
+    def _load_part(self, dataset: Any, skip: int, slots: list[Slot]) -> None:
+        with self.home.open() as file:
+            for index, slot in slots:
+                if (offset := self._offsets.get(index)) is None:
+                    slot[...] = dataset.fillvalue
+                else:
+                    read_into(file, offset + skip, slot.reshape(-1))
 
     def _load(self, dataset: Any, grid: ChunkGrid, slots: list[Slot]) -> None:
         for index, slot in slots:

@@ -96,12 +96,19 @@ class Chunks:
     def first_row(self, band: int) -> int:
         return self.edges[band] if self.edges else min(band * self.band_rows, self.array.shape[0])
 
-    def fetcher(self) -> Callable[[list[Index]], Iterator[Array | None]]:
-        """Return, for one task, a function that yields the stored bytes of chunks, or None."""
+    def fetcher(
+        self, skip: int = 0, length: int | None = None
+    ) -> Callable[[list[Index]], Iterator[Array | None]]:
+        """Return, for one task, a function that yields the stored bytes of chunks, or None.
+
+        With a `length`, it yields only so many bytes of each, after `skip` others.
+        """
         objects, tables = self.objects(), dict[Index, Array | None]()
 
         def fetch(indexes: list[Index]) -> Iterator[Array | None]:
             parts = self._parts(objects, tables, indexes)
+            if length is not None:
+                parts = [part and (part[0], part[1] + skip, length) for part in parts]
             seen = False
             for index, stored in zip(indexes, objects.fetch(parts), strict=True):
                 if stored is None:

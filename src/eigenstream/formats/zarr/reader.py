@@ -15,7 +15,9 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data import codecs
 from eigenstream.data.absent_chunks import Chunked
+from eigenstream.data.chunks import Slot
 from eigenstream.data.info import Info
 from eigenstream.data.labelled.opening import only_member
 from eigenstream.data.reading import reading, spans, whole_bands
@@ -60,6 +62,8 @@ class ZarrSource(Chunked):
             chunks=None if self._chunks.edges else array.chunks,
             in_place=bool(self.layout and not self.layout.grid.fortran and not self._distant),
         )
+        plain = self.layout is not None and self.layout.decode is codecs.plain
+        self._describe(sliceable=plain and self.info.in_place and self._chunks.objects().on_disk)
         if location is not None:
             self.stamp = _stamp(location, self._chunks)
 
@@ -102,7 +106,12 @@ class ZarrSource(Chunked):
             self._chunks.check(box)
             return values
         load = partial(self.layout.load, self._chunks.fetcher())
-        return self.layout.grid.box(self.name, load, box)
+        part = self._load_part if self.info.sliceable else None
+        return self.layout.grid.box(self.name, load, box, part)
+
+    def _load_part(self, skip: int, slots: list[Slot]) -> None:
+        assert self.layout is not None
+        self.layout.load(self._chunks.fetcher(skip, slots[0][1].nbytes), slots)
 
     def boundary(self, row: int) -> int:
         if (edges := self._chunks.edges) is None:
