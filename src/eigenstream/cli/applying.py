@@ -1,7 +1,7 @@
 """The commands that apply a saved model to data."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -33,6 +33,7 @@ from eigenstream.errors import InputError
 from eigenstream.fitting import components, results
 from eigenstream.fitting import export as exporting
 from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.imputing import imputed
 from eigenstream.methods.base import Method
 
 # For each thing that may be asked of a model: whether its method gives it, and what to say if not.
@@ -53,6 +54,7 @@ _NEEDS: dict[str, tuple[Callable[[Method], bool], str]] = {
         lambda method: method.name == "PCA",
         "has no --reconstruction-error. Fit a model with pca.",
     ),
+    "impute": (lambda method: method.name == "PCA", "has no --impute. Fit a model with pca."),
     "export": (
         lambda method: method.gives_scores and not method.draws_landmarks,
         "is not linear, or gives no scores to export. Give a linear model, as pca or lda writes.",
@@ -83,6 +85,15 @@ def transform(
         bool,
         Option("--reconstruction-error", help="Write squared distances from a PCA, not scores."),
     ] = False,
+    impute: Annotated[
+        bool, Option("--impute", help="Write the rows with their gaps filled by a PCA, not scores.")
+    ] = False,
+    missing: Annotated[
+        Literal["project", "drop", "error"] | None,
+        Option(
+            help="For a PCA, in place of its own rule. project goes by the values that are there."
+        ),
+    ] = None,
     y: Y = None,
     y_scores: YScores = None,
 ) -> None:
@@ -90,21 +101,28 @@ def transform(
     distances = [method for method, wanted in flags.items() if wanted]
     if n_components is not None and (distances or y):
         raise InputError("-k is for the scores of DATA alone. Fit again with fewer components.")
+    if impute and (distances or n_components is not None or missing not in (None, "project")):
+        raise InputError("--impute writes whole rows. Leave out -k, --missing and the distances.")
     if (y is None) != (y_scores is None):
         raise InputError("--y and --y-scores go together. Give both, or neither.")
     with steps.running(run):
-        fit, source = _able(model, distances or ["transform"]), steps.open_data(data, reading)
+        fit = _able(model, distances or ["impute" if impute else "transform"])
+        source = steps.open_data(data, reading)
         require_second(fit, model, y, needed=False)
         if y is not None and y_scores is not None:
             steps.check_distinct(output, y_scores)
             steps.check_result_path(output, writing, files_of([source]))
             check_second_path(y_scores, writing)
             write_second_scores(fit, source, second_input(y, y_reading), y_scores, writing)
-        if distances:
-            _write(results.distances(fit, source, *distances), output, source, None, run, writing)
+        if impute:
+            _write(imputed(fit, source), output, source, None, run, writing)
+        elif distances:
+            found = results.distances(fit, source, *distances, missing=missing)
+            _write(found, output, source, None, run, writing)
         else:
             names = _first_names(fit, n_components)
-            scores, own = results.scores(fit, source, names), components.components_of(fit, names)
+            scores = results.scores(fit, source, names, missing=missing)
+            own = components.components_of(fit, names)
             _write(scores, output, source, own, run, writing)
 
 

@@ -25,7 +25,7 @@ from eigenstream.inputs.stream import Stream
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.reduction import Reduction, S
 from eigenstream.prepare.faults import EmptyColumns, NotEmpty
-from eigenstream.prepare.gaps import FILL_OR_DROP
+from eigenstream.prepare.gaps import FOR_MANY_GAPS
 from eigenstream.prepare.learning import learn_steps
 from eigenstream.prepare.nan_means import NanMeansReduction
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -253,7 +253,8 @@ class Scan:
                 f"{self.data.rows.locate(row)}, {self.preprocessor.describe(int(wrong.columns[0]))}"
             )
             rule = gap_rule_of(self.data.rows)
-            raise InputError(f"{place} is NaN or masked. {FILL_OR_DROP}{rule}") from None
+            extent = "That column is missing throughout its block, and has values elsewhere."
+            raise InputError(f"{place} is NaN or masked. {FOR_MANY_GAPS} {extent}{rule}") from None
 
 
 def warn_of_left_out(name: str, row_counts: RowCounts) -> None:

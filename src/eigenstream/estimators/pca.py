@@ -1,12 +1,14 @@
 """`PCA`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, overload
 
-from eigenstream.blocks import Matrix, Vector
+from eigenstream.blocks import Array, Matrix, Vector
 from eigenstream.errors import Unavailable, as_flag
 from eigenstream.estimators.base import Editable, Figure, MomentsModel
-from eigenstream.estimators.transformer import LinearTransformer
+from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import results
+from eigenstream.fitting.imputing import imputed
 from eigenstream.prepare.steps import Prepare
 
 
@@ -137,6 +139,61 @@ class PCA(LinearTransformer, MomentsModel):
         self.window = window
         self.solve_every = solve_every
 
+    @overload
+    def transform(self, X: Array, *, missing: str | None = None) -> Array: ...
+    @overload
+    def transform(self, X: Iterator[object], *, missing: str | None = None) -> Iterator[Array]: ...
+    @overload
+    def transform(self, X: object, *, missing: str | None = None) -> Scores: ...
+    def transform(self, X: object, *, missing: str | None = None) -> Scores | Iterator[Scores]:
+        """Return the scores of X.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            Rows with the columns of the fit.
+        missing : "project", "drop" or "error", optional
+            "project" judges a row by the values that it has, and a column that X lacks is missing
+            in every row. The default is the fit's rule, or "project" after "pairwise" and "em".
+
+        Returns
+        -------
+        array of shape (n, n_components_)
+            A NumPy array for data in memory, an iterator for an iterator, and otherwise a lazy
+            Dask array, which `write` stores. Scores of float32 data are float32.
+
+        Examples
+        --------
+        >>> X = np.array([[-1.0, -1, -1, -1], [0, 0, 0, 0], [1, 1, 1, 1]])
+        >>> es.PCA(1).fit(X).transform([[3, 3, 3, 3], [3, 3, np.nan, np.nan]], missing="project")
+        array([[6.],
+               [6.]])
+        """
+        names = self.get_feature_names_out().tolist()
+        return self._for_output(results.scores(self.__fit__(), X, names, missing=missing))
+
+    def impute(self, X: Any) -> Any:
+        """Return the rows, with each gap replaced by its expected value under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            The rows. A column that they lack is missing in every row.
+
+        Returns
+        -------
+        array, Dask array or iterator
+            As for `transform`, with the columns of the fit in the units of X. Values that are
+            there stay as they are, and so do gaps in columns that the model does not use.
+
+        Examples
+        --------
+        >>> X = np.array([[1.0, 10], [2, 20], [3, 30]])
+        >>> es.PCA(1).fit(X).impute([[4, np.nan]]).round(6)
+        array([[ 4., 40.]])
+        """
+        return imputed(self.__fit__(), X)
+
     def inverse_transform(self, X: Any, unscale: bool = False) -> Any:
         """Return the rows that have scores X, as they are after `prepare`.
 
@@ -161,13 +218,15 @@ class PCA(LinearTransformer, MomentsModel):
         names = self.get_feature_names_out().tolist()
         return results.restored(self.__fit__(), X, names, as_flag("unscale", unscale))
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Any, *, missing: str | None = None) -> Any:
         """Return the log-likelihood of each row under probabilistic PCA.
 
         Parameters
         ----------
         X : array, frame, path, source or iterator
             The rows.
+        missing : "project", "drop" or "error", optional
+            As for `transform`.
 
         Returns
         -------
@@ -180,15 +239,17 @@ class PCA(LinearTransformer, MomentsModel):
         >>> es.PCA(1).fit(X).score_samples([[0, 0], [0, 4]]).round(1)
         array([ -2.5, -14.5])
         """
-        return results.distances(self.__fit__(), X, "log_likelihood")
+        return results.distances(self.__fit__(), X, "log_likelihood", missing=missing)
 
-    def mahalanobis(self, X: Any) -> Any:
+    def mahalanobis(self, X: Any, *, missing: str | None = None) -> Any:
         """Return each row's squared Mahalanobis distance within the kept components.
 
         Parameters
         ----------
         X : array, frame, path, source or iterator
             The rows.
+        missing : "project", "drop" or "error", optional
+            As for `transform`.
 
         Returns
         -------
@@ -202,15 +263,17 @@ class PCA(LinearTransformer, MomentsModel):
         >>> es.PCA(1).fit(X).mahalanobis([[6, 4]]).round(6)
         array([6.])
         """
-        return results.distances(self.__fit__(), X, "mahalanobis")
+        return results.distances(self.__fit__(), X, "mahalanobis", missing=missing)
 
-    def reconstruction_error(self, X: Any) -> Any:
+    def reconstruction_error(self, X: Any, *, missing: str | None = None) -> Any:
         """Return each row's squared distance from the subspace of the kept components.
 
         Parameters
         ----------
         X : array, frame, path, source or iterator
             The rows.
+        missing : "project", "drop" or "error", optional
+            As for `transform`.
 
         Returns
         -------
@@ -224,7 +287,7 @@ class PCA(LinearTransformer, MomentsModel):
         >>> es.PCA(1).fit(X).reconstruction_error([[6, 4]])
         array([16.])
         """
-        return results.distances(self.__fit__(), X, "reconstruction_error")
+        return results.distances(self.__fit__(), X, "reconstruction_error", missing=missing)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of the rows under probabilistic PCA.

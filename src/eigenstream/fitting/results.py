@@ -13,7 +13,7 @@ from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.engine.map import RowFunction, map_rows
 from eigenstream.engine.scan import Scan
-from eigenstream.errors import InputError, listing, warn
+from eigenstream.errors import InputError, listing, one_of, warn
 from eigenstream.fitting.components import reciprocal, score_names
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import (
@@ -28,22 +28,44 @@ from eigenstream.inputs.data import data_of, is_stream
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import each_batch
 from eigenstream.methods.base import Linear
+from eigenstream.methods.filling import WithGaps
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
 
 
-def scores(fit: Fit, X: Any, names: Sequence[str] | None = None, side: int = 0) -> Any:
+def for_gaps(fit: Fit, missing: str | None, side: int = 0) -> tuple[Preprocessor, WithGaps | None]:
+    """Return the preprocessor for a rule, and what takes the solution's place if it keeps gaps."""
+    through = fit.sides[side]
+    if missing is not None and missing != through.missing:
+        one_of("missing", missing, (None, "error", "drop", "project"))
+        if fit.method.name != "PCA":
+            raise InputError(
+                f"A {fit.method.name} keeps the rule for missing values that it was fitted with. "
+                "Leave out --missing, or fit a PCA."
+            )
+        through = replace(through, missing=missing, fill=None)
+    if not through.keeps_gaps:
+        return through, None
+    return through.with_missing("project"), WithGaps(fit.solution, fit.solved.orthogonal)
+
+
+def scores(
+    fit: Fit, X: Any, names: Sequence[str] | None = None, side: int = 0, missing: str | None = None
+) -> Any:
     """Return the scores of the rows of one input, on as many components as there are `names`."""
-    solution, through = fit.solution.y if side else fit.solution, fit.sides[side]
+    solution, (through, gaps) = (
+        fit.solution.y if side else fit.solution,
+        for_gaps(fit, missing, side),
+    )
     names = score_names(fit, side) if names is None else tuple(names)
-    function, linear = solution.project, isinstance(solution, Linear)
+    function, linear = (gaps or solution).project, isinstance(solution, Linear)
     if len(names) < solution.n_components:
         function = partial(_first, function, len(names))
     if fit.method.inputs == 2 and isinstance(X, Source):
         X = conformed(X, through, fit.method.name)
     details: dict[str, Any] = {
         "names": names,
-        "scratch": solution.n_components,
+        "scratch": gaps.scratch if gaps else solution.n_components,
         "on_device": linear,
     }
     return apply(fit, X, function, (len(names),), None, through, affine=linear, **details)
@@ -75,19 +97,21 @@ def decisions(fit: Fit, X: Any) -> Any:
     return by_class(fit, X, fit.solved.decide)
 
 
-def distances(fit: Fit, X: Any, *kinds: str) -> Any:
+def distances(fit: Fit, X: Any, *kinds: str, missing: str | None = None) -> Any:
     """Return each row's "mahalanobis", "reconstruction_error" or "log_likelihood".
 
     Several kinds are columns of one result. They do not depend on edits of the components.
     """
+    through, gaps = for_gaps(fit, missing)
     if fit.method.labelled:
         function = fit.method.distances(fit.solved, fit.solved_sums, fit.precision)  # type: ignore[attr-defined]
         return by_class(fit, X, function, on_device=False)
     axes = fit.solved.orthogonal
-    functions, scratch = [getattr(axes, kind) for kind in kinds], 2 * len(axes.origin)
+    functions = [getattr(gaps or axes, kind) for kind in kinds]
     details: dict[str, Any] = {
         "names": None if kinds == ("log_likelihood",) else kinds,
-        "scratch": scratch,
+        "scratch": 2 * len(axes.origin) + (gaps.scratch if gaps else 0),
+        "through": through,
     }
     if len(kinds) == 1:
         return apply(fit, X, functions[0], (), np.float64, **details)
@@ -96,9 +120,11 @@ def distances(fit: Fit, X: Any, *kinds: str) -> Any:
 
 def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
     """Return a classifier's accuracy, or the mean log-likelihood under a PCA, from one pass."""
-    labelled, through, solution = fit.method.labelled, fit.preprocessor, fit.solved
+    labelled, solution, (through, gaps) = fit.method.labelled, fit.solved, for_gaps(fit, None)
     if labelled:
         reduction = ScoreReduction(solution, len(solution.classes))
+    elif gaps is not None:
+        reduction = ScoreReduction(gaps, gaps.scratch)
     else:
         reduction = ScoreReduction(solution.orthogonal, solution.n_components)
     data = as_data(with_known_samples(X, through), y, weights, through.columns, labelled)
@@ -113,7 +139,7 @@ def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
         batches = (data_of(rows).rows for rows in each_batch(X))
         return (restored(fit, batch, names, unscale) for batch in batches)
     given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
-    missing = "drop" if preprocessor.missing == "drop" else "error"
+    missing = "error" if preprocessor.missing in ("error", "mean") else "drop"
     expected = Preprocessor((min(given.width, len(names)),), missing=missing)
     width = preprocessor.with_empty_columns(np.empty((0, preprocessor.width))).shape[1]
     function = partial(_restored, fit.solution, preprocessor, unscale)

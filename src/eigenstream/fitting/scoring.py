@@ -72,7 +72,9 @@ class ScoreAccumulator:
                 if len(self._strangers) < _MOST_STRANGERS:
                     self._strangers |= set(wrong).difference(self._solution.classes.tolist())
         weights = np.ones(len(block)) if block.weights is None else block.weights
-        self._average += Average(float(weights @ values), float(weights.sum()))
+        # A row with no value has no likelihood.
+        known = ~np.isnan(values)
+        self._average += Average(float(weights[known] @ values[known]), float(weights[known].sum()))
 
     def finish(self) -> Average:
         # Where the model's own classes look alike, as "AA" and "aa" do, spelling is meant to count.

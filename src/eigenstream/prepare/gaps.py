@@ -9,7 +9,16 @@ from eigenstream.blocks import Array, Indices, Rows, Vector, by_column, is_spars
 from eigenstream.prepare.faults import BadValue, MissingValue
 
 _LARGEST = float(np.sqrt(np.finfo(np.float64).max))
-FILL_OR_DROP = 'Pass missing="drop" or missing="mean" to go on.'
+FOR_FEW_GAPS = 'Pass missing="drop" to leave such rows out, or missing="mean" to fill the gaps.'
+FOR_MANY_GAPS = (
+    'Pass missing="em" or missing="pairwise" to fit a PCA to the values that are there, and '
+    'missing="project" to apply one. Other models take missing="drop", which loses those rows, or '
+    'missing="mean", which lowers the variances.'
+)
+KEEP_GAPS = ("pairwise", "em", "project")
+"""The rules under which gaps go through the steps, for the PCA after them to deal with."""
+# Up to this share of the rows, to drop them loses little.
+_FEW_ROWS = 0.05
 
 
 def fill_or_drop(
@@ -17,20 +26,19 @@ def fill_or_drop(
 ) -> tuple[Rows, Array | None]:
     """Return a block of these input `columns` with gaps filled or dropped, and the rows kept."""
     values = values_of(rows)
-    gaps = np.isnan(values)
     huge = np.isinf(values) if values.itemsize < 8 else np.abs(values) > _LARGEST
-    bad = huge | gaps if missing == "error" else huge
+    bad = huge | np.isnan(values) if missing == "error" else huge
     if bad.any():
         row, column, value = first_flagged(rows, bad, columns)
         if np.isnan(value):
             hidden = not isinstance(masked, bool) and masked[row, column] is np.ma.masked
-            raise MissingValue(row, column, f"is {'masked' if hidden else 'NaN'}. {FILL_OR_DROP}")
+            raise MissingValue(row, column, f"is {'masked' if hidden else 'NaN'}. {advice(rows)}")
         if np.isinf(value):
             problem = "is infinite. Correct it, or replace it with NaN to mark it as missing."
         else:
             problem = f"is {value:.3g}, whose square overflows. Scale the data down."
         raise BadValue(row, column, problem)
-    if not gaps.any():
+    if missing in KEEP_GAPS or not (gaps := np.isnan(values)).any():
         return rows, None
     if fill is not None:
         rows = rows.astype(np.float64)
@@ -41,6 +49,20 @@ def fill_or_drop(
     else:
         kept = np.diff(np.append(0, np.cumsum(gaps))[rows.indptr]) == 0
     return rows[kept], kept
+
+
+def advice(rows: Rows) -> str:
+    """Return the sentences that say how much of a block is missing, and which rule suits that."""
+    (m, d), gaps = rows.shape, np.isnan(values_of(rows))
+    if is_sparse(rows):
+        lost = np.count_nonzero(np.diff(np.append(0, np.cumsum(gaps))[rows.indptr]))
+    else:
+        lost = np.count_nonzero(gaps.any(axis=1))
+    share = np.format_float_positional(100 * gaps.sum() / (m * d), 2, fractional=False, trim="-")
+    return (
+        f"{FOR_FEW_GAPS if lost <= _FEW_ROWS * m else FOR_MANY_GAPS} In its block, {share}% of "
+        f"the values are missing, in {lost:,} of {m:,} rows."
+    )
 
 
 def with_every_covariate(

@@ -27,11 +27,13 @@ from eigenstream.blocks import (
 )
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.columns import Columns, RowDescription
-from eigenstream.prepare.faults import counted_among
+from eigenstream.prepare.faults import MissingValue, counted_among
 from eigenstream.prepare.gaps import (
+    KEEP_GAPS,
     all_finite,
     all_gaps,
     fill_or_drop,
+    first_flagged,
     gaps_in,
     unmasked,
     with_every_covariate,
@@ -47,7 +49,7 @@ from eigenstream.prepare.steps import (
     steps_mismatch,
     sums_rows,
 )
-from eigenstream.prepare.totals import column_totals
+from eigenstream.prepare.totals import column_totals, with_shares_of_total
 from eigenstream.prepare.units import Units
 from eigenstream.records import difference, record
 
@@ -117,7 +119,12 @@ class Preprocessor:
     @property
     def carries_gaps(self) -> bool:
         """Whether gaps go through the steps. A block that has any is then dense."""
-        return self.fills_last and self.missing == "mean"
+        return self.keeps_gaps or (self.fills_last and self.missing == "mean")
+
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether they are still there in the rows that come out."""
+        return self.missing in KEEP_GAPS
 
     @cached_property
     def sparse_form(self) -> SparseForm:
@@ -127,7 +134,7 @@ class Preprocessor:
     def kept_sparse(self) -> "Preprocessor | None":
         """Return a copy that does not fill sparse rows, if they would be filled and need not be."""
         fit = self._column_fit
-        able = fit is not None and fit.mild and self.feature_map is None
+        able = fit is not None and fit.mild and self.feature_map is None and not self.keeps_gaps
         return replace(self, keeps_sparse=True) if able else None
 
     @cached_property
@@ -155,7 +162,8 @@ class Preprocessor:
     @cached_property
     def columns(self) -> Columns:
         """What later data is matched with."""
-        return Columns.of(self, self.selected, sums_rows(self.prepare), self.totals)
+        columns = Columns.of(self, self.selected, sums_rows(self.prepare), self.totals)
+        return columns.with_absent_as_gaps() if self.missing == "project" else columns
 
     @cached_property
     def needed(self) -> Indices:
@@ -317,8 +325,12 @@ class Preprocessor:
         if not all_finite(values_of(rows)):
             masked = isinstance(original, np.ma.MaskedArray) and original
             if self.carries_gaps:
-                gaps = np.isnan(rows := dense(rows))
+                rows = dense(rows)
+                fills_for_now = not self.keeps_gaps or sums_rows(self.prepare)
+                gaps = np.isnan(rows) if fills_for_now else None
             rows, kept = fill_or_drop(rows, self.needed, self.missing, self.fill, masked)
+            if gaps is not None and self.keeps_gaps:
+                rows = self.with_stand_ins(rows)
         if self.prepare is None:
             return rows, kept, {}
         if covariates:
@@ -332,6 +344,20 @@ class Preprocessor:
             rows[gaps if self._places is None else gaps[:, self._places]] = np.nan
         return rows, kept, beside
 
+    def with_stand_ins(self, rows: Array) -> Array:
+        """Return the needed columns with values in their gaps that give each row a fair total."""
+        assert self.prepare is not None
+        if not (gaps := np.isnan(rows)).any():
+            return rows
+        if self.totals is None:
+            problem = (
+                'is missing, and the steps need its row\'s total. Fit with missing="mean" or '
+                '"drop". To project such rows, fit on named columns with select or most_variable, '
+                "so that the model knows each column's share of the totals."
+            )
+            raise MissingValue(*first_flagged(rows, gaps, self.needed)[:2], problem)
+        return with_shares_of_total(rows, self.totals[self.needed], self.prepare.normalize == "l2")
+
     def finish(
         self, rows: Rows, covariates: Mapping[str, Array], places: Indices | None = None
     ) -> Rows:
@@ -339,7 +365,8 @@ class Preprocessor:
 
         If the rows have only some of the used columns, `places` says which.
         """
-        if self.carries_gaps and (fit := self._column_fit) is not None and not is_sparse(rows):
+        fills = self.fills_last and self.missing == "mean" and not is_sparse(rows)
+        if fills and (fit := self._column_fit) is not None:
             if not all_finite(rows):
                 rows = np.where(np.isnan(rows), fit.fitted(covariates, len(rows)), rows)
             rows = scipy.sparse.csr_array(rows) if self.keeps_sparse else rows

@@ -31,11 +31,11 @@ def normalise(rows: Rows, total: float | str, whole: Rows, totals: Vector | None
     `whole` has all the columns that count, and `totals` their sums, if those are at hand.
     """
     values = values_of(rows)
-    values /= by_row(_row_sizes(whole, total, totals), rows)
+    values /= by_row(row_sizes(whole, total, totals), rows)
 
 
 @np.errstate(over="ignore", under="ignore")
-def _row_sizes(rows: Rows, total: float | str, totals: Vector | None) -> Vector:
+def row_sizes(rows: Rows, total: float | str, totals: Vector | None) -> Vector:
     """Return what to divide each row by, to give it a total or unit length."""
     values = values_of(rows)
     if total != "l2":
@@ -65,3 +65,15 @@ def _row_sums(rows: Rows, values: Array) -> Vector:
     sums, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
     sums[filled] = np.add.reduceat(values, rows.indptr[:-1][filled], dtype=np.float64)
     return sums
+
+
+def with_shares_of_total(rows: Array, shares: Vector, squared: bool) -> Array:
+    """Return a copy of a block in which each gap has its column's usual share of its row's total.
+
+    `shares` are what `column_totals` gave for the rows of a fit.
+    """
+    gaps, sizes = np.isnan(rows), np.nan_to_num(rows.astype(np.float64), copy=False)
+    found = np.square(sizes).sum(axis=1) if squared else sizes.sum(axis=1)
+    usual = ~gaps @ shares
+    guesses = np.outer(found / np.where(usual > 0, usual, np.inf), shares)
+    return np.where(gaps, np.sqrt(guesses) if squared else guesses, sizes)

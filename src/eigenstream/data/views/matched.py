@@ -32,10 +32,11 @@ def matched(source: Source, columns: Columns | None) -> Source:
     if source.stamp.options.get("columns") and np.count_nonzero(places >= 0) < len(own):
         return source
     columns.require_found(places, own, source.name)
-    columns.require_most_of_total(places, source.name)
+    if not columns.allow_absent:
+        columns.require_most_of_total(places, source.name)
     if (places >= 0).all():
         return ChosenColumns(source, places, names)
-    return Padded(source, places, names, np.flatnonzero(columns.used & (places < 0)))
+    return Padded(source, places, names, np.flatnonzero(columns.allow_absent & (places < 0)))
 
 
 def left_out(source: Source, first: Source) -> list[str]:
