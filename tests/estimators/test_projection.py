@@ -38,7 +38,7 @@ def test_scores_are_those_of_least_squares_on_the_values_that_are_there(form, op
     ]
     expected /= np.sqrt(pca.explained_variance_) if options else np.ones(3)
     # The ridge that keeps a nearly singular row in bounds leaves this much in the others.
-    assert_allclose(pca.transform(form(GAPPY), missing="project"), expected, atol=1e-4)
+    assert_allclose(pca.transform(form(GAPPY), missing="project"), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_score_that_the_values_say_nothing_of_stays_in_its_usual_range():
     whole[:, 0] = 30 * np.cos(np.arange(300))
     pca = es.PCA(2).fit(whole)
     found = pca.transform(hidden(whole, np.eye(6)[0] + 0.02), missing="project")
-    assert np.abs(found[:, 0]).max() < 30
+    assert found[:, 0].std() < whole[:, 0].std()
     assert np.corrcoef(found[:, 1], pca.transform(whole)[:, 1])[0, 1] > 0.99
 
 

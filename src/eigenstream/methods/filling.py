@@ -17,8 +17,8 @@ from eigenstream.prepare.gaps import all_finite
 from eigenstream.products.masks import Mask
 from eigenstream.records import record
 
-# Least squares draws a score in only if the values say less of it than this share of its prior.
-_RIDGE = 0.1
+# Least squares gives up on a score whose variance is under this share of that of its error.
+_RIDGE = 0.2
 # Noise below this share of a variance would make a system singular.
 _LEAST_NOISE = 1e-13
 

@@ -20,7 +20,6 @@ from eigenstream.products.masks import Mask
 
 _MOST_TOGETHER = 40
 _MOST_TABLE_VALUES = 2**20
-_REFINEMENTS = 2
 
 
 class Solved(NamedTuple):
@@ -47,7 +46,9 @@ class GapSystems:
             return self._by_pattern(flags, np.zeros(len(flags)), products, weights)
         if len(self.matrix) > _MOST_TOGETHER:
             patterns = np.packbits(flags, axis=1)
-            kinds = np.unique(patterns.view(f"V{patterns.shape[1]}").ravel(), return_inverse=True)[1]
+            kinds = np.unique(patterns.view(f"V{patterns.shape[1]}").ravel(), return_inverse=True)[
+                1
+            ]
             return self._by_pattern(flags, kinds, products, weights)
         factors = _cholesky(self._systems(gaps))
         z = self._refined(partial(_substituted, factors), products.T)
@@ -56,10 +57,14 @@ class GapSystems:
         return Solved(z.T, 2 * np.log(pivots).sum(axis=0), inverses)
 
     def _refined(self, inverse: Callable[[Matrix], Matrix], sides: Matrix) -> Matrix:
+        """With E = K⁻¹ridge, give (1 − 4E³ + 3E⁴) times the solution that has no ridge.
+
+        That factor is flat at both ends: 1 where the values decide, and 0 where they say nothing.
+        """
         z = inverse(sides)
         if self.ridge is not None:
-            for _ in range(_REFINEMENTS):
-                z = inverse(sides + self.ridge[:, None] * z)
+            for factor in (-3, 1, 1):
+                z = inverse(sides + factor * self.ridge[:, None] * z)
         return z
 
     def _systems(self, gaps: Mask) -> Array:
