@@ -11,7 +11,7 @@ from eigenstream.cli import flags, groups, printing, second, steps
 from eigenstream.data.files import files_of
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.engine.resume import resumable
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, listing
 from eigenstream.fitting import components, driver, results
 from eigenstream.fitting.saving import Saved
 from eigenstream.fitting.settings import Settings
@@ -84,7 +84,7 @@ def _parameter_flag(field: dataclasses.Field[Any], optional: bool, panel: str | 
     kind: Any = field.type
     parts = {kind} if get_origin(kind) is Literal else set(get_args(kind) or [kind])
     parts.discard(type(None))
-    plain = len(parts) == 1 and kind is not Any
+    plain = len(parts) == 1 and kind is not Any and field.metadata["metavar"] != "MODEL"
     kind = parts.pop() if plain else int if isinstance(field.default, int) else str
     names = {"n_components": ["--n-components", "-k"]}.get(field.name, [])
     if field.default is False:
@@ -132,6 +132,8 @@ def _run(
     source = steps.open_data(data, reading)
     beside = labels if y is None else second.second_input(y, y_reading)
     saving = saving or flags.Saving(output=output, overwrite=overwrite)
+    if typed.get("align") is not None:
+        params["align"] = _reference(typed["align"], method, source)
     settings = Settings(method.name, params)
     if by is None:
         _fit_and_store(settings, source, beside, weights, saving, y_scores, run)
@@ -155,6 +157,23 @@ def _value(name: str, typed: Any) -> Any:
             return {label.strip(): steps.number(prior) for label, _, prior in pairs}
         return [steps.number("".join(pair)) for pair in pairs]
     return steps.number(typed) if isinstance(typed, str) else typed
+
+
+def _reference(path: str, method: type[Method], source: Source) -> Any:
+    """Return the components of the model that --align names, if it has the source's columns."""
+    fit = steps.load_model(path).fit
+    if fit.method.name != method.name:
+        raise InputError(
+            f"--align names a {fit.method.name}, and this is a {method.name}. Give a model of the "
+            "same kind."
+        )
+    theirs, ours = fit.preprocessor.feature_names, source.feature_names
+    if theirs and ours and tuple(filter(set(theirs).__contains__, ours)) != theirs:
+        raise InputError(
+            f"{source.name} does not have the columns of the model that --align names, in its "
+            f"order: {listing(theirs)}. Choose them with --columns."
+        )
+    return fit.solution.components
 
 
 @resumable

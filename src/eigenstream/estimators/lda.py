@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from eigenstream.blocks import Matrix, Vector, read_only
 from eigenstream.estimators.base import Editable, Figure, MomentsModel, as_attribute
@@ -32,6 +33,8 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         towards its diagonal, by the oracle approximating shrinkage.
     objective : "fisher" or "trace_ratio"
         "trace_ratio" gives orthonormal directions that maximise tr(WᵀS_bW)/tr(WᵀS_wW).
+    align : array of shape (m, d), optional
+        As for `PCA`. Directions are alike if their scores correlate within the classes.
     prepare, missing, precision
         As for `PCA`. `missing="drop"` also leaves out rows with no label.
     half_life, window, solve_every
@@ -83,6 +86,7 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         priors: Any = None,
         shrinkage: float | str | None = None,
         objective: str = "fisher",
+        align: ArrayLike | None = None,
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
@@ -94,6 +98,7 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         self.priors = priors
         self.shrinkage = shrinkage
         self.objective = objective
+        self.align = align
         self.prepare = prepare
         self.missing = missing
         self.precision = precision

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, overload
 
+from numpy.typing import ArrayLike
+
 from eigenstream.blocks import Array, Matrix, Vector
 from eigenstream.errors import Unavailable, as_flag
 from eigenstream.estimators.base import Editable, Figure, MomentsModel
@@ -34,9 +36,13 @@ class PCA(LinearTransformer, MomentsModel):
         "gram" an n×n matrix; both are exact. "krylov" holds neither, and reads the data until the
         variances are good to 1e-6. "auto" takes the first of those whose matrix fits the memory
         budget. "sketch" reads once, and is good to `error_bound_`.
-    rotation : "varimax", optional
-        Rotate the kept loadings so that each rests on few columns. The scores stay uncorrelated,
-        but the components are no longer orthogonal.
+    rotation : "varimax" or "procrustes", optional
+        "varimax" rotates the kept loadings so that each rests on few columns. The scores stay
+        uncorrelated, but the components are no longer orthogonal. "procrustes" turns the components
+        within their span to lie nearest `align`. They stay orthogonal, and the scores correlate.
+    align : array of shape (m, d), optional
+        Reference components, such as an earlier model's `components_`. Each component takes the
+        place and the sign of the one that it is most like, and its variance goes with it.
     prepare : Prepare, optional
         Steps applied to the rows first, here and at `transform`.
     missing : "error", "drop" or "mean"
@@ -119,6 +125,7 @@ class PCA(LinearTransformer, MomentsModel):
         standardize: bool = False,
         solver: str = "auto",
         rotation: str | None = None,
+        align: ArrayLike | None = None,
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
@@ -132,6 +139,7 @@ class PCA(LinearTransformer, MomentsModel):
         self.standardize = standardize
         self.solver = solver
         self.rotation = rotation
+        self.align = align
         self.prepare = prepare
         self.missing = missing
         self.precision = precision

@@ -77,10 +77,7 @@ def _map_makers(fit: Fit, side: int) -> dict[str, Callable[[], Array]]:
 
 def _regression_maps(fit: Fit, axes: Any, deviations: Vector | None) -> Matrix:
     """Return each column's covariance with each score of variance 1, or else its correlation."""
-    values = axes.components * np.sqrt(axes.variances)[:, None]
-    if axes.scale is not None:
-        values *= axes.scale
-    factors = fit.preprocessor.linear_steps()[1]
+    values, factors = axes.loadings(), fit.preprocessor.linear_steps()[1]
     if deviations is None:
         return fit.preprocessor.as_maps(values * reciprocal(factors))
     return fit.preprocessor.as_maps(

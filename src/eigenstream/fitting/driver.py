@@ -129,7 +129,10 @@ def with_settings(so_far: Fit, settings: Settings) -> Fit:
     if isinstance(summary, RunningSums) and method.half_life != so_far.method.half_life:
         # The rows that wait came under the earlier half-life.
         summary = RunningSums(so_far.sums)
-    return so_far.with_summary(summary, sides=sides, method=method, precision=precision)
+    after = so_far.with_summary(summary, sides=sides, method=method, precision=precision)
+    if difference(getattr(method, "align", None), getattr(so_far.method, "align", None)):
+        return replace(after, signs_from=None)
+    return after
 
 
 def _of_sums(settings: Settings, scan: Scan, sides: tuple[Preprocessor, ...] = ()) -> Fit:

@@ -12,6 +12,7 @@ from eigenstream.engine.runners import solving_threads
 from eigenstream.errors import InputError
 from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
 from eigenstream.fitting.window import Window, require_room_for_window
+from eigenstream.methods.alignment import with_signs_of
 from eigenstream.methods.base import Method
 from eigenstream.methods.pca import PcaMethod
 from eigenstream.moments.decay import followed_by
@@ -54,6 +55,8 @@ class Fit:
     """With `solve_every`: how many rows have come since `found` was solved."""
     found_from: Sums | None = None
     """And the sums that it was solved from, for a classifier, whose distances need them."""
+    signs_from: Matrix | None = None
+    """Once the user has edited components: the latest that were known, whose signs are kept."""
 
     def __post_init__(self) -> None:
         if self.summary is not None and self.summary.width != self.method.width_of(self.sides):
@@ -114,15 +117,17 @@ class Fit:
 
     @cached_property
     def solved(self) -> Any:
-        """The solution as the method gave it."""
+        """The solution, without any edits since it was solved."""
         if self.found is not None:
             return self.found
         if isinstance(self.summary, Sketch):
             with solving_threads():
-                return solve_sketch(cast(PcaMethod, self.method), self.summary)
-        sums = self.sums
-        with solving_threads(sums.width):
-            return self.method.solve_for(sums, self.precision, self.preprocessor)
+                solution = solve_sketch(cast(PcaMethod, self.method), self.summary)
+        else:
+            sums = self.sums
+            with solving_threads(sums.width):
+                solution = self.method.solve_for(sums, self.precision, self.preprocessor)
+        return solution if self.signs_from is None else with_signs_of(solution, self.signs_from)
 
     @cached_property
     def editable(self) -> dict[str, Matrix]:
@@ -148,7 +153,8 @@ class Fit:
 
     def with_summary(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
         """Return the fit of other rows, or with other parameters, which is yet to be solved."""
-        return replace(self, summary=summary, **_UNSOLVED | changes)
+        changes = _UNSOLVED | {"signs_from": self._signs_to_keep()} | changes
+        return replace(self, summary=summary, **changes)
 
     def next_summary(self) -> RunningSums | Sketch:
         """Return what the rows of the next call are added to, which in a window is nothing."""
@@ -208,7 +214,14 @@ class Fit:
         with solving_threads():
             summary = followed_by(ours, theirs, half_life)  # type: ignore[type-var]
         precision = lowest_precision(self.precision, other.precision)
-        both = Fit(sides, self.method, summary, precision, solver=self.solver)
+        both = Fit(
+            sides,
+            self.method,
+            summary,
+            precision,
+            solver=self.solver,
+            signs_from=self._signs_to_keep(),
+        )
         return both.with_inputs(self.inputs, other.inputs)
 
     def _in_order_of(self, other: "Fit") -> "Fit":
@@ -251,6 +264,13 @@ class Fit:
     @property
     def _known(self) -> Any:
         return vars(self).get("solved", self.found)
+
+    def _signs_to_keep(self) -> Matrix | None:
+        if (edits := self._edits()) is not None:
+            return edits["components"]
+        if self.signs_from is None or self._known is None:
+            return self.signs_from
+        return self._known.components
 
     def _edits(self) -> dict[str, Matrix] | None:
         """Return a copy of the editable components, if they differ from the solution's."""

@@ -215,14 +215,20 @@ class Linear:
 
 def most_alike(wanted: Matrix, axes: Matrix) -> Indices:
     """Return for each row of `wanted` the row of `axes` that it is most like, one to one."""
-    units = [it / np.maximum(np.linalg.norm(it, axis=1), 1e-300)[:, None] for it in (wanted, axes)]
     # Rows that are equally alike, as rows of zeros are, keep their places.
-    likeness = np.abs(units[0] @ units[1].T) + 1e-12 * np.eye(len(wanted), len(axes))
+    likeness = np.abs(unit_rows(wanted) @ unit_rows(axes).T) + 1e-12 * np.eye(
+        len(wanted), len(axes)
+    )
     if len(set(best := likeness.argmax(axis=1))) == len(best):
         return best
     from scipy.optimize import linear_sum_assignment
 
     return linear_sum_assignment(likeness, maximize=True)[1]
+
+
+def unit_rows(rows: Matrix) -> Matrix:
+    """Return each row at length 1, or as zeros."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

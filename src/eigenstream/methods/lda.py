@@ -11,6 +11,7 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Rows, Vector, dense, namespace_of
 from eigenstream.errors import InputError, one_of, warn
+from eigenstream.methods.alignment import align_parameter, aligned, require_width
 from eigenstream.methods.base import IncrementalMethod, Linear, parameter
 from eigenstream.methods.classes import (
     Posteriors,
@@ -92,6 +93,7 @@ class LdaMethod(IncrementalMethod):
     objective: Literal["fisher", "trace_ratio"] = parameter(
         "fisher", "trace_ratio gives orthonormal directions."
     )
+    align: Matrix | None = align_parameter()
     rounding: float = EPSILON
     """The relative precision of the type that the rows came in."""
 
@@ -109,6 +111,7 @@ class LdaMethod(IncrementalMethod):
 
     def check(self, width: int, classes: int | None = None) -> None:
         """Refuse a count of components that the data cannot give."""
+        require_width(self.align, width, final=classes is not None)
         most = width if classes is None else min(width, classes - 1)
         if self.n_components is not None and self.n_components > most:
             raise InputError(
@@ -166,7 +169,7 @@ class LdaMethod(IncrementalMethod):
             )
         with np.errstate(divide="ignore"):
             intercepts = np.log(priors) - 0.5 * np.einsum("ij,ij->i", means, means)
-        return Discriminants(
+        solution = Discriminants(
             classes,
             priors,
             origin,
@@ -179,6 +182,8 @@ class LdaMethod(IncrementalMethod):
             means @ whitener.T,
             intercepts,
         )
+        # Directions are alike if their scores are, whatever the units of the columns.
+        return solution if self.align is None else aligned(solution, self.align, whitening.root())
 
     def distances(self, solution: Discriminants, sums: Sums, precision: str) -> ClassDistances:
         """Return what measures distances from the classes, in the directions that `solve` kept."""

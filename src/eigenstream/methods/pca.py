@@ -10,6 +10,7 @@ import scipy.linalg
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
+from eigenstream.methods.alignment import align_parameter, aligned, procrustes, require_width
 from eigenstream.methods.base import IncrementalMethod, parameter
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import (
@@ -23,6 +24,7 @@ from eigenstream.methods.eigen import (
 from eigenstream.methods.lanczos import largest_eigenpairs
 from eigenstream.methods.low_rank import mixed_axes
 from eigenstream.methods.principal_axes import PrincipalAxes
+from eigenstream.methods.varimax import varimax
 from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import OVERFLOW, Sums
 from eigenstream.moments.weight import Weighted
@@ -55,9 +57,10 @@ class PcaMethod(IncrementalMethod):
     center: bool = parameter(True, "Subtract the mean.")
     standardize: bool = parameter(False, "Scale each column to variance 1 first.")
     solver: Solver = parameter("auto", "All but covariance are for data too wide for a d×d matrix.")
-    rotation: Literal["varimax"] | None = parameter(
-        None, "Rotate the components to rest on few columns."
+    rotation: Literal["varimax", "procrustes"] | None = parameter(
+        None, "Rotate the components to rest on few columns, or to lie nearest those of --align."
     )
+    align: Matrix | None = align_parameter()
     rounding: float = EPSILON
     """The relative precision of the type that the rows came in."""
 
@@ -78,7 +81,12 @@ class PcaMethod(IncrementalMethod):
 
     def __post_init__(self) -> None:
         one_of("solver", self.solver, get_args(Solver))
-        one_of("rotation", self.rotation, (None, "varimax"))
+        one_of("rotation", self.rotation, (None, "varimax", "procrustes"))
+        if self.rotation == "procrustes" and self.align is None:
+            raise InputError(
+                'rotation="procrustes" turns the components towards a reference. Give that as '
+                "align= (--align MODEL)."
+            )
         if self.solver in ("gram", "krylov") and (self.half_life or self.window):
             raise InputError(
                 f'solver="{self.solver}" keeps no sums, so it cannot forget by half_life or '
@@ -95,6 +103,7 @@ class PcaMethod(IncrementalMethod):
 
     def check(self, width: int, rows: float = math.inf) -> None:
         """Refuse a count of components that the data cannot give."""
+        require_width(self.align, width, final=False)
         k = self.n_components
         if isinstance(k, Integral) and k > min(width, rows):
             limit = f"{width:,} feature(s)" if k > width else f"{rows:,.0f} sample(s)"
@@ -187,7 +196,11 @@ class PcaMethod(IncrementalMethod):
             deviations=deviations,
             freedom=weight.freedom,
         )
-        return axes.rotated() if self.rotation else axes
+        if self.rotation == "procrustes" and self.align is not None:
+            return axes.rotated(*procrustes(axes.components, values, self.align))
+        if self.rotation:
+            axes = axes.rotated(*varimax(axes.components, values))
+        return axes if self.align is None else aligned(axes, self.align)
 
     def comment_on(self, variances: Vector, precision: str) -> None:
         """Warn of components that mean less than they seem to."""

@@ -8,7 +8,6 @@ import numpy as np
 from eigenstream.blocks import Matrix, Rows, Vector, dense
 from eigenstream.errors import InputError, Unavailable
 from eigenstream.methods.base import Linear
-from eigenstream.methods.varimax import varimax
 from eigenstream.moments.weight import Weighted
 from eigenstream.products.projection import Affine
 from eigenstream.records import record
@@ -32,7 +31,7 @@ class PrincipalAxes(Linear, Weighted):
     deviations: Vector | None = None
     """Each column's standard deviation."""
     unrotated: "PrincipalAxes | None" = None
-    """If the components were rotated, and so are not orthogonal: the solution before that."""
+    """If the components were rotated, and so are no eigenvectors: the solution before that."""
     error_bound: float = 0.0
     """The most by which any variance is too low."""
     freedom: float | None = None
@@ -71,10 +70,18 @@ class PrincipalAxes(Linear, Weighted):
         """The solution without any rotation, which likelihoods and distances are taken from."""
         return self.unrotated or self
 
-    def rotated(self) -> "PrincipalAxes":
-        """Return the solution after a varimax rotation."""
-        components, variances = varimax(self.components, self.variances)
+    def rotated(self, components: Matrix, variances: Vector) -> "PrincipalAxes":
+        """Return the solution with other components of the same span."""
         return replace(self, components=components, variances=variances, unrotated=self)
+
+    def loadings(self) -> Matrix:
+        """Return the covariance of each column with each score at variance 1, as rows."""
+        if (plain := self.unrotated) is None:
+            loadings = self.components * np.sqrt(self.variances)[:, None]
+        else:
+            weights = self._weights(True).T * (1.0 if self.scale is None else self.scale)
+            loadings = (weights @ plain.components.T * plain.variances) @ plain.components
+        return loadings if self.scale is None else loadings * self.scale
 
     def weights(self) -> Matrix:
         return self._weights(self.whiten)
@@ -144,9 +151,9 @@ class PrincipalAxes(Linear, Weighted):
     def _spectrum(self) -> tuple[Vector, float]:
         """Return the model's variances along the components and across them, all positive."""
         k, d = self.components.shape
-        if self.variances[-1] == 0 or (k < d and self.noise_variance == 0):
+        if self.variances.min() == 0 or (k < d and self.noise_variance == 0):
             raise InputError(
                 "The data has no variance in some direction that the model needs, so it has no "
                 "likelihood. Keep fewer components than the rank of the data."
             )
-        return self.variances, self.noise_variance if k < d else float(self.variances[-1])
+        return self.variances, self.noise_variance if k < d else float(self.variances.min())

@@ -83,6 +83,12 @@ class Whitening:
         whitener /= deviations[:, None]
         return whitener
 
+    def root(self) -> Matrix:
+        """Return the d×r matrix R with RRᵀ = C, within the directions that are kept."""
+        root = np.zeros((self.width, len(self.values)))
+        root[self.columns] = self.vectors * np.sqrt(self.values) * self.deviations[:, None]
+        return root
+
     def outside(self, centred: Matrix) -> Vector:
         """Return the part of each row's squared Mahalanobis length that `matrix` leaves out."""
         rows = centred[:, self.columns] / self.deviations
