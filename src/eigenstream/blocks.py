@@ -39,6 +39,8 @@ class Block:
     """The variables that steps are being learned on, by name."""
     groups: Array | None = None
     """The key of each row's group, if a summary is kept for each."""
+    decay: Vector | None = None
+    """The factor that a half-life has put into each weight."""
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])

@@ -107,6 +107,12 @@ def test_the_census_of_any_split_has_the_means_of_the_values(cuts, sparse):
     np.testing.assert_allclose(np.delete(census.means(), [0, 4]), expected, rtol=2e-16, atol=1e-13)
 
 
+def test_partial_fit_after_a_fit_uses_the_means_of_the_fit(form):
+    pca = es.PCA(3, missing="mean").fit(GAPPY[:150]).partial_fit(form(GAPPY + 1))
+    imputer = SimpleImputer().fit(GAPPY[:150])
+    assert_same_pca(pca, imputer.transform(np.r_[GAPPY[:150], GAPPY + 1]))
+
+
 def test_the_mean_is_refused_where_there_is_no_second_pass():
     pca = es.PCA(missing="mean")
     with pytest.raises(es.InputError, match=r"two passes.*partial_fit"):
@@ -200,4 +206,5 @@ def test_the_command_line_drops_fills_and_refuses():
     found = facts("pca", "data.npz", "--missing", "mean", "-o", "pca.npz")
     expected = reference_pca(SimpleImputer().fit_transform(GAPPY))
     np.testing.assert_allclose(found["explained_variance"], expected.explained_variance_)
-    assert "two passes" in refusal("update", "pca.npz", "data.npz")
+    np.save("more.npy", GAPPY + 1)
+    assert facts("update", "pca.npz", "more.npy")["n_samples"] == 600

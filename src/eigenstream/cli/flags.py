@@ -91,8 +91,11 @@ class Reading:
 @dataclass(frozen=True)
 class Preparing:
     missing: Annotated[
-        Literal["error", "drop", "mean"],
-        _prepare("Refuse gaps (the default), drop their rows, or fill them with the column mean."),
+        Literal["error", "drop", "mean", "pairwise", "em"],
+        _prepare(
+            "Refuse gaps (the default), drop their rows, or fill them with the column mean. "
+            "A PCA can also go by pairs of columns, or fill the gaps from its own components."
+        ),
     ] = "error"
     normalize: Annotated[
         str | None,

@@ -27,6 +27,7 @@ from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, in_bytes
+from eigenstream.fitting.missing import require_rule
 from eigenstream.inputs.preparing import preprocessor_for
 from eigenstream.moments.sample import Sample
 from eigenstream.moments.sums import Sums
@@ -89,6 +90,7 @@ def diagnose(
     """
     settings = inputs.checked_settings(standardize, center, priors, metric, recall)
     data = inputs.training_data(X, y, prepare)
+    require_rule(missing, name="diagnose")
     preprocessor = preprocessor_for(data.rows, prepare, missing, standardize)
     test_data = None if test is None else inputs.held_out_data(test, y, data, preprocessor)
     # The other settings change only the later passes, whose checkpoints are named by content.

@@ -34,7 +34,7 @@ from eigenstream.records import digest
 
 NEEDS_TWO_PASSES = (
     'missing="mean" takes two passes over all the rows, so it cannot be used with {}. '
-    'Use missing="drop", or fit once on data that can be read twice.'
+    'Use missing="drop" or, for a PCA, "pairwise". Or call fit on data that can be read twice.'
 )
 NOT_LEARNED = (
     "These steps are learned in passes over all the rows, so they cannot be used with {}. Call fit "
@@ -87,6 +87,8 @@ class Scan:
             if isinstance(data, Stream) or frozen:
                 raise InputError(NOT_LEARNED.format("partial_fit" if frozen else "an iterator"))
             self.preprocessor = learn_steps(self, data.rows)
+        # Pairwise sums take any column, and show afterwards which are empty.
+        self._frozen |= preprocessor.missing == "pairwise"
 
     @property
     def entries(self) -> int | None:

@@ -45,8 +45,11 @@ class PCA(LinearTransformer, MomentsModel):
         place and the sign of the one that it is most like, and its variance goes with it.
     prepare : Prepare, optional
         Steps applied to the rows first, here and at `transform`.
-    missing : "error", "drop" or "mean"
+    missing : "error", "drop", "mean", "pairwise" or "em"
         Refuse NaN and masked values, leave out their rows, or fill them with the column's mean.
+        "pairwise" takes each covariance from the rows that have both columns, in one pass. "em"
+        fills the gaps from the model and fits again, until the variances settle. It needs a count
+        of components, and takes a pass for each round, whatever the solver.
     precision : "double" or "single"
         "single" multiplies in float32: nearly twice as fast, and good to 1e-5 of the top variance.
         It applies to "covariance", and to "gram" where that reads by columns.
@@ -77,7 +80,7 @@ class PCA(LinearTransformer, MomentsModel):
     n_components_ : int
         k.
     solver_ : str
-        The solver that was used.
+        The solver that was used, or "em" if gaps were filled in rounds.
     n_passes_ : int
         How many times the rows were read.
     error_bound_ : float

@@ -9,6 +9,7 @@ from eigenstream.errors import InputError, as_flag, one_of
 from eigenstream.fitting.adding import planner_for, reduce_sums
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, fresh_data
+from eigenstream.fitting.missing import require_rule
 from eigenstream.fitting.moments import Moments
 from eigenstream.fitting.settings import Settings
 from eigenstream.fitting.strategy import solver_of
@@ -46,7 +47,7 @@ def accumulate(
     per_class : bool
         Also keep a scatter matrix for each class, which takes K·d² numbers.
     prepare, missing, precision
-        As for `PCA`.
+        As for `PCA`. Of its own rules only "pairwise" serves here, and only without labels.
 
     Returns
     -------
@@ -74,6 +75,8 @@ def accumulate(
     )
     if per_class and data.labels is None:
         raise InputError("per_class=True needs labels. Give y.")
+    if missing != "pairwise" or data.labels is not None:
+        require_rule(missing, name="accumulate" if data.labels is None else "rows with labels")
     one_of("precision", precision, ("double", "single"))
     reduction = SumsReduction(data.labels is not None, per_class, precision)
     settings = {"estimator": "accumulate", "per_class": per_class, "precision": precision}

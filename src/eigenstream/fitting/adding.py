@@ -12,6 +12,7 @@ from eigenstream.engine.resume import active_checkpoint
 from eigenstream.engine.runners import Threads, solving_threads
 from eigenstream.engine.scan import Scan, warn_of_left_out
 from eigenstream.errors import warn
+from eigenstream.fitting.missing import reduction_for
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import Method
 from eigenstream.moments.accumulator import SumsReduction, require_room_for
@@ -32,7 +33,7 @@ def planner_for(
 ) -> SumsPlanner:
     """Return what chooses the form of the sums of a scan's rows, having counted them if need be."""
     planner = SumsPlanner(
-        plain,
+        reduction_for(plain, scan.preprocessor),
         scan.preprocessor.width,
         method,
         lambda reduction, solve_bytes: scan.planned(reduction).fits(solve_bytes),
@@ -63,7 +64,7 @@ def reduce_sums(scan: Scan, plain: SumsReduction, method: Method, onto: Sums | N
     )
     if method.labelled and not method.per_class:
         require_room_for(sums, Threads().budget // _SOLVE_COPIES)
-    if sums.count > sums.rows and reduction is not plain:
+    if sums.count > sums.rows and reduction is not planner.plain:
         # Heavy weights allow more components than rows, and are known only now.
         reduction, solve_bytes = planner.choose(sums.rows, sums.count)
         scan.planned(reduction).plan(SolveCost(solve_bytes, method.too_wide))
@@ -79,7 +80,8 @@ def with_rows(
 ) -> RunningSums:
     """Return the sums with those of more rows."""
     sums, budget = sums.current(), Threads().budget
-    batch = _Batch(preprocessor, method, sums.reduction(precision), budget)
+    plain = reduction_for(sums.reduction(precision), preprocessor)
+    batch = _Batch(preprocessor, method, plain, budget)
     if isinstance(data, Data) and (placed := batch.device_reader(sums, data)):
         sums = batch.add(sums, data, placed)
     elif isinstance(data, Data) and data.rows.info.in_memory and data.rows.n_rows < batch.room:
@@ -108,7 +110,8 @@ class _Batch:
         info = data.rows.info
         device = None if current().device == "cpu" else Placement.chosen().device()
         sent = device is not None and info.in_memory and not info.sparse
-        if self.method.half_life or not (sent or prepared_on_device(data.rows, self.preprocessor)):
+        on_host = self.method.half_life or self.preprocessor.keeps_gaps
+        if on_host or not (sent or prepared_on_device(data.rows, self.preprocessor)):
             return None
         # The sums come back from a device as a d×d matrix.
         fits = sums.is_bounded or self._planner(sums, data).matrix_fits()

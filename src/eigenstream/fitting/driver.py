@@ -12,7 +12,7 @@ from eigenstream.data.data import Data
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan
 from eigenstream.errors import InputError
-from eigenstream.fitting import landmarks, pairs, strategy
+from eigenstream.fitting import em, landmarks, missing, pairs, strategy
 from eigenstream.fitting.adding import reduce_sums, with_rows
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, later_data
@@ -50,7 +50,11 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
             return landmarks.fit_manifold(settings, scan).with_inputs(files_in(data))
         scan = landmarks.mapped(settings, scan, lambda: first_data(settings, X, y, weights)[0])
     _require_room_for_window(settings, (scan.preprocessor,))
-    found = strategy.fit(settings, scan) or _of_sums(settings, scan)
+    found = (
+        em.fit(settings, scan, _by_solver)
+        if settings.missing == "em"
+        else _by_solver(settings, scan)
+    )
     return _solved(found.with_inputs(files_in(data)))
 
 
@@ -59,8 +63,10 @@ def partial_fit(
     so_far: Fit | None, settings: Settings, X: Any, y: Any = None, weights: Any = None
 ) -> Fit:
     """Return the fit of some more rows, and of those so far if there are any."""
-    if settings.missing == "mean":
-        raise InputError(NEEDS_TWO_PASSES.format("partial_fit"))
+    if settings.missing == "mean" and so_far is None:
+        raise InputError(NEEDS_TWO_PASSES.format("a first partial_fit"))
+    if settings.missing == "em":
+        raise InputError(missing.EM_NEEDS_ALL_ROWS.format("partial_fit"))
     so_far = so_far and with_settings(so_far, settings)
     if settings.method.pairs:
         inputs = pairs.Inputs(settings, X, y, weights)
@@ -92,8 +98,9 @@ def fit_moments(settings: Settings, moments: Moments) -> Fit:
             'Use solver="auto".'
         )
     settings.require_steps_of((moments._preprocessor,), "the moments")
-    sides = (moments._preprocessor.with_missing(settings.missing),)
     sums = moments._sums if settings.method.labelled else moments._sums.pooled()
+    sums, preprocessor = missing.without_empty(sums, moments._preprocessor)
+    sides = (preprocessor.with_missing(settings.missing),)
     method = settings.method.bound_to(sides)
     require_weights_kept(sides[0], getattr(method, "standardize", False))
     _require_room_for_window(settings, sides)
@@ -135,11 +142,15 @@ def with_settings(so_far: Fit, settings: Settings) -> Fit:
     return after
 
 
+def _by_solver(settings: Settings, scan: Scan) -> Fit:
+    return strategy.fit(settings, scan) or _of_sums(settings, scan)
+
+
 def _of_sums(settings: Settings, scan: Scan, sides: tuple[Preprocessor, ...] = ()) -> Fit:
     """Return the fit by one pass for the sums. Without `sides`, that pass settles the columns."""
     method: Method = settings.method.bound_to(sides or (scan.preprocessor,))
     sums = reduce_sums(scan, method.reduction(settings.precision), method)
-    summary = RunningSums(sums)
+    summary = RunningSums(missing.left_out_of(scan, sums))
     return Fit(sides or (scan.preprocessor,), method, summary, settings.precision, scan.passes)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from eigenstream.blocks import Array, Matrix, Rows
 from eigenstream.engine.runners import solving_threads
 from eigenstream.errors import InputError
+from eigenstream.fitting.missing import EM_NEEDS_ALL_ROWS
 from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
 from eigenstream.fitting.window import Window, require_room_for_window
 from eigenstream.methods.alignment import with_signs_of
@@ -107,6 +108,8 @@ class Fit:
 
     def learning(self) -> RunningSums | Sketch:
         """Return the summary, or refuse a fit that cannot go on learning."""
+        if self.solver == "em":
+            raise InputError(EM_NEEDS_ALL_ROWS.format("partial_fit, merge, forget or moments_"))
         if self.summary is None:
             raise InputError(
                 f'solver="{self.solver}" reads all the rows more than once and keeps no sums of '

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector, read_only
 from eigenstream.engine.scan import NEEDS_TWO_PASSES
 from eigenstream.errors import InputError, Unavailable, listing
+from eigenstream.moments.pairwise import PairwiseSums
 from eigenstream.moments.scatter import FullScatter
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -106,19 +107,20 @@ class Moments:
         """The mean of the rows."""
         if not self._sums.rows:
             raise Unavailable("These moments have no rows, and so no mean. Add some rows first.")
-        return read_only(np.add(*self._sums.centre()))
+        empty = self._sums.empty if isinstance(self._sums, PairwiseSums) else False
+        return read_only(np.where(empty, np.nan, np.add(*self._sums.centre())))
 
     @property
     def total_scatter(self) -> Matrix:
         """S_t = Σ (x−μ)(x−μ)ᵀ."""
-        return read_only(self._sums.total())
+        return read_only(self._total())
 
     @property
     def covariance(self) -> Matrix:
         """S_t over its degrees of freedom, which are count − 1 until something is forgotten."""
         if not (freedom := self._sums.degrees_of_freedom) > 0:
             raise Unavailable("A covariance needs more than 1 sample. Add some rows first.")
-        return read_only(self._sums.total() / freedom)
+        return read_only(self._total() / freedom)
 
     @property
     def classes(self) -> Array:
@@ -253,6 +255,14 @@ class Moments:
     def __repr__(self) -> str:
         classes = "" if self._sums.classes is None else f", classes={len(self.classes):,}"
         return f"Moments(count={self.count:,}, features={self._sums.width:,}{classes})"
+
+    def _total(self) -> Matrix:
+        if isinstance(self._sums, PairwiseSums):
+            try:
+                self._sums.require_pairs(self._preprocessor.names())
+            except InputError as error:
+                raise Unavailable(*error.args) from None
+        return self._sums.total()
 
     @property
     def _labelled(self) -> Sums:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from eigenstream.errors import InputError, one_of
+from eigenstream.fitting.missing import require_rule
 from eigenstream.methods.base import Method
 from eigenstream.methods.registry import method_named
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -23,9 +24,9 @@ class Settings:
     @cached_property
     def method(self) -> Method:
         """The record of the parameters that say how to solve, which checks them."""
-        one_of("missing", self.missing, ("error", "drop", "mean"))
         one_of("precision", self.precision, ("double", "single"))
-        return method_named(self.name).of(self.params)
+        require_rule(self.missing, method := method_named(self.name).of(self.params))
+        return method
 
     @property
     def missing(self) -> str:

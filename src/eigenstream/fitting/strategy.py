@@ -32,7 +32,7 @@ def fit(settings: Settings, scan: Scan) -> Fit | None:
         sketch = with_rows(_empty_sketch(method, scan.preprocessor.width), scan, method.half_life)
         return Fit((scan.preprocessor,), method, sketch, passes=scan.passes, solver=solver)
     if solver == "auto":
-        if method.half_life or method.window:
+        if method.half_life or method.window or settings.missing == "pairwise":
             return None
         planner = planner_for(scan, method.reduction(settings.precision), method)
         if planner.has_room(scan.n_rows) or not isinstance(scan.data, Data):

@@ -21,6 +21,7 @@ from eigenstream.inputs.data import is_stream, is_there, options_for
 from eigenstream.inputs.resolve import as_source
 from eigenstream.prepare.aligned import Labelled
 from eigenstream.prepare.columns import Columns
+from eigenstream.prepare.gaps import RULES
 from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
 from eigenstream.prepare.selection import column_weights, selected_columns
 from eigenstream.prepare.steps import Prepare, sums_rows
@@ -109,7 +110,7 @@ def _holds_counts(rows: Source) -> bool:
 
 
 def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preprocessor:
-    one_of("missing", missing, ("error", "drop", "mean"))
+    one_of("missing", missing, RULES)
     if prepare is not None and not isinstance(prepare, Prepare):
         raise InputError(f"prepare={prepare!r} is not a Prepare. Use es.Prepare(...).")
     samples = rows.stamp.options.get("samples") or None

@@ -1,10 +1,14 @@
 """The covariance as the solvers take it: constant columns cleared, and perhaps standardised."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector
+from eigenstream.errors import warn
 from eigenstream.methods.eigen import is_constant
 from eigenstream.moments.sums import Sums
+
+_LARGE_SHARE = 0.01
 
 
 def clear_constants(covariance: Matrix, sizes: Vector, rounding: float | Vector = EPSILON) -> Array:
@@ -42,3 +46,15 @@ def correlation_of(covariance: Matrix, columns: Indices) -> tuple[Matrix, Vector
     deviations = np.sqrt(correlation.diagonal())
     divide_columns(correlation, deviations)
     return correlation, deviations
+
+
+def warn_if_indefinite(covariance: Matrix) -> None:
+    """Warn if pairwise covariances give some direction a large negative variance."""
+    shifted = covariance / (np.trace(covariance) or 1)
+    shifted.flat[:: len(shifted) + 1] += _LARGE_SHARE
+    if lapack.dpotrf(shifted.T, clean=False, overwrite_a=True)[1]:
+        warn(
+            "The pairwise covariances disagree: some direction has a negative variance of over "
+            f"{_LARGE_SHARE:.0%} of the total, which counts as 0. The columns share too few rows, "
+            'or the gaps depend on the values. missing="em" suits such data better.'
+        )

@@ -43,12 +43,18 @@ class Centred(NamedTuple):
         return (solved.z @ systems.matrix).ravel().take(self.gaps.places), solved
 
 
+def usable_noise(variances: Vector, noise: float, width: int) -> float:
+    """Return a model's noise, or if it has none a value that changes its expectations little."""
+    if noise:
+        return noise
+    # With every direction kept, the least variance serves, and changes nothing at all.
+    whole = len(variances) == width and variances.all()
+    return float(variances[variances > 0].min(initial=np.inf)) * (1 if whole else 1e-8)
+
+
 def expectation(components: Matrix, variances: Vector, noise: float) -> GapSystems:
     """Return the systems for the expected values, whose I − WᵀW is the precision times `noise`."""
-    if not noise:
-        # With every direction kept, the least variance serves as the noise, and changes nothing.
-        whole = len(variances) == components.shape[1] and variances.all()
-        noise = variances[variances > 0].min(initial=np.inf) * (1 if whole else 1e-8)
+    noise = usable_noise(variances, noise, components.shape[1])
     real = variances > noise
     shares = 1 - np.maximum(noise / variances[real], _LEAST_NOISE)
     return GapSystems(components[real] * np.sqrt(shares)[:, None])

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +12,12 @@ from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
 from eigenstream.methods.alignment import align_parameter, aligned, procrustes, require_width
 from eigenstream.methods.base import IncrementalMethod, parameter
-from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
+from eigenstream.methods.covariance import (
+    column_deviations,
+    divide_columns,
+    total_covariance,
+    warn_if_indefinite,
+)
 from eigenstream.methods.eigen import (
     NOISE,
     SINGLE_PRECISION,
@@ -25,6 +30,7 @@ from eigenstream.methods.lanczos import largest_eigenpairs
 from eigenstream.methods.low_rank import mixed_axes
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.methods.varimax import varimax
+from eigenstream.moments.pairwise import PairwiseSums
 from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import OVERFLOW, Sums
 from eigenstream.moments.weight import Weighted
@@ -141,10 +147,12 @@ class PcaMethod(IncrementalMethod):
         self.check(width, most)
         return most
 
-    def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PrincipalAxes:
+    def solve(self, sums: Sums, precision: str = "double", names: Any = None) -> PrincipalAxes:
         """Return the principal axes of the rows that `sums` stands for."""
         most = self.most_components(sums, sums.rows, sums.width)
         n, d = sums.effective_count, sums.width
+        if pairwise := isinstance(sums, PairwiseSums):
+            sums.require_pairs(names or range(d))
         if sums.factor is not None and (sums := sums.pooled()).factor is not None:
             rows, total, centre = self._factor(sums)
             found = self.spectrum(gram(rows.T), n, most, d)
@@ -152,7 +160,11 @@ class PcaMethod(IncrementalMethod):
             del rows
         else:
             covariance, centre = self._covariance(sums)
+            if pairwise:
+                warn_if_indefinite(covariance)
             total, found = float(np.trace(covariance)), self.spectrum(covariance, n, most, d)
+            # With negative variances set to 0, the rest may come to more than the trace.
+            total = max(total, float(found.values.sum())) if pairwise else total
         deviations = column_deviations(sums, self.rounding)
         return self.axes(found, total, sums, most, centre, precision, deviations)
 

@@ -94,7 +94,7 @@ class DecayingAccumulator(Generic[D]):
         self._past += m
         self._weight += float(weights.sum())
         self._squares += float(weights @ factors)
-        self._run.add(replace(block, weights=weights))
+        self._run.add(replace(block, weights=weights, decay=factors))
 
     def finish(self) -> Decayed[D]:
         if self._run is not None:

@@ -12,6 +12,7 @@ from eigenstream.errors import InputError, in_bytes
 from eigenstream.moments.accumulator import SumsReduction, require_room_for
 from eigenstream.moments.labels import Numbering
 from eigenstream.moments.means import recentred
+from eigenstream.moments.pairwise import PairwiseReduction
 from eigenstream.moments.reduction import Accumulator, Cost, Reduction
 from eigenstream.moments.scatter import FactoredScatter
 from eigenstream.moments.sums import Sums
@@ -102,7 +103,8 @@ class SumsPlanner:
 
     def _factor_bytes(self, rows: int, weight: float = 0) -> int | None:
         rows += self._held
-        if self.plain.per_class or self.width <= max(rows, _NARROW):
+        only_matrix = self.plain.per_class or isinstance(self.plain, PairwiseReduction)
+        if only_matrix or self.width <= max(rows, _NARROW):
             return None
         solving = self.needs.factor_bytes(rows, self.width, max(weight, rows))
         # Joining the parts of a factor takes a copy of it, and so does saving it to a checkpoint.

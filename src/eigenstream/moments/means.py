@@ -43,3 +43,8 @@ def merged(a: Mean, b: Mean) -> tuple[Mean, Array]:
     offset += apart * (np.where(first, b.count, -a.count) / whole)
     apart *= np.sqrt(np.abs(a.count * (b.count / whole)))
     return Mean(count, *recentred(origin, offset)), apart
+
+
+def ratio(sums: Array, counts: Array) -> Array:
+    """Return sums / counts, with 0 where a count is not positive."""
+    return np.divide(sums, counts, out=np.zeros(np.broadcast(sums, counts).shape), where=counts > 0)

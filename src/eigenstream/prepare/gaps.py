@@ -15,6 +15,8 @@ FOR_MANY_GAPS = (
     'missing="project" to apply one. Other models take missing="drop", which loses those rows, or '
     'missing="mean", which lowers the variances.'
 )
+RULES = ("error", "drop", "mean", "pairwise", "em")
+"""Those of a fit."""
 KEEP_GAPS = ("pairwise", "em", "project")
 """The rules under which gaps go through the steps, for the PCA after them to deal with."""
 # Up to this share of the rows, to drop them loses little.

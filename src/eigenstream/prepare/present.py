@@ -13,7 +13,7 @@ import scipy.sparse
 
 from eigenstream.blocks import EPSILON, Array, Block, Indices, Matrix, Rows, Vector, dense
 from eigenstream.moments.column_moments import ColumnMoments
-from eigenstream.moments.means import recentred
+from eigenstream.moments.means import ratio, recentred
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.covariate_moments import CovariateMoments, design_matrix
 from eigenstream.prepare.learned import ColumnFit, Regression
@@ -36,11 +36,6 @@ def present_moments(rows: Rows, weights: Vector | None) -> ColumnMoments:
     squares = shares @ np.square(values, out=values)
     count = float(shares.sum())
     return ColumnMoments(count, *recentred(origin, offset), squares, len(rows), present=counts)
-
-
-def ratio(sums: Array, counts: Array) -> Array:
-    """Return sums / counts, with 0 where a count is not positive."""
-    return np.divide(sums, counts, out=np.zeros(np.broadcast(sums, counts).shape), where=counts > 0)
 
 
 @record("normal-equations")

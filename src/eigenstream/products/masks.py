@@ -10,6 +10,7 @@ from eigenstream.products.native import chosen_kernel
 
 # Up to this share of gaps, to visit each is faster than a dense product.
 _SPARSE_IN_C, _SPARSE_IN_SCIPY = 0.25, 0.04
+_PANEL_VALUES = 3 * 2**15
 
 
 class Mask:
@@ -37,4 +38,10 @@ class Mask:
         columns = (self.places - np.repeat(np.arange(m) * d, self.counts)).astype(np.int32)
         starts = np.append(0, np.cumsum(self.counts)).astype(np.int32)
         ones = scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), (m, d))
-        return kernel.project_sparse(ones, matrix) if kernel else ones @ matrix
+        if kernel is None:
+            return ones @ matrix
+        # The matrix is read many times over, so it is taken in panels that stay in cache.
+        step = max(_PANEL_VALUES // d // 32, 1) * 32
+        panels = (matrix[:, at : at + step] for at in range(0, max(matrix.shape[1], 1), step))
+        products = [kernel.project_sparse(ones, panel) for panel in panels]
+        return products[0] if len(products) == 1 else np.hstack(products)
