@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -16,6 +17,7 @@ from eigenstream.fitting import components, driver, results
 from eigenstream.fitting.saving import Saved
 from eigenstream.fitting.settings import Settings
 from eigenstream.inputs.data import data_of
+from eigenstream.inputs.resolve import is_path
 from eigenstream.methods.base import Method
 from eigenstream.methods.registry import METHODS, method_named
 
@@ -206,7 +208,7 @@ def _fit_and_store(
     if saving.output is not None and not run.strict:
         steps.save(saved, saving.output, saving.overwrite)
     if saving.scores is not None:
-        beside = [name for name in (y, weights) if isinstance(name, str)]
+        beside = [os.fspath(name) for name in (y, weights) if is_path(name)]
         scores = results.scores(fit, rows.select(ColumnChoice(without=beside)))
         steps.write_result(scores, saving.scores, source, components.components_of(fit), saving)
     if y_scores is not None:

@@ -196,13 +196,13 @@ def _with_marked_labels(values: dict[str, Any]) -> dict[str, Any]:
     """Return a command's arguments with --labels-nodata folded into the names of its labels."""
     if (nodata := values.pop(_LABELS_NODATA.name, None)) is None:
         return values
-    from eigenstream.data.views.nodata import marked_name
+    from eigenstream.data.views.nodata import MarkedName, as_nodata
     from eigenstream.errors import InputError
 
     if values["labels"] is None:
         raise InputError("--labels-nodata is for labels. Add --labels NAME.")
     named = [flag for flag in ("labels", "test_labels") if values.get(flag)]
-    return values | {flag: marked_name(values[flag], nodata) for flag in named}
+    return values | {flag: MarkedName(values[flag], as_nodata(nodata)) for flag in named}
 
 
 def _keep_side_files(values: dict[str, Any]) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, Rows, joined
+from eigenstream.blocks import Array, Rows
+from eigenstream.data.reading import RowCursor
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 
@@ -67,30 +68,23 @@ class Data:
 
 
 class Cursor:
-    """Hands out the values of a one-column source in pieces of any length."""
+    """Hands out the values of a one-column source, which must have just as many as are taken."""
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
-        self._name, self._blocks = source.name, source.read(start, stop, _LABEL_ROWS)
-        self._rest: Array = np.empty(0, source.dtype)
+        self._source = source
+        self._cursor = RowCursor(block[:, 0] for block in source.read(start, stop, _LABEL_ROWS))
 
     def take(self, count: int) -> Array:
         """Return the next `count` values, valid until the next call."""
-        pieces = []
-        while len(self._rest) < count:
-            if len(self._rest):
-                pieces.append(self._rest.copy())
-                count -= len(self._rest)
-            block = next(self._blocks, None)
-            if block is None:
-                raise InputError(f"{self._name} is shorter than X. Give one value for each row.")
-            self._rest = block[:, 0]
-        taken, self._rest = self._rest[:count], self._rest[count:]
-        return joined([*pieces, taken])
+        values = self._cursor.take(count) if count else np.empty(0, self._source.dtype)
+        if values is None or len(values) < count:
+            raise InputError(f"{self._source.name} is shorter than X. Give one value for each row.")
+        return values
 
     def finish(self) -> None:
         """Refuse values that are left over."""
-        if len(self._rest) or any(len(block) for block in self._blocks):
-            raise InputError(f"{self._name} is longer than X. Give one value for each row.")
+        if self._cursor.take(1) is not None:
+            raise InputError(f"{self._source.name} is longer than X. Give one value for each row.")
 
 
 def _in_parts(start: int, rows: Rows, beside: list[Array | None]) -> Iterator[_Part]:

@@ -1,4 +1,4 @@
-"""Telling the columns of a table that identify its rows from those that measure something."""
+"""The columns that identify rows: those that the user names, and those that are inferred."""
 
 import re
 from contextlib import suppress
@@ -7,7 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from eigenstream.blocks import Array, joined
-from eigenstream.data.source import Source
+from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError
 
 # "Unnamed: 0" and the empty name are what pandas and Polars call an index that a CSV file held.
@@ -59,3 +60,25 @@ def _are_ids(name: str, values: Array) -> bool:
     # Integers past 2⁵³ may have been distinct before they became floats.
     exact = values[np.abs(values) < 2**53]
     return is_certain_id_name(name) or len(np.unique(exact)) == len(exact)
+
+
+class Identified(View):
+    """Rows that `names` identify. With no names they keep their ids, which are not compared."""
+
+    def __init__(self, source: Source, names: tuple[str, ...]) -> None:
+        super().__init__(source)
+        self._names, self.stamp = names, source.stamp.with_options(ids=names)
+
+    def over(self, source: Source) -> Source:
+        return Identified(source, self._names)
+
+    def row_ids(self) -> dict[str, Source]:
+        own = self.source.row_ids()
+        return {name: own.get(name) or self.sibling(name) for name in self._names} or own
+
+
+def with_ids(source: Source, names: tuple[str, ...]) -> Source:
+    """Return the source with these ids, which are then no features."""
+    # Looked up now, so that `open` refuses a name that is not there.
+    Identified(source, names).row_ids()
+    return Identified(source.select(ColumnChoice(without=names)) if names else source, names)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ import scipy.sparse
 
 from eigenstream.blocks import Rows, is_sparse, joined
 from eigenstream.data.labelled.field import Field
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import RowCursor, spans
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.chain import ChainSource
@@ -120,29 +120,19 @@ def _cut(bands: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple
 def _pairs(bands: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
     """Yield the pairs of one run of rows, which are read once. Only `lag` are held."""
     held: deque[Rows] = deque()
-    at = 0
+    waiting, at = RowCursor(held.popleft() for _ in repeat(None)), 0
     for band in bands:
         for low, high in spans(0, band.shape[0], block_rows):
             block, count = band[low:high], high - low
-            held.append(block)
             later = block[min(max(lag - at, 0), count) :]
-            at += count
+            # How many of the earlier rows are in this block too.
+            own = max(later.shape[0] - min(at, lag), 0)
             if later.shape[0]:
-                yield _beside(_take(held, later.shape[0]), later)
+                earlier = list(waiting.slices(later.shape[0] - own))
+                yield _beside([*earlier, block[:own]] if own else earlier, later)
             # The reader reuses its buffer, so what is left of this block must be copied.
-            held[-1] = held[-1].copy()
-
-
-def _take(held: deque[Rows], count: int) -> list[Rows]:
-    """Remove the first `count` rows from a queue of blocks, and return them in pieces."""
-    pieces = []
-    while count:
-        piece, rest = held[0][:count], held[0][count:]
-        held[0], count = rest, count - piece.shape[0]
-        if not rest.shape[0]:
-            held.popleft()
-        pieces.append(piece)
-    return pieces
+            held.append(block[own:].copy())
+            at += count
 
 
 def _beside(earlier: list[Rows], later: Rows) -> Rows:

@@ -5,10 +5,56 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import scipy.sparse
 
-from eigenstream.blocks import Array
+from eigenstream.blocks import Array, Rows, is_sparse, joined
 from eigenstream.data.source import Box
 from eigenstream.errors import InputError
+
+
+class RowCursor:
+    """Hands out the rows of some blocks, any number at a time."""
+
+    def __init__(self, blocks: Iterable[Rows]) -> None:
+        self._blocks, self._at, self._length = iter(blocks), 0, 0
+        self._block: Rows
+
+    def slices(self, count: int) -> Iterator[Rows]:
+        """Yield the next `count` rows, or all that are left, as a slice of each block in turn."""
+        while count:
+            if self._at == self._length:
+                if (block := next(self._blocks, None)) is None:
+                    return
+                self._block, self._at, self._length = block, 0, block.shape[0]
+                continue
+            low, self._at = self._at, min(self._at + count, self._length)
+            count -= self._at - low
+            yield self._block[low : self._at]
+
+    def take(self, count: int) -> Rows | None:
+        """Return those rows as one block, valid until the next call, or None if there are none."""
+        parts = []
+        for part in self.slices(count):
+            count -= part.shape[0]
+            # A reader may reuse its buffer for the next block.
+            parts.append(part.copy() if count else part)
+        if len(parts) > 1 and any(map(is_sparse, parts)):
+            return scipy.sparse.vstack([as_csr(part) for part in parts], format="csr")
+        return joined(parts) if parts else None
+
+
+def in_blocks_of(blocks: Iterable[Rows], rows: int) -> Iterator[Rows]:
+    """Yield the same rows in blocks of exactly `rows`, but for the last."""
+    cursor = RowCursor(blocks)
+    while (block := cursor.take(rows)) is not None:
+        yield block
+
+
+def as_csr(block: Rows) -> Rows:
+    """Return a block as a CSR array, in which a masked value is NaN."""
+    if not is_sparse(block):
+        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    return scipy.sparse.csr_array(block)
 
 
 def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:

@@ -124,18 +124,3 @@ def spare_value(dtype: np.dtype) -> int:
     """Return the integer that stands for a missing one: the lowest, or if that is 0 the highest."""
     limits = np.iinfo(dtype)
     return int(limits.min or limits.max)
-
-
-def in_blocks_of(blocks: Iterator[Array], rows: int) -> Iterator[Array]:
-    """Yield the same rows in blocks of exactly `rows`, but for the last."""
-    held: list[Array] = []
-    room = rows
-    for block in blocks:
-        while len(block) >= room:
-            yield np.concatenate([*held, block[:room]]) if held else block[:room]
-            held, block, room = [], block[room:], rows
-        if len(block):
-            held.append(block.copy())
-            room -= len(block)
-    if held:
-        yield np.concatenate(held)

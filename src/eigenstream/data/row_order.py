@@ -11,8 +11,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, as_text
 from eigenstream.data.ids import is_id_name
-from eigenstream.data.reading import spans
-from eigenstream.data.result import in_blocks_of
+from eigenstream.data.reading import in_blocks_of, spans
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 

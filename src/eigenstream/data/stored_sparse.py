@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.absent_chunks import LostChunksError
 from eigenstream.data.data import Cursor
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import RowCursor, reading, spans
 from eigenstream.data.source import Source
 from eigenstream.data.sparse import CsrSource, SparseSource, csr_block
 from eigenstream.errors import InputError
@@ -133,17 +133,16 @@ class _Values:
     """Hands out the numbers of a source from `first` on, in new arrays of any length."""
 
     def __init__(self, source: Source, first: int, piece: int) -> None:
-        self._blocks = source.read(first, source.n_rows, piece)
-        self._rest = np.empty(0, source.dtype)
+        self._cursor = RowCursor(source.read(first, source.n_rows, piece))
+        self._dtype = source.dtype
 
     def take(self, count: int) -> Array:
-        values, at = np.empty(count, self._rest.dtype), 0
-        while at < count:
-            if not len(self._rest):
-                self._rest = next(self._blocks)[:, 0]
-            piece, self._rest = self._rest[: count - at], self._rest[count - at :]
-            values[at : at + len(piece)] = piece
-            at += len(piece)
+        values, at = np.empty(count, self._dtype), 0
+        for part in self._cursor.slices(count):
+            values[at : at + len(part)] = part[:, 0]
+            at += len(part)
+        if at < count:
+            raise ValueError("indptr goes past the stored values")
         return values
 
 

@@ -1,5 +1,6 @@
 """The arguments of `diagnose`, checked before any row is read."""
 
+import os
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -40,17 +41,17 @@ def held_out_data(
             "alone, several paths as a list, or labels for both."
         )
     rows, labels = test if paired else (test, None)
-    if labelled and labels is None and isinstance(y, str) and not is_stream(rows):
-        rows = as_source(rows, name="test")
+    if labelled and labels is None and isinstance(y, str | MarkedName) and not is_stream(rows):
+        rows, name = as_source(rows, name="test"), os.fspath(y)
         try:
-            rows, labels = rows.select(ColumnChoice(without=[y])), rows.sibling(y)
+            rows, labels = rows.select(ColumnChoice(without=[name])), rows.sibling(name)
         except InputError as error:
             raise _no_labels(f" ({error})") from None
         if _are_same(labels, training.labels) and not _are_same(rows, training.rows):
-            raise _no_labels(f" ({y!r} leads to those of the training rows)")
+            raise _no_labels(f" ({name!r} leads to those of the training rows)")
         if isinstance(y, MarkedName):
             labels = with_nodata(labels, y.nodata)
-    elif not is_stream(rows) and not isinstance(labels, str):
+    elif not is_stream(rows) and not isinstance(labels, str | MarkedName):
         rows = as_source(rows, name="test")
     data = as_data(rows, labels, columns=preprocessor.columns, labelled=labelled)
     if labelled and data.labels is None:

@@ -15,8 +15,8 @@ from eigenstream.data.memory import MemorySource
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Source
 from eigenstream.data.stored_sparse import StoredCsr
+from eigenstream.data.views.base import with_warnings
 from eigenstream.data.views.columns import ChosenColumns
-from eigenstream.data.views.noted import with_warnings
 from eigenstream.errors import InputError, listing
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata import Annotated

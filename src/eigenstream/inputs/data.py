@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from eigenstream.data.data import Data
+from eigenstream.data.ids import first_rows
 from eigenstream.data.memory import MemorySource, as_numbers
-from eigenstream.data.request import Request
-from eigenstream.data.row_order import require_same_order
+from eigenstream.data.request import Request, is_a
+from eigenstream.data.row_order import as_keys, require_same_order
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.covariates import split_date_part
 from eigenstream.data.views.date_keys import DateKeys
@@ -17,15 +19,19 @@ from eigenstream.data.views.matched import matched
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
 from eigenstream.formats.frames.streams import is_arrow_stream
+from eigenstream.formats.registry import open_object
 from eigenstream.inputs.batches import OpenedBatches, is_one_batch, samples_hint
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, in_memory, is_path
-from eigenstream.inputs.target_columns import columns_given_as
 from eigenstream.io.location import Location
 from eigenstream.io.remote import same_store
 from eigenstream.prepare.columns import Columns
 
 _LABELS = Request(labels=True)
+_ROWS = 2**14
+# In fewer rows than this, a feature may equal the labels by chance.
+_FEWEST_ROWS = 20
+_FRAME_LIBRARIES = ("pandas", "polars", "dask.dataframe")
 
 
 def data_of(
@@ -46,6 +52,9 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
         return None
     if isinstance(values, Iterator):
         raise InputError(f"{name} is an iterator. Give an array, or let X yield (X, y) pairs.")
+    nodata = None
+    if isinstance(values, MarkedName):
+        values, nodata = values.name, values.nodata
     if isinstance(values, str):
         source = _named(rows, str(values))
     elif isinstance(values, list | tuple) and not _are_paths(values, rows):
@@ -53,8 +62,8 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
     else:
         first = values[0] if isinstance(values, list | tuple) else values
         source = as_source(values, _LABELS, name, options_for(first, rows))
-    if isinstance(values, MarkedName):
-        source = with_nodata(source, values.nodata)
+    if nodata is not None:
+        source = with_nodata(source, nodata)
     given, source = source, rows.along_rows(source)
     opened = isinstance(values, list | tuple | OpenSource) and not source.info.in_memory
     stored = is_path(values) or opened or source is not given
@@ -200,3 +209,51 @@ def is_read_once(X: Any) -> bool:
     """Return whether X is a stream that cannot be relied on to give the same batches again."""
     X = X.batches if isinstance(X, OpenedBatches) else X
     return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)
+
+
+def columns_given_as(rows: Source, given: Any) -> list[str]:
+    """Return the names of the columns of `rows` that a series, a frame or an array repeats."""
+    with suppress(InputError):
+        if any(is_a(given, library, "DataFrame") for library in _FRAME_LIBRARIES):
+            names = list(given.columns)
+            inside = len(names) < rows.width and all(_repeats(rows, given[it]) for it in names)
+            return list(map(str, names)) if inside else []
+        if any(is_a(given, library, "Series") for library in _FRAME_LIBRARIES):
+            if given.name not in (None, ""):
+                return [str(given.name)] if _repeats(rows, given) else []
+        elif not (isinstance(given, np.ndarray) or is_a(given, "pyarrow", "ChunkedArray")):
+            return []
+        if rows.info.in_memory and rows.feature_names and not rows.info.sparse:
+            return _equal_columns(rows, np.asarray(given))
+    return []
+
+
+def _repeats(rows: Source, series: Any) -> bool:
+    """Return whether a series has the name of a feature, and its values or other codes for them."""
+    name = str(series.name)
+    if rows.select(ColumnChoice(without=[name])).width == rows.width:
+        return False
+    values = open_object(series, Request(labels=True), name)
+    assert values is not None
+    ours, theirs = (as_keys(first_rows(it, _ROWS)[:, 0]) for it in (rows.sibling(name), values))
+    pairs = list(zip(ours, theirs, strict=False))
+    kinds = len(set(pairs))
+    one_to_one = kinds == len(dict(pairs)) == len({their for _, their in pairs})
+    return all(our == their for our, their in pairs) or (one_to_one and 2 * kinds <= len(pairs))
+
+
+def _equal_columns(rows: Source, values: Any) -> list[str]:
+    """Return the columns that equal values which have no name, in every row."""
+    comparable = values.dtype.kind in "biuf" and values.shape == (rows.n_rows,)
+    if not comparable or len(values) < _FEWEST_ROWS or values.min() == values.max():
+        return []
+    equal, start = np.arange(rows.width), 0
+    # Nearly always the first few rows settle it.
+    for stop in (_FEWEST_ROWS, rows.n_rows):
+        for block in rows.read(start, stop, max(2**18 // rows.width, 1)):
+            same = block[:, equal] == values[start : start + len(block), None]
+            equal, start = equal[np.ma.filled(same, False).all(axis=0)], start + len(block)
+            if not len(equal):
+                return []
+    names = rows.feature_names or ()
+    return [names[j] for j in equal] if len(equal) < rows.width else []

@@ -1,4 +1,4 @@
-"""The base of a source that wraps one other."""
+"""The base of a source that wraps one other, and one that only adds warnings."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -78,3 +78,17 @@ def made_from(make: Callable[..., Source], *windows: Any) -> Any:
     from dask.task_spec import Task
 
     return Task(None, make, *windows)
+
+
+class _Noted(View):
+    def __init__(self, source: Source, notes: tuple[str, ...]) -> None:
+        super().__init__(source)
+        self._notes = notes
+
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *self._notes]
+
+
+def with_warnings(source: Source, *warnings: str) -> Source:
+    """Return the same rows, with these warnings after their own."""
+    return _Noted(source, warnings) if warnings else source

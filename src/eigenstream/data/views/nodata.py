@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -16,17 +17,15 @@ from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
 
 
-class MarkedName(str):
-    """The name or path of some labels, which carries the value that marks an unlabelled row."""
+@dataclass(frozen=True)
+class MarkedName:
+    """The name or path of some labels, and the value that marks a row without one."""
 
+    name: str
     nodata: NoData
 
-
-def marked_name(name: str, nodata: object) -> str:
-    """Return a name that serves wherever the plain one does, and is read with `nodata`."""
-    marked = MarkedName(name)
-    marked.nodata = as_nodata(nodata)
-    return marked
+    def __fspath__(self) -> str:
+        return self.name
 
 
 def with_nodata(source: Source, nodata: NoData) -> Source:

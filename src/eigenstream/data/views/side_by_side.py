@@ -1,7 +1,7 @@
 """Several sources of one length, read together as if they were the columns of one."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import scipy.sparse
 from eigenstream.blocks import Array, Rows, is_sparse, joined
 from eigenstream.data.data import require_same_length
 from eigenstream.data.info import Info, gap_rules
+from eigenstream.data.reading import as_csr, in_blocks_of
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.data.views.base import made_from
@@ -117,53 +118,17 @@ class _Window(Source):
         return sum(part.read_bytes(block_rows) for part in self._parts)
 
 
-class _RowCursor:
-    """Hands out the rows of a source in blocks of any length."""
-
-    def __init__(self, source: Source, start: int, stop: int, block_rows: int) -> None:
-        self._blocks = source.read(start, stop, block_rows)
-        self._block: Rows = np.empty((0, source.width), source.dtype)
-        self._at = 0
-
-    def take(self, count: int) -> Rows:
-        """Return the next `count` rows, or all that are left, valid until the next call."""
-        pieces = []
-        while count > (left := self._block.shape[0] - self._at):
-            if left:
-                pieces.append(self._block[self._at :].copy())
-                count, self._at = count - left, self._at + left
-            if (block := next(self._blocks, None)) is None:
-                count = 0
-                break
-            self._block, self._at = block, 0
-        if count or not pieces:
-            pieces.append(self._block[self._at : self._at + count])
-            self._at += count
-        if len(pieces) > 1 and any(map(is_sparse, pieces)):
-            return scipy.sparse.vstack([_as_csr(piece) for piece in pieces], format="csr")
-        return joined(pieces)
-
-
 def _read_together(
     info: Info, parts: Sequence[Source], start: int, stop: int, block_rows: int
 ) -> Iterator[Rows]:
-    cursors = [_RowCursor(part, start, stop, block_rows) for part in parts]
-    while True:
-        blocks = [cursor.take(block_rows) for cursor in cursors]
+    each = (in_blocks_of(part.read(start, stop, block_rows), block_rows) for part in parts)
+    for blocks in zip_longest(*each, fillvalue=np.empty(0)):
         if len({block.shape[0] for block in blocks}) > 1:
             raise InputError(f"{info.name} differ in length. Give data with the same rows.")
-        if not blocks[0].shape[0]:
-            return
         if any(map(is_sparse, blocks)):
-            yield scipy.sparse.hstack([_as_csr(block) for block in blocks], "csr", info.dtype)
+            yield scipy.sparse.hstack([as_csr(block) for block in blocks], "csr", info.dtype)
         else:
             yield joined(blocks, axis=1)
-
-
-def _as_csr(block: Rows) -> Rows:
-    if not is_sparse(block):
-        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
-    return scipy.sparse.csr_array(block)
 
 
 def _cost_of_cutting(part: Source) -> tuple[bool, bool, int]:

@@ -18,8 +18,8 @@ import zarr
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.joining import grid_mapping
 from eigenstream.data.labelled.results import SAMPLES
-from eigenstream.data.reading import in_boxes
-from eigenstream.data.result import Result, in_blocks_of
+from eigenstream.data.reading import in_blocks_of, in_boxes
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 from eigenstream.formats.dataset import write_dataset
 from eigenstream.formats.zarr.axes import axis_names, naming

@@ -17,7 +17,8 @@ import zarr
 from zarr.storage import MemoryStore
 
 from eigenstream.blocks import Array
-from eigenstream.data.result import Result, in_blocks_of
+from eigenstream.data.reading import in_blocks_of
+from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import Chunked, ChunkWriter, not_a_group
 from eigenstream.formats.zarr.axes import Axes, axis_names, naming
