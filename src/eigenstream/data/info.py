@@ -12,10 +12,6 @@ from eigenstream.prepare.grid import Grid
 from eigenstream.prepare.units import Units
 
 
-def _as_it_is(result: Any, names: Sequence[str] | None) -> Any:
-    return result
-
-
 @dataclass(frozen=True, eq=False)
 class Info:
     """The rows of a source, and how they are stored."""
@@ -45,8 +41,6 @@ class Info:
     """If blocks are CSR arrays, without duplicates: about how many values a row stores."""
     counted: bool = True
     """If False the rows are not yet counted, and row numbers are only tokens for `locate`."""
-    wrap: Callable[[Any, Sequence[str] | None], Any] = _as_it_is
-    """Gives a result for these rows, with these column names, the form that the input came in."""
 
     dialect: Mapping[str, Any] = field(default_factory=dict)
     """For a text file: the options of `open` that it is read with, whether given or inferred."""
@@ -72,8 +66,6 @@ class Info:
     """`box` reads only the rows that it is asked for, from within one band of chunks."""
     sequential: bool = False
     """A band can only be read from its start, so the tasks that share one must run in order."""
-    conversion: str = ""
-    """For a format that can only be read whole: the sentence that says how to convert it."""
     in_memory: bool = False
     """Results are NumPy arrays, and not lazy."""
     local: bool = False

@@ -39,6 +39,7 @@ class Source(Described, ABC):
     """
 
     stamp: Stamp = Stamp()
+    _conversion = ""
 
     @abstractmethod
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
@@ -107,6 +108,14 @@ class Source(Described, ABC):
     def warnings(self) -> list[str]:
         """Return what the user should be warned of before these rows are used."""
         return []
+
+    def in_own_form(self, result: Any, names: Sequence[str] | None) -> Any:
+        """Return a result for these rows, with these column names, in the form of the input."""
+        return result
+
+    def conversion(self) -> str:
+        """Return the sentence that says how to convert a format that can only be read whole."""
+        return self._conversion
 
     def locate(self, row: int) -> str:
         """Return a row as messages name it."""

@@ -152,7 +152,8 @@ class StoredCsc(_Stored):
     def __init__(self, name: str, shape: tuple[int, int], *parts: Source, conversion: str) -> None:
         super().__init__(name, shape, *parts)
         self._require_parts(self.width)
-        self._describe(band_rows=max(self.n_rows, 1), sequential=True, conversion=conversion)
+        self._describe(band_rows=max(self.n_rows, 1), sequential=True)
+        self._conversion = conversion
         self._index = np.dtype(np.int32 if max(self.entries, *shape) < 2**31 else np.int64)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:

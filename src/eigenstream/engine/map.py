@@ -121,9 +121,9 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     limiter = TaskLimiter(plan.threads, layout.scratch)
     row_map = RowMap(function, plan.block_rows, task_bytes, limiter)
     if source.info.in_memory and not lazy:
-        return source.info.wrap(_at_once(source, row_map, plan), function.names)
+        return given.in_own_form(_at_once(source, row_map, plan), function.names)
     result = _lazily(given, source, row_map, list(_chunks(source, row_map, plan, runner)))
-    return result if lazy else source.info.wrap(result, function.names)
+    return result if lazy else given.in_own_form(result, function.names)
 
 
 def _at_once(source: Source, row_map: RowMap, plan: Plan) -> Array:

@@ -148,10 +148,10 @@ def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: SolveCo
     enough = f'memory="{math.ceil(needed / 1e6)}MB"'
     reading = source.read_bytes(plan.block_rows)
     if reading > max(plan.peak - reading, after.solve_bytes):
-        whole = source.info.conversion and source.info.band_rows >= source.n_rows
+        whole = source.conversion() and source.info.band_rows >= source.n_rows
         cause = "it can only be read whole, which" if whole else "to read one of its chunks"
         cause += f" takes {in_bytes(reading)}"
-        remedy = source.info.conversion or "Or store it in smaller chunks."
+        remedy = source.conversion() or "Or store it in smaller chunks."
     else:
         sums = in_bytes(cost.summary or cost.accumulator)
         cause = f"at {source.width:,} columns one copy of the sums takes {sums}"

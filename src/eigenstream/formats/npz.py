@@ -83,7 +83,7 @@ class NpzSource(Source):
             return
         self._describe(band_rows=max(self.n_rows, 1), sequential=True)
         if member.fortran:
-            self._describe(conversion="Or save it again, with np.save or np.savez uncompressed.")
+            self._conversion = "Or save it again, with np.save or np.savez uncompressed."
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         if self._raw is not None:
@@ -129,7 +129,8 @@ class _Loaded(CsrSource):
         )
         self.stamp = Stamp.of(self._location)
         self._describe_matrix(self._location.name, shape, values.dtype, math.prod(values.shape))
-        self._describe(band_rows=max(shape[0], 1), sequential=True, conversion=_TO_CSR)
+        self._describe(band_rows=max(shape[0], 1), sequential=True)
+        self._conversion = _TO_CSR
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         with reading(self.name, 0, self.n_rows), self._location.open() as file:

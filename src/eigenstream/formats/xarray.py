@@ -1,6 +1,6 @@
 """xarray's DataArrays: in memory, lazily opened or backed by Dask."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -94,8 +94,10 @@ class XarrayVariable(Variable):
         stacked = [name for name in stacked if name in self._coords.dims]
         return [name for name in self._coords if isinstance(name, str) and name not in stacked]
 
-    def wrap(self, samples: tuple[str, ...]) -> Callable[[Any, Sequence[str] | None], Any]:
-        return partial(as_data_array, like=self.array, samples=samples)
+    def in_own_form(
+        self, result: Any, names: Sequence[str] | None, samples: tuple[str, ...]
+    ) -> Any:
+        return as_data_array(result, names, like=self.array, samples=samples)
 
     def _auxiliary(self) -> list[str]:
         return [name for name in self.sibling_names() if name not in self.dims]

@@ -1,10 +1,11 @@
 """A variable as a source: some of its axes count the rows, and the rest are flattened."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -58,7 +59,6 @@ class Field(Source):
             _names(grid) if grid else None,
             grid,
             (description(variable.attrs).get("units", "").strip(),),
-            wrap=variable.wrap(tuple(samples)),
             gap_rule=self.decode.rule,
         )
 
@@ -108,6 +108,9 @@ class Field(Source):
 
     def warnings(self) -> list[str]:
         return self.doubts + ([] if self.variable.rows is None else self.variable.rows.warnings())
+
+    def in_own_form(self, result: Any, names: Sequence[str] | None) -> Any:
+        return self.variable.in_own_form(result, names, tuple(self.samples))
 
     def row_ids(self) -> dict[str, Source]:
         return {name: self._by_row(coordinate) for name, coordinate in self.row_coordinates.items()}
@@ -289,7 +292,7 @@ class DaskField(Field, View):
         self.source = DaskSource(array.map_blocks(self.decode, meta=meta), variable.name)
         self.source._describe(gap_rule=self.decode.rule)
         self.stamp = self.source.stamp = Stamp.joined([self.source.stamp, variable.stamp])
-        own = ("feature_names", "grid", "units", "wrap")
+        own = ("feature_names", "grid", "units")
         self.info = replace(self.source.info, **{name: getattr(self.info, name) for name in own})
 
 

@@ -75,6 +75,8 @@ class _Swapped(View):
 class _Loaded(Source):
     """The transpose of a matrix that can be read only by rows, and so is read whole."""
 
+    _conversion = "Or store it with the samples as its rows."
+
     def __init__(self, matrix: Source) -> None:
         self._matrix, self.stamp, info = matrix, matrix.stamp, matrix.info
         self.info = Info(
@@ -85,7 +87,6 @@ class _Loaded(Source):
             entries=info.entries and info.entries * info.n_rows // max(info.width, 1) + 1,
             band_rows=max(info.width, 1),
             sequential=True,
-            conversion="Or store it with the samples as its rows.",
             in_memory=info.in_memory,
             local=info.local or bool(info.lazy),
         )
@@ -105,7 +106,7 @@ class _Loaded(Source):
 
     def stored_by_columns(self) -> Source | None:
         info = self._matrix.info
-        return self._matrix if info.sparse and not (info.conversion or info.lazy) else None
+        return self._matrix if info.sparse and not (self._matrix.conversion() or info.lazy) else None
 
     def sibling(self, name: str) -> Source:
         return self._matrix.sibling(name)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, as_text
-from eigenstream.data.info import Info
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.data.table import TableSource
@@ -82,9 +81,11 @@ class Variable(ABC):
         letters = found and found.dtype == "S1" and found.dims and found.dims[-1] not in self.dims
         return _Words(found) if found and letters else found
 
-    def wrap(self, samples: tuple[str, ...]) -> Callable[[Any, Sequence[str] | None], Any]:
-        """Return what gives a result over these axes the form that the variable came in."""
-        return Info.wrap
+    def in_own_form(
+        self, result: Any, names: Sequence[str] | None, samples: tuple[str, ...]
+    ) -> Any:
+        """Return a result over the axes `samples` in the form that the variable came in."""
+        return result
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -147,8 +148,10 @@ class Renamed(Variable):
             for name, item in found.items()
         }
 
-    def wrap(self, samples: tuple[str, ...]) -> Callable[[Any, Sequence[str] | None], Any]:
-        return self.stored.wrap(samples)
+    def in_own_form(
+        self, result: Any, names: Sequence[str] | None, samples: tuple[str, ...]
+    ) -> Any:
+        return self.stored.in_own_form(result, names, samples)
 
 
 class _Words(Variable):

@@ -1,7 +1,7 @@
 """The base of a source that wraps one other, and one that only adds warnings."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eigenstream.blocks import Array, Rows
@@ -63,6 +63,12 @@ class View(Source):
 
     def warnings(self) -> list[str]:
         return self.source.warnings()
+
+    def in_own_form(self, result: Any, names: Sequence[str] | None) -> Any:
+        return self.source.in_own_form(result, names)
+
+    def conversion(self) -> str:
+        return self.source.conversion()
 
     def locate(self, row: int) -> str:
         return self.source.locate(row)

@@ -37,7 +37,6 @@ class ChosenRows(View):
             held_row_bytes=math.ceil(whole.held_row_bytes / (share or 1)),
             chunks=None,
             array=None,
-            wrap=Info.wrap,
             follow=partial(_follow_all, whole, numbers),
         )
 
@@ -62,6 +61,7 @@ class ChosenRows(View):
         return super().read_bytes(block_rows) + 2 * block_rows * values * self.dtype.itemsize
 
     box = Source.box
+    in_own_form = Source.in_own_form
 
     def boundary(self, row: int) -> int:
         if row <= self._first or row >= self.n_rows:

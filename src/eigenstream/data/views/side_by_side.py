@@ -50,11 +50,9 @@ class SideBySide(Source):
             entries=sum(info.entries or info.width for info in infos) if any(sparse) else None,
             counted=infos[0].counted,
             gap_rule=gap_rules(infos),
-            wrap=infos[0].wrap,
             follow=infos[0].follow,
             band_rows=self._lead.info.band_rows,
             sequential=any(info.sequential for info in infos),
-            conversion=next((info.conversion for info in infos if info.conversion), ""),
             in_memory=all(info.in_memory for info in infos),
             local=any(info.local for info in infos),
             lazy=tuple(array for info in infos for array in info.lazy),
@@ -99,6 +97,12 @@ class SideBySide(Source):
 
     def column_values(self, name: str) -> Array:
         return joined([part.column_values(name) for part in self.parts])
+
+    def in_own_form(self, result: Any, names: Sequence[str] | None) -> Any:
+        return self.parts[0].in_own_form(result, names)
+
+    def conversion(self) -> str:
+        return next(filter(None, (part.conversion() for part in self.parts)), "")
 
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(warning for part in self.parts for warning in part.warnings()))

@@ -86,8 +86,8 @@ class OldVariable(Source):
             entries=shape[1] if sparse else None,
             band_rows=shape[0],
             sequential=True,
-            conversion=TO_ROWS if sparse else _TO_HDF5,
         )
+        self._conversion = TO_ROWS if sparse else _TO_HDF5
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         with reading(self.name, 0, self.n_rows), self._location.open() as file:
