@@ -33,8 +33,8 @@ HEADER, *LINES = CLEAN.splitlines()
 
 
 @pytest.fixture(autouse=True)
-def small_bands(monkeypatch):
-    monkeypatch.setattr(csv_file, "_BAND_BYTES", (300, 300))
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (300, 300))
 
 
 def saved(text, name="t.csv"):
@@ -67,7 +67,7 @@ def zipped(data):
 class TestContract(SourceContract):
     @pytest.fixture(params=["t.csv", "t.tsv.gz"])
     def store(self, request, monkeypatch):
-        monkeypatch.setattr(csv_file, "_BAND_BYTES", (9000, 9000))
+        monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (9000, 9000))
 
         def stored(X, y):
             frame_of(X).to_csv(

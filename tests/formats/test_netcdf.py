@@ -206,7 +206,7 @@ def test_boxes_hold_a_range_in_order(shape, data):
 @pytest.mark.parametrize("band_bytes", [64, 2**24])
 @pytest.mark.parametrize("samples", [("time", "lat"), ("lat", "lon"), ("lon", "time"), ("lat",)])
 def test_any_axes_can_count_the_rows(samples, band_bytes, monkeypatch):
-    monkeypatch.setattr(field, "_BAND_BYTES", band_bytes)
+    monkeypatch.setattr(field, "_CHUNK_BYTES", band_bytes)
     data = sea(9)
     data.to_netcdf("a.nc", encoding={"sst": {"chunksizes": (1, 3, 2)}})
     data.to_zarr("a.zarr")

@@ -27,8 +27,8 @@ LINES = frame_of(X).to_csv(index=False, header=False).splitlines()
 
 
 @pytest.fixture(autouse=True)
-def small_bands(monkeypatch):
-    monkeypatch.setattr(csv_file, "_BAND_BYTES", (300, 300))
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (300, 300))
 
 
 def saved(*lines, name="t.csv", encoding="utf-8"):

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 import eigenstream as es
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 
 CHUNK = 50
@@ -40,7 +40,7 @@ class Watched(Source):
         self._log.write_text("")
 
     def read(self, start, stop, block_rows):
-        for low, high in spans(start, stop, self.info.band_rows):
+        for low, high in block_ranges(start, stop, self.info.chunk_rows):
             with self._log.open("a") as log:
                 log.write(f"{low} {os.getpid()}\n")
             struck = self._at in (low, None) and self.starts().count(low) - 1 in self._struck

@@ -208,7 +208,7 @@ def _fit_and_store(
     if saving.output is not None and not run.strict:
         steps.save(saved, saving.output, saving.overwrite)
     if saving.scores is not None:
-        beside = [os.fspath(name) for name in (y, weights) if is_path(name)]
+        beside = [os.fspath(name) for name in (y, weights) if name is not None and is_path(name)]
         scores = results.scores(fit, rows.select(ColumnChoice(without=beside)))
         steps.write_result(scores, saving.scores, source, components.components_of(fit), saving)
     if y_scores is not None:

@@ -139,7 +139,7 @@ def show_source(source: Source, run: Running) -> None:
         "shape": [source.n_rows, *source.row_shape],
         "dtype": str(source.dtype),
         "sparse": source.info.sparse,
-        "rows_per_chunk": source.info.band_rows,
+        "rows_per_chunk": source.info.chunk_rows,
         "feature_names": names,
         **source.info.dialect,
     }
@@ -149,8 +149,8 @@ def show_source(source: Source, run: Running) -> None:
     ]
     if len(source.row_shape) > 1:
         lines.append(f"Each row has the shape {source.row_shape}.")
-    if source.info.band_rows > 1:
-        lines.append(f"It is stored in chunks of {source.info.band_rows:,} rows.")
+    if source.info.chunk_rows > 1:
+        lines.append(f"It is stored in chunks of {source.info.chunk_rows:,} rows.")
     if source.info.dialect:
         options = ", ".join(f"{name}={value!r}" for name, value in source.info.dialect.items())
         lines.append(f"It is read with {options}.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.table import Schema, TableSource, wrong_length
 from eigenstream.errors import require
@@ -109,7 +109,7 @@ class ArrowSource(BatchSource):
 
     def batches(self, start: int, stop: int, block_rows: int) -> Iterator[Any]:
         columns = self.table.select(self.chosen)
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             yield from columns.slice(low, high - low).combine_chunks().to_batches()
 
     def read_bytes(self, block_rows: int) -> int:
@@ -126,7 +126,7 @@ class _RangeSource(Source):
         self._ids, self.info = ids, Info(name, len(ids), (), np.dtype(np.int64))
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             yield (self._ids.start + self._ids.step * np.arange(low, high))[:, None]
 
     def read_bytes(self, block_rows: int) -> int:

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.source import Box
 
 Slot = tuple[tuple[int, ...], Array]
@@ -49,7 +49,7 @@ class ChunkGrid:
 
     def rows_at_once(self, block_rows: int) -> int:
         """Return how many rows are decoded together."""
-        bands = whole_bands(block_rows, self.chunk[0])
+        bands = whole_chunks(block_rows, self.chunk[0])
         return self.chunk[0] if self.fortran else min(bands, self.counts[0] * self.chunk[0])
 
     def read_bytes(self, block_rows: int) -> int:
@@ -67,7 +67,7 @@ class ChunkGrid:
         layout = self.chunk[::-1] if self.fortran else (step, *self.chunk[1:])
         stack = np.empty((*across, *layout), self.dtype)
         places = list(np.ndindex(across))
-        for low, high in spans(start, stop, step):
+        for low, high in block_ranges(start, stop, step):
             base = low - low % band
             slots = [
                 ((at // band, *place), stack[place][self._part(at - base)])

@@ -109,7 +109,7 @@ class DaskSource(Source):
             array.dtype,
             entries=math.prod(row_shape) if issparse(array._meta) else None,
             counted=counted,
-            band_rows=max(*lengths, 1),
+            chunk_rows=max(*lengths, 1),
             local=self.provenance.local,
             array=given,
             lazy=(array,),
@@ -133,7 +133,7 @@ class DaskSource(Source):
             yield from computed.read(start, stop, block_rows)
 
     def read_bytes(self, block_rows: int) -> int:
-        return self.info.band_rows * self.info.held_row_bytes
+        return self.info.chunk_rows * self.info.held_row_bytes
 
     def boundary(self, row: int) -> int:
         return int(self.edges[np.searchsorted(self.edges, min(row, self.n_rows))])

@@ -45,10 +45,10 @@ class Data:
             None if source is None else Cursor(source, start, stop)
             for source in (self.labels, self.weights, self.groups)
         ]
-        for band in self.rows.read(start, stop, block_rows):
-            length = band.shape[0]
+        for chunk in self.rows.read(start, stop, block_rows):
+            length = chunk.shape[0]
             for at in range(0, length, block_rows):
-                rows = band if length <= block_rows else band[at : at + block_rows]
+                rows = chunk if length <= block_rows else chunk[at : at + block_rows]
                 m = rows.shape[0]
                 yield from _in_parts(start, rows, [_take(cursor, m) for cursor in cursors])
                 start += m

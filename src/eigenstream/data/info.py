@@ -56,16 +56,16 @@ class Info:
     follow: Callable[[Any], Any] | None = None
     """If these are some of the stored rows: takes the same ones from a source of labels or ids."""
 
-    band_rows: int = 1
+    chunk_rows: int = 1
     """How many rows are decoded together."""
     chunks: tuple[int, ...] | None = None
     """The shape of what is decoded together, if `box` need not read whole rows."""
     in_place: bool = False
     """`box` decodes chunks straight into its result."""
     sliceable: bool = False
-    """`box` reads only the rows that it is asked for, from within one band of chunks."""
+    """`box` reads only the rows that it is asked for, from within one row of chunks."""
     sequential: bool = False
-    """A band can only be read from its start, so the tasks that share one must run in order."""
+    """A chunk can only be read from its start, so the tasks that share one must run in order."""
     in_memory: bool = False
     """Results are NumPy arrays, and not lazy."""
     local: bool = False

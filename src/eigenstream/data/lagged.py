@@ -13,7 +13,7 @@ import scipy.sparse
 
 from eigenstream.blocks import Rows, is_sparse, joined
 from eigenstream.data.labelled.field import Field
-from eigenstream.data.reading import RowCursor, spans
+from eigenstream.data.reading import RowCursor, block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.chain import ChainSource
@@ -54,8 +54,8 @@ class Lagged(View):
         if not ranges:
             return
         # One read serves them all, since a stored chunk may hold many trajectories.
-        bands = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
-        for _, pieces in groupby(_cut(bands, ranges), itemgetter(0)):
+        chunks = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
+        for _, pieces in groupby(_cut(chunks, ranges), itemgetter(0)):
             blocks = map(itemgetter(1), pieces)
             yield from _pairs(blocks, self._lag, block_rows) if self._both else blocks
 
@@ -103,27 +103,27 @@ class Lagged(View):
             yield max(start, first) + shift, min(stop, last) + shift + self._lag
 
 
-def _cut(bands: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Rows]]:
-    """Yield the rows of each range, with its number, from bands that begin where the first does."""
+def _cut(chunks: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Rows]]:
+    """Yield the rows of each range, with its number, from chunks that start with the first."""
     i, at = 0, ranges[0][0]
-    for band in bands:
-        end = at + band.shape[0]
+    for chunk in chunks:
+        end = at + chunk.shape[0]
         while i < len(ranges) and ranges[i][0] < end:
             low, high = ranges[i]
-            yield i, band[max(low - at, 0) : high - at]
+            yield i, chunk[max(low - at, 0) : high - at]
             if high > end:
                 break
             i += 1
         at = end
 
 
-def _pairs(bands: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
+def _pairs(chunks: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
     """Yield the pairs of one run of rows, which are read once. Only `lag` are held."""
     held: deque[Rows] = deque()
     waiting, at = RowCursor(held.popleft() for _ in repeat(None)), 0
-    for band in bands:
-        for low, high in spans(0, band.shape[0], block_rows):
-            block, count = band[low:high], high - low
+    for chunk in chunks:
+        for low, high in block_ranges(0, chunk.shape[0], block_rows):
+            block, count = chunk[low:high], high - low
             later = block[min(max(lag - at, 0), count) :]
             # How many of the earlier rows are in this block too.
             own = max(later.shape[0] - min(at, lag), 0)

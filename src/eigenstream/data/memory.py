@@ -8,7 +8,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
@@ -49,7 +49,7 @@ class MemorySource(Source):
         step = (
             max(block_rows, _RELEASE_BYTES // max(self.info.row_bytes, 1)) if mapped else block_rows
         )
-        for low, high in spans(start - self.first, stop - self.first, step):
+        for low, high in block_ranges(start - self.first, stop - self.first, step):
             block = self.array[low:high]
             block = block if isinstance(block, np.ma.MaskedArray) else np.asarray(block)
             yield block.reshape(high - low, self.width)

@@ -13,7 +13,7 @@ import numpy as np
 from eigenstream.blocks import Rows
 from eigenstream.data.labelled.field import StoredField
 from eigenstream.data.lagged import Lagged
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.tensor import TensorSource
 from eigenstream.data.views.base import View
@@ -100,7 +100,7 @@ class _OnDevice(Source):
         with self._device.active():
             matrix = xp.reshape(xp.permute_dims(self._tensor, self._axes), shape)
         rows = DeviceRows(self._device, matrix, self.dtype)
-        return (rows[low:high] for low, high in spans(start, stop, block_rows))
+        return (rows[low:high] for low, high in block_ranges(start, stop, block_rows))
 
     def read_bytes(self, block_rows: int) -> int:
         return 0

@@ -10,14 +10,14 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.checksum import Checksum
 from eigenstream.data.info import Info
-from eigenstream.data.reading import lengths, reading, spans
+from eigenstream.data.reading import block_ranges, lengths, reading
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.io.location import Location
 
 _REQUEST_BYTES = 2**23
 _COLUMN_BYTES = 2**15
-_BAND_BYTES = 2**25
+_CHUNK_BYTES = 2**25
 # To read through a gap of up to this size costs less than to make another request.
 _GAP_BYTES = 2**14
 _SPAN_BYTES = 2**21
@@ -53,7 +53,7 @@ class RawSource(Source):
         buffer = np.empty(min(step, stop - start) * self.width, self.dtype)
         # To read ahead of one column would fetch bytes that the next seek throws away.
         with reading(self.name, start, stop), self._opened(ahead=not self.fortran) as file:
-            for low, high in spans(start, stop, step):
+            for low, high in block_ranges(start, stop, step):
                 with reading(self.name, low, high):
                     block = self._rows(file, low, buffer[: (high - low) * self.width])
                 yield block
@@ -79,7 +79,7 @@ class RawSource(Source):
         """Return the rows to read at once: more than a block where each request costs much."""
         row_bytes = max(self.info.row_bytes, 1)
         if self.fortran:
-            rows = _BAND_BYTES // row_bytes
+            rows = _CHUNK_BYTES // row_bytes
             if self.location.is_local:
                 rows = min(rows, _COLUMN_BYTES // self.dtype.itemsize, 8 * block_rows)
             return max(block_rows, rows)

@@ -57,15 +57,15 @@ def as_csr(block: Rows) -> Rows:
     return scipy.sparse.csr_array(block)
 
 
-def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+def block_ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     """Yield the ranges that cover start..stop, cut at the multiples of `step`."""
     for at in range(start - start % step, stop if start < stop else 0, step):
         yield max(at, start), min(at + step, stop)
 
 
-def whole_bands(block_rows: int, band_rows: int) -> int:
-    """Return how many rows to read at once: as many whole bands as fit a block, or one."""
-    return max(block_rows // band_rows, 1) * band_rows
+def whole_chunks(block_rows: int, chunk_rows: int) -> int:
+    """Return how many rows to read at once: as many whole chunks as fit a block, or one."""
+    return max(block_rows // chunk_rows, 1) * chunk_rows
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Indices
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.prepare.grid import Grid
 
@@ -95,7 +95,7 @@ class Result:
             own = np.asarray(numbers[taken : taken + (0 if block is None else len(block))], np.intp)
             stop = (self.n_rows or 0) if block is None else int(own.max(initial=start - 1)) + 1
             dtype = block.dtype if block is not None and self.dtype.kind == "U" else self.dtype
-            for low, high in spans(start, stop, step):
+            for low, high in block_ranges(start, stop, step):
                 out = np.zeros((high - low, *self.row_shape), dtype)
                 out = np.ma.array(out, mask=True) if self.masked else np.full_like(out, np.nan)
                 part = slice(*np.searchsorted(own, (low, high)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, as_text
 from eigenstream.data.ids import is_id_name
-from eigenstream.data.reading import in_blocks_of, spans
+from eigenstream.data.reading import block_ranges, in_blocks_of
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 
@@ -180,7 +180,7 @@ def _values(ids: Source, whole: bool) -> Iterator[Array]:
     """Yield a column's values. If `whole`, a lazy one is computed at once, which is quicker."""
     if whole and ids.info.lazy:
         values = np.ravel(ids.info.lazy[0].compute())
-        return (values[low:high] for low, high in spans(0, len(values), _PIECE_ROWS))
+        return (values[low:high] for low, high in block_ranges(0, len(values), _PIECE_ROWS))
     return (block[:, 0] for block in ids.read(0, ids.n_rows, _PIECE_ROWS))
 
 

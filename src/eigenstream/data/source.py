@@ -32,8 +32,8 @@ class Source(Described, ABC):
     """Rows that can be read by range, any number of times.
 
     A source holds no open file, so it can be sent to a worker, and each call of `read` opens what
-    it needs. Storage is read in *bands*: runs of whole rows that are decoded together. Tasks start
-    and end between bands, so each band is decoded once.
+    it needs. Storage holds *chunks*, each of which is decoded whole. Tasks start and end
+    between chunks, so each is decoded once.
 
     A subclass sets `info` and `stamp`, and gives `read` and `read_bytes`.
     """
@@ -60,8 +60,8 @@ class Source(Described, ABC):
         return joined([block[:, *box[1:]].copy() for block in shaped])
 
     def boundary(self, row: int) -> int:
-        """Return the first row, from `row` on, at which a band starts or the rows end."""
-        return min(-(-row // self.info.band_rows) * self.info.band_rows, self.n_rows)
+        """Return the first row, from `row` on, at which a chunk starts or the rows end."""
+        return min(-(-row // self.info.chunk_rows) * self.info.chunk_rows, self.n_rows)
 
     def window(self, start: int, stop: int) -> Any:
         """Return what a task needs to read these rows: a source, or a Dask task that gives one."""

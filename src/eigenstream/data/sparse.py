@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 
@@ -64,7 +64,7 @@ class SparseSource(CsrSource):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         matrix = self.matrix
-        for low, high in spans(start - self.first, stop - self.first, block_rows):
+        for low, high in block_ranges(start - self.first, stop - self.first, block_rows):
             pointers = matrix.indptr[low : high + 1]
             with reading(self.name, self.first + low, self.first + high):
                 for i, j in self._cuts(pointers, block_rows):

@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.absent_chunks import LostChunksError
 from eigenstream.data.data import Cursor
-from eigenstream.data.reading import RowCursor, reading, spans
+from eigenstream.data.reading import RowCursor, block_ranges, reading
 from eigenstream.data.source import Source
 from eigenstream.data.sparse import CsrSource, SparseSource, csr_block
 from eigenstream.errors import InputError
@@ -52,7 +52,7 @@ class _Stored(CsrSource):
         lines, length = self.pointers.n_rows - 1, max(self.n_rows, self.width)
         ends, indices = Cursor(self.pointers, 0, lines + 1), _Values(self.indices, 0, _PIECE)
         pointers = ends.take(1).astype(np.int64)
-        for low, high in spans(0, lines, _PIECE):
+        for low, high in block_ranges(0, lines, _PIECE):
             pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
             counts = np.diff(pointers)
             if counts.min() < 0 or counts.max() > length or pointers[-1] > self.entries:
@@ -96,9 +96,9 @@ class StoredCsr(_Stored):
         super().__init__(name, shape, *parts)
         self._require_parts(self.n_rows)
 
-        chunk = max(self.values.info.band_rows, self.indices.info.band_rows)
-        band_rows = max(min(chunk * self.n_rows // max(self.entries, 1), self.n_rows), 1)
-        self._describe(band_rows=band_rows, sequential=self.values.info.sequential)
+        chunk = max(self.values.info.chunk_rows, self.indices.info.chunk_rows)
+        chunk_rows = max(min(chunk * self.n_rows // max(self.entries, 1), self.n_rows), 1)
+        self._describe(chunk_rows=chunk_rows, sequential=self.values.info.sequential)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         if start == stop:
@@ -109,7 +109,7 @@ class StoredCsr(_Stored):
         first = int(np.clip(pointers[0], 0, self.entries))
         piece = self._piece(block_rows)
         values, columns = (_Values(part, first, piece) for part in self.parts[:2])
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             with self._reading(low, high):
                 pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
                 if (low == 0 and pointers[0]) or (
@@ -152,7 +152,7 @@ class StoredCsc(_Stored):
     def __init__(self, name: str, shape: tuple[int, int], *parts: Source, conversion: str) -> None:
         super().__init__(name, shape, *parts)
         self._require_parts(self.width)
-        self._describe(band_rows=max(self.n_rows, 1), sequential=True)
+        self._describe(chunk_rows=max(self.n_rows, 1), sequential=True)
         self._conversion = conversion
         self._index = np.dtype(np.int32 if max(self.entries, *shape) < 2**31 else np.int64)
 

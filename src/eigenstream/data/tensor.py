@@ -6,7 +6,7 @@ from typing import Any
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Box, Source
 from eigenstream.devices.base import Device, Tensor, numpy_type, type_name
 from eigenstream.devices.libraries import device_of, plain_tensor
@@ -29,7 +29,7 @@ class TensorSource(Source):
         )
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             yield self.device.fetch(self.tensor[low:high, ...]).reshape(high - low, self.width)
 
     def read_bytes(self, block_rows: int) -> int:

@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, dense
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.diagnostics.spectrum import Spectrum
 from eigenstream.moments.reduction import Cost
 from eigenstream.moments.sample import Sample
@@ -107,7 +107,7 @@ class SearchAccumulator:
 
     def add(self, block: Block) -> None:
         search, numbers = self._search, block.row_numbers
-        for low, high in spans(0, len(block), _STRIP_ROWS):
+        for low, high in block_ranges(0, len(block), _STRIP_ROWS):
             scores, whole = search.spaces(block.rows[low:high])
             own = np.nonzero(search.numbers[:, None] == numbers[low:high])
             (true,) = _similarities(search.metric, self._queries[1], whole, [whole.shape[1]])

@@ -140,7 +140,7 @@ def _wanted(preprocessor: Preprocessor) -> Array | None:
 def _has_tiles(source: Source) -> bool:
     info = source.info
     numbers = info.dtype.kind in "biuf" and not (info.sparse or info.in_memory)
-    return bool(info.chunks and info.row_shape and info.n_rows and numbers and info.band_rows > 1)
+    return bool(info.chunks and info.row_shape and info.n_rows and numbers and info.chunk_rows > 1)
 
 
 def _columns_in(tiles: list[Box]) -> int:
@@ -164,9 +164,9 @@ def _without_unwanted(source: Source, wanted: Array | None) -> Source:
     tiles = tiles_of(info, wanted, max(_TILE_BYTES // chunk_bytes, 1))
     columns = _columns_in(tiles)
     many = len(tiles) > max(
-        columns * info.band_rows * info.dtype.itemsize // _READ_BYTES, _FEW_TILES
+        columns * info.chunk_rows * info.dtype.itemsize // _READ_BYTES, _FEW_TILES
     )
-    return source if many or columns == info.width else Tiled(source, tiles, info.band_rows)
+    return source if many or columns == info.width else Tiled(source, tiles, info.chunk_rows)
 
 
 def _changed(source: Source, wanted: Array | None, change: Change) -> Source:
@@ -217,7 +217,7 @@ def _over(view: View, source: Source) -> Source:
     share = min(view.n_rows / before.n_rows, 1) or 1
     changed._describe(
         lazy=(*source.info.lazy, *others),
-        band_rows=math.ceil(source.info.band_rows * share),
+        chunk_rows=math.ceil(source.info.chunk_rows * share),
         held_row_bytes=math.ceil(source.info.held_row_bytes / share),
     )
     return changed

@@ -11,7 +11,7 @@ from eigenstream.blocks import Array, Rows
 from eigenstream.data.dask import Provenance
 from eigenstream.data.data import Data
 from eigenstream.data.on_device import rows_on_device
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.graphs import Runner, task_name
@@ -161,7 +161,9 @@ def _chunks(
         if stop - start <= most:
             yield start, stop
         else:
-            yield from ((start + low, start + high) for low, high in spans(0, stop - start, most))
+            yield from (
+                (start + low, start + high) for low, high in block_ranges(0, stop - start, most)
+            )
 
 
 def _lazily(given: Source, source: Source, row_map: RowMap, ranges: list[tuple[int, int]]) -> Any:

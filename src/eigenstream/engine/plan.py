@@ -103,7 +103,7 @@ def _candidates(data: Data, cost: Cost, runner: Runner, usable: int) -> Iterator
             for task_rows in sizes:
                 count = min(
                     math.ceil(n / task_rows),
-                    math.ceil(n / source.info.band_rows) + len(source.stamp.paths),
+                    math.ceil(n / source.info.chunk_rows) + len(source.stamp.paths),
                 )
                 busy = min(threads, count)
                 # Summaries wait for their partners in the merge tree, and a merge makes a new one.
@@ -127,7 +127,7 @@ def _task_counts(source: Source, cost: Cost, slots: int, remote: bool) -> list[i
     Each task pays for a summary and a merge, which must stay small beside its reading.
     """
     if not source.info.counted:
-        return [max(source.n_rows // source.info.band_rows, 1)]
+        return [max(source.n_rows // source.info.chunk_rows, 1)]
     size = source.n_rows * source.width * 4
     if remote:
         # Short tasks suit a cluster, where workers come and go and a lost task is done again.
@@ -148,7 +148,7 @@ def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: SolveCo
     enough = f'memory="{math.ceil(needed / 1e6)}MB"'
     reading = source.read_bytes(plan.block_rows)
     if reading > max(plan.peak - reading, after.solve_bytes):
-        whole = source.conversion() and source.info.band_rows >= source.n_rows
+        whole = source.conversion() and source.info.chunk_rows >= source.n_rows
         cause = "it can only be read whole, which" if whole else "to read one of its chunks"
         cause += f" takes {in_bytes(reading)}"
         remedy = source.conversion() or "Or store it in smaller chunks."
@@ -165,7 +165,7 @@ def _refusal(source: Source, cost: Cost, plan: Plan, budget: int, after: SolveCo
 def plan_write(result: Source, task_bytes: int, runner: Runner) -> tuple[int, int]:
     """Return the threads that compute a lazy result, and how many of its blocks exist at once."""
     info = result.info
-    block = info.band_rows * info.row_bytes if info.counted else _UNKNOWN_BLOCK_BYTES
+    block = info.chunk_rows * info.row_bytes if info.counted else _UNKNOWN_BLOCK_BYTES
     threads = min(max(int(0.8 * runner.budget) // (task_bytes + 4 * block or 1), 1), runner.threads)
     return threads, min(2 * threads * runner.processes, max(runner.budget // (4 * block + 1), 1))
 
@@ -175,7 +175,7 @@ class Splitter:
 
     def __init__(self, source: Source, plan: Plan) -> None:
         self._source, self._plan = source, plan
-        self._most = (_MOST_TASKS + 1) * max(plan.task_rows, source.info.band_rows)
+        self._most = (_MOST_TASKS + 1) * max(plan.task_rows, source.info.chunk_rows)
 
     def ranges(self, start: int, processes: int) -> list[tuple[int, int]]:
         """Return the rows of each task of the graph that starts at row `start`."""
@@ -224,7 +224,7 @@ class TimedSplitter(Splitter):
         if last > first and now > then:
             in_time = (last - first) / (now - then) * self._seconds / slots
             self._pace.rows = min(self._pace.rows, int(in_time))
-        band = self._source.info.band_rows
+        band = self._source.info.chunk_rows
         share = max(self._pace.rows // band, 1) * band
         self._pace.rows = min(2 * share, self._source.n_rows + band)
         return min(share * slots, self._most)

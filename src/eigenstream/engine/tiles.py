@@ -16,7 +16,7 @@ from scipy.sparse import coo_array
 from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.info import Info
-from eigenstream.data.reading import lengths, reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, lengths, reading, whole_chunks
 from eigenstream.data.source import Box, Source
 from eigenstream.data.sparse import SparseSource
 from eigenstream.data.views.base import View
@@ -38,7 +38,7 @@ def tiles_of(info: Info, wanted: Array | None, most_chunks: int) -> list[Box]:
     for place in np.ndindex(lines.shape[:-1]):
         edges = np.flatnonzero(np.diff(lines[place], prepend=False, append=False))
         for start, stop in edges.reshape(-1, 2).tolist():
-            for run in spans(start, stop, most_chunks):
+            for run in block_ranges(start, stop, most_chunks):
                 ranges = [(i, i + 1) for i in place]
                 ranges.insert(along, run)
                 ends = zip(ranges, sizes, shape, strict=True)
@@ -49,9 +49,9 @@ def tiles_of(info: Info, wanted: Array | None, most_chunks: int) -> list[Box]:
 class _Rebanded(View):
     """The rows of a source, in bands of another length."""
 
-    def __init__(self, source: Source, band_rows: int) -> None:
+    def __init__(self, source: Source, chunk_rows: int) -> None:
         super().__init__(source)
-        self._describe(band_rows=band_rows, sequential=False, chunks=None)
+        self._describe(chunk_rows=chunk_rows, sequential=False, chunks=None)
 
     box, boundary, window = Source.box, Source.boundary, Source.window  # type: ignore[assignment]
 
@@ -59,8 +59,8 @@ class _Rebanded(View):
 class Tiled(_Rebanded):
     """Rows put together from tiles. A band is a chunk's, or part of one if `box` reads parts."""
 
-    def __init__(self, source: Source, tiles: list[Box], band_rows: int) -> None:
-        super().__init__(source, band_rows)
+    def __init__(self, source: Source, tiles: list[Box], chunk_rows: int) -> None:
+        super().__init__(source, chunk_rows)
         assert source.info.chunks is not None
         self._tiles, self._chunk = tiles, source.info.chunks
         sizes = self._chunk[1:]
@@ -69,19 +69,19 @@ class Tiled(_Rebanded):
         self._row_bytes = int(sum(padded)) * self.dtype.itemsize
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        step = whole_bands(block_rows, self.info.band_rows)
+        step = whole_chunks(block_rows, self.info.chunk_rows)
         buffer = np.zeros((min(block_rows, stop - start), *self.row_shape), self.dtype)
         # Parts are read from one band of chunks at a time.
-        outer = self._chunk[0] if self.info.band_rows < self._chunk[0] else step
-        for band in spans(start, stop, outer):
-            for low, high in spans(*band, step):
+        outer = self._chunk[0] if self.info.chunk_rows < self._chunk[0] else step
+        for band in block_ranges(start, stop, outer):
+            for low, high in block_ranges(*band, step):
                 parts = self._parts(low, high)
-                for i, j in spans(0, high - low, block_rows):
+                for i, j in block_ranges(0, high - low, block_rows):
                     yield self._rows(buffer[: j - i], parts, slice(i, j))
                 del parts
 
     def read_bytes(self, block_rows: int) -> int:
-        step = whole_bands(block_rows, self.info.band_rows)
+        step = whole_chunks(block_rows, self.info.chunk_rows)
         # A masked array has a byte more for each value.
         held = step * self._row_bytes + min(block_rows, self.n_rows) * self.info.row_bytes
         held += held // self.dtype.itemsize * (not self.source.info.in_place)
@@ -110,8 +110,8 @@ class Tiled(_Rebanded):
 class Copied(Tiled):
     """Each tile of each band is decoded once, into a temporary file, from which parts are read."""
 
-    def __init__(self, source: Source, tiles: list[Box], band_rows: int, scratch: Scratch) -> None:
-        super().__init__(source, tiles, band_rows)
+    def __init__(self, source: Source, tiles: list[Box], chunk_rows: int, scratch: Scratch) -> None:
+        super().__init__(source, tiles, chunk_rows)
         self._scratch, self._token = scratch, uuid.uuid4().hex
         columns = sum(math.prod(lengths(tile)) for tile in tiles)
         scratch.size += self.n_rows * columns * self.dtype.itemsize
@@ -164,8 +164,8 @@ class SparseCopied(_Rebanded):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         [(pointers, offsets)] = self._scratch.once([self._token], self._copy)
-        for low, end in spans(start, stop, self.info.band_rows):
-            band = low // self.info.band_rows
+        for low, end in block_ranges(start, stop, self.info.chunk_rows):
+            band = low // self.info.chunk_rows
             while low < end:
                 # A band that is far fuller than usual is taken in several parts.
                 fitting = np.searchsorted(pointers, pointers[low] + self._most, "right") - 1
@@ -176,7 +176,7 @@ class SparseCopied(_Rebanded):
 
     def read_bytes(self, block_rows: int) -> int:
         blocks = 2 * self.width // self._block_columns + 2
-        tables = 12 * self.n_rows + 16 * blocks * (self.n_rows // self.info.band_rows + 2)
+        tables = 12 * self.n_rows + 16 * blocks * (self.n_rows // self.info.chunk_rows + 2)
         # A block of columns holds at least a whole one.
         copying = self._columns.read_bytes(self._block_columns)
         copying += 2 * (self._most + self.n_rows) * self._entry.itemsize
@@ -185,7 +185,7 @@ class SparseCopied(_Rebanded):
     def _copy(self, _: str) -> tuple[Indices, Indices]:
         """Return the entries before each row, and where each band of each block is in the file."""
         pointers, first = np.zeros(self.n_rows + 1, np.intp), 0
-        edges, offsets = np.r_[: self.n_rows : self.info.band_rows, self.n_rows], []
+        edges, offsets = np.r_[: self.n_rows : self.info.chunk_rows, self.n_rows], []
         for block in self._blocks():
             raise_if_stopped()
             rows = block.T.tocsr()
@@ -213,7 +213,7 @@ class SparseCopied(_Rebanded):
         parts = [np.empty(0, self._entry)]
         for begin, end in stretches.tolist():
             part = self._scratch.read(begin, ((end - begin) // self._entry.itemsize,), self._entry)
-            if stop - start < self.info.band_rows:
+            if stop - start < self.info.chunk_rows:
                 part = part[slice(*np.searchsorted(part["row"], (start, stop)))].copy()
             parts.append(part)
         entries = np.concatenate([part.view(np.uint8) for part in parts]).view(self._entry)
@@ -234,10 +234,10 @@ class DaskTiles(View):
         return self._array[box].compute(scheduler="synchronous")
 
 
-def rechunked(source: Source, wanted: Array | None, most_chunks: int, band_rows: int) -> Source:
+def rechunked(source: Source, wanted: Array | None, most_chunks: int, chunk_rows: int) -> Source:
     """Return a source as a Dask array in blocks of whole rows, for a cluster to rechunk."""
     array = source.info.array if source.info.lazy else _as_dask(source, wanted, most_chunks)
-    blocks = array.rechunk((band_rows, *source.row_shape), method="tasks")
+    blocks = array.rechunk((chunk_rows, *source.row_shape), method="tasks")
     lazy = DaskSource(blocks, source.name)
     lazy.info, lazy.stamp = laid_out(source.info, lazy.info), source.stamp
     return lazy
@@ -245,7 +245,7 @@ def rechunked(source: Source, wanted: Array | None, most_chunks: int, band_rows:
 
 def laid_out(info: Info, like: Info) -> Info:
     """Return a description of rows that are now read as those of another are."""
-    names = ("band_rows", "sequential", "lazy", "held_row_bytes")
+    names = ("chunk_rows", "sequential", "lazy", "held_row_bytes")
     return replace(info, chunks=None, array=None, **{name: getattr(like, name) for name in names})
 
 
@@ -257,7 +257,7 @@ def _as_dask(source: Source, wanted: Array | None, most_chunks: int) -> Any:
     assert info.chunks is not None
     tiles = tiles_of(info, None, most_chunks if wanted is None else 1)
     axes = [sorted({(tile[i].start, tile[i].stop) for tile in tiles}) for i in range(len(tiles[0]))]
-    axes.insert(0, list(spans(0, source.n_rows, info.chunks[0])))
+    axes.insert(0, list(block_ranges(0, source.n_rows, info.chunks[0])))
     name, shared = task_name("read"), task_name("source")
     tasks: dict[Hashable, Any] = {shared: DataNode(shared, source)}
     for index in np.ndindex(*map(len, axes)):

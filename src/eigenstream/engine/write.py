@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from eigenstream.blocks import Array
 from eigenstream.data.dask import DaskSource, is_dask_array
 from eigenstream.data.files import files_of
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.result import Components, Result
 from eigenstream.data.row_order import require_same_order
@@ -241,7 +241,9 @@ def _in_memory(result: Any) -> Result:
         return _like(first, chain([first], blocks), None)
     array = _as_block(result)
     step = max(2**22 * len(array) // max(array.nbytes, 1), 1)
-    return _like(array, (array[low:high] for low, high in spans(0, len(array), step)), len(array))
+    return _like(
+        array, (array[low:high] for low, high in block_ranges(0, len(array), step)), len(array)
+    )
 
 
 def _as_block(values: Any) -> Array:

@@ -15,7 +15,7 @@ from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.estimators.base import Figure, Model
 from eigenstream.fitting import components, export, results
-from eigenstream.inputs.data import apart_from, is_read_once, is_stream
+from eigenstream.inputs.data import is_read_once, is_stream, without_label_columns
 from eigenstream.inputs.resolve import as_source, is_path
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         by_order = self.__fit__().preprocessor.feature_names is None and not is_stream(X)
         if by_order and (is_path(y) or is_path(sample_weight)):
             # Columns that have no names cannot be told from the labels by the model.
-            X = apart_from(as_source(X), y, sample_weight)
+            X = without_label_columns(as_source(X), y, sample_weight)
         return self.transform(X)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:

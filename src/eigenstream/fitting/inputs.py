@@ -13,7 +13,7 @@ from eigenstream.engine.runners import runner_of
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.fitting.settings import Settings
 from eigenstream.inputs.batches import samples_hint, unpaired
-from eigenstream.inputs.data import apart_from, data_of, is_stream
+from eigenstream.inputs.data import data_of, is_stream, without_label_columns
 from eigenstream.inputs.preparing import check, preprocessor_for, with_selected, without_covariates
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
@@ -37,7 +37,7 @@ def as_data(
     X, y = unpaired(X, y)
     if not labelled and is_path(y):
         # In a Pipeline, a column that a later step takes as its labels must not leak into this one.
-        X = apart_from(as_source(X), y)
+        X = without_label_columns(as_source(X), y)
     data = data_of(X, y if labelled else None, weights, columns, by)
     _require_room_for_a_row(data)
     return data

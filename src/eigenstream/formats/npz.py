@@ -16,7 +16,7 @@ from eigenstream.blocks import Array, Rows
 from eigenstream.data.checksum import Checksum
 from eigenstream.data.info import Info
 from eigenstream.data.raw import RawSource
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.sparse import CsrSource, SparseSource
@@ -81,7 +81,7 @@ class NpzSource(Source):
             )
             self.info = self._raw.info
             return
-        self._describe(band_rows=max(self.n_rows, 1), sequential=True)
+        self._describe(chunk_rows=max(self.n_rows, 1), sequential=True)
         if member.fortran:
             self._conversion = "Or save it again, with np.save or np.savez uncompressed."
 
@@ -92,14 +92,14 @@ class NpzSource(Source):
         with reading(self.name, start, stop), self.member.opened() as stream:
             if self.member.fortran:
                 array = np.lib.format.read_array(stream)
-                for low, high in spans(start, stop, block_rows):
+                for low, high in block_ranges(start, stop, block_rows):
                     yield array[low:high].reshape(high - low, self.width)
                 return
-            for low, high in spans(
+            for low, high in block_ranges(
                 0, self.member.header_bytes + start * self.info.row_bytes, _PIECE_BYTES
             ):
                 stream.read(high - low)
-            for low, high in spans(start, stop, block_rows):
+            for low, high in block_ranges(start, stop, block_rows):
                 with reading(self.name, low, high):
                     stored = stream.read((high - low) * self.info.row_bytes)
                     block = np.frombuffer(stored, self.dtype).reshape(high - low, self.width)
@@ -129,7 +129,7 @@ class _Loaded(CsrSource):
         )
         self.stamp = Stamp.of(self._location)
         self._describe_matrix(self._location.name, shape, values.dtype, math.prod(values.shape))
-        self._describe(band_rows=max(shape[0], 1), sequential=True)
+        self._describe(chunk_rows=max(shape[0], 1), sequential=True)
         self._conversion = _TO_CSR
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:

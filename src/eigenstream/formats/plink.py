@@ -13,7 +13,7 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -24,7 +24,7 @@ from eigenstream.io.location import Location
 _FAM = ("fid", "iid", "father", "mother", "sex", "pheno")
 _BIM = ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2")
 _NO_CALL = -127
-_BAND_BYTES = 2**25
+_CHUNK_BYTES = 2**25
 _CHECKED_VARIANTS = 500
 
 
@@ -65,11 +65,11 @@ class BedSource(Source):
         self._require_own_fam()
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, self._step(block_rows)):
-            band = self._calls((slice(low, high), slice(0, self.width)))
-            for at in range(0, len(band), block_rows):
-                yield _masked(np.ascontiguousarray(band[at : at + block_rows]))
-            del band
+        for low, high in block_ranges(start, stop, self._step(block_rows)):
+            chunk = self._calls((slice(low, high), slice(0, self.width)))
+            for at in range(0, len(chunk), block_rows):
+                yield _masked(np.ascontiguousarray(chunk[at : at + block_rows]))
+            del chunk
 
     def read_bytes(self, block_rows: int) -> int:
         rows = min(self._step(block_rows), self.n_rows) + 4 * min(block_rows, self.n_rows)
@@ -131,7 +131,7 @@ class BedSource(Source):
 
     def _step(self, block_rows: int) -> int:
         """Return the rows to read at once: more than a block, as each read visits every variant."""
-        return max(block_rows, min(_BAND_BYTES // max(self.width, 1), 16 * block_rows))
+        return max(block_rows, min(_CHUNK_BYTES // max(self.width, 1), 16 * block_rows))
 
     def _calls(self, box: Box, samples: int = 0) -> Array:
         library = require("bed_reader", "plink")

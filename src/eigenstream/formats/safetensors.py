@@ -8,7 +8,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
-from eigenstream.data.reading import lengths, reading, spans
+from eigenstream.data.reading import block_ranges, lengths, reading
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -57,7 +57,7 @@ class SafetensorsSource(Source):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         whole = [slice(0, length) for length in self.row_shape]
-        for low, high in spans(start, stop, self._step(block_rows)):
+        for low, high in block_ranges(start, stop, self._step(block_rows)):
             yield self.box((slice(low, high), *whole)).reshape(high - low, self.width)
 
     def read_bytes(self, block_rows: int) -> int:
@@ -66,7 +66,7 @@ class SafetensorsSource(Source):
 
     def box(self, box: Box) -> Array:
         out = np.empty(lengths(box), self.dtype)
-        for low, high in spans(box[0].start, box[0].stop if out.size else 0, self._step(1)):
+        for low, high in block_ranges(box[0].start, box[0].stop if out.size else 0, self._step(1)):
             with reading(self.name, low, high), _opened(self._location) as file:
                 values = file.get_slice(self._key)[low:high]
             out[low - box[0].start : high - box[0].start] = values[:, *box[1:]]

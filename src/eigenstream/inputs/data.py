@@ -41,7 +41,9 @@ def data_of(
     rows = as_source(X)
     labels, factors = values_beside(rows, y, "y"), _weights_beside(rows, weights)
     groups, by = _groups_beside(rows, by)
-    data = Data(matched(apart_from(rows, y, weights, by), columns), labels, factors, groups)
+    data = Data(
+        matched(without_label_columns(rows, y, weights, by), columns), labels, factors, groups
+    )
     _require_matrix(data.rows)
     return data.aligned()
 
@@ -88,7 +90,7 @@ def _shape_hint(rows: Source, values: Source) -> str:
     return samples_hint(rows.row_shape)
 
 
-def apart_from(rows: Source, *given: Any) -> Source:
+def without_label_columns(rows: Source, *given: Any) -> Source:
     """Return the rows less the columns that labels or weights name, or hold the values of."""
     names = [name for item in given if item is not None for name in columns_given_as(rows, item)]
     for path in map(os.fspath, filter(is_path, given)):

@@ -13,7 +13,7 @@ from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
-from eigenstream.inputs.data import apart_from, data_of, is_stream, is_there, options_for
+from eigenstream.inputs.data import data_of, is_stream, is_there, options_for, without_label_columns
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
 
@@ -41,7 +41,7 @@ def _with_second(data: Data, y: Any) -> Data:
             "with the same rows as X, or let X yield (X, y) pairs."
         )
     second = _matrix_beside(data.rows, y)
-    both = Data(apart_from(data.rows, y), second, data.weights).aligned()
+    both = Data(without_label_columns(data.rows, y), second, data.weights).aligned()
     require_same_order(data.rows, second)
     return both
 

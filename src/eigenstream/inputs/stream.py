@@ -8,7 +8,7 @@ from eigenstream.data.source import Source
 from eigenstream.data.views.matched import left_out
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
-from eigenstream.inputs.data import apart_from, data_of, is_there, values_beside
+from eigenstream.inputs.data import data_of, is_there, values_beside, without_label_columns
 from eigenstream.inputs.resolve import as_source
 from eigenstream.prepare.columns import Columns
 
@@ -72,7 +72,7 @@ class Stream:
             else:
                 # In a Pipeline, the labels of a later step must not leak into this one.
                 name, y = self._given["y"], None
-                rows = apart_from(rows, name) if isinstance(name, str) else rows
+                rows = without_label_columns(rows, name) if isinstance(name, str) else rows
             weights, by = self._apart(rows, "sample_weight"), self._apart(rows, "by")
             data = data_of(rows, y, weights, self._columns, by)
             self._warn(rows, data.rows)

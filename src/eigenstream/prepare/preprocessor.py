@@ -235,7 +235,7 @@ class Preprocessor:
         weights = None
         if self.weights is not None and other.weights is not None:
             weights = other.weights.copy()
-            weights[other._not_blank] = self._used_weights[order]
+            weights[other._not_empty] = self._used_weights[order]
         # A column that only the other has is not needed, and so what is said of it does not matter.
         columns = self.columns.take(places) if (places >= 0).all() else other.columns
         moved = replace(

@@ -17,7 +17,7 @@ from eigenstream.data.labelled.axes import along
 from eigenstream.data.labelled.decoding import Decoder, as_dates, description
 from eigenstream.data.labelled.variable import Reader, SourceVariable, Variable, numbered
 from eigenstream.data.raw import contiguous_chunks
-from eigenstream.data.reading import boxes, lengths, reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, boxes, lengths, reading, whole_chunks
 from eigenstream.data.request import NoData, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -27,7 +27,7 @@ from eigenstream.errors import InputError
 from eigenstream.prepare.grid import Grid, is_time
 from eigenstream.records import digest
 
-_BAND_BYTES = 2**24
+_CHUNK_BYTES = 2**24
 _LATITUDE_NAMES = ("lat", "latitude", "nav_lat", "LAT", "LATITUDE", "Latitude", "XLAT")
 _LATITUDE_UNITS = ("degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen")
 
@@ -181,18 +181,18 @@ class StoredField(Field):
         self._inner = self.n_rows
         for depth, (dim, length) in enumerate(samples.items()):  # noqa: B007
             self._inner //= max(length, 1)
-            if chunks.get(dim, 1) > 1 or self._inner * self.info.row_bytes <= _BAND_BYTES:
+            if chunks.get(dim, 1) > 1 or self._inner * self.info.row_bytes <= _CHUNK_BYTES:
                 break
         self._inner = max(self._inner, 1)
-        band_rows = max(min(chunks.get(dim, 1), length), 1) * self._inner
+        chunk_rows = max(min(chunks.get(dim, 1), length), 1) * self._inner
         self._in_order = tuple(samples) == variable.dims[: len(samples)]
         self._rows = variable.rows if self._in_order and not depth else None
         across = tuple(chunks.get(dim, 1) for dim in self.features)
         if not chunks and self._in_order and not variable.in_memory:
             across = contiguous_chunks((1, *self.row_shape), variable.dtype)[1:]
         self._describe(
-            band_rows=band_rows,
-            chunks=(band_rows, *across),
+            chunk_rows=chunk_rows,
+            chunks=(chunk_rows, *across),
             sliceable=len(samples) == 1 and self._rows is not None and self._rows.info.sliceable,
             local=variable.local,
             in_memory=variable.in_memory,
@@ -208,10 +208,10 @@ class StoredField(Field):
         return joined(pieces)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        bands = self._by_box if self._rows is None else self._by_first_axis
-        for band in bands(start, stop, block_rows) if start < stop else ():
-            for at in range(0, len(band), block_rows):
-                yield self.decode(band[at : at + block_rows])
+        chunks = self._by_box if self._rows is None else self._by_first_axis
+        for chunk in chunks(start, stop, block_rows) if start < stop else ():
+            for at in range(0, len(chunk), block_rows):
+                yield self.decode(chunk[at : at + block_rows])
 
     def read_bytes(self, block_rows: int) -> int:
         stored = self.variable.dtype.itemsize
@@ -229,16 +229,16 @@ class StoredField(Field):
         """Return the rows to read at once: more than a block where they lie scattered."""
         scattered = not (self._in_order or self.info.in_memory) and self.features
         wanted = (
-            min(_BAND_BYTES // max(self.info.row_bytes, 1), 16 * block_rows) if scattered else 0
+            min(_CHUNK_BYTES // max(self.info.row_bytes, 1), 16 * block_rows) if scattered else 0
         )
-        return whole_bands(max(block_rows, wanted), self.info.band_rows)
+        return whole_chunks(max(block_rows, wanted), self.info.chunk_rows)
 
     def _by_first_axis(self, start: int, stop: int, block_rows: int) -> Iterator[Array]:
         assert self._rows is not None
         first, last = start // self._inner, -(-stop // self._inner)
         at = first * self._inner
-        for band in self._rows.read(first, last, max(block_rows // self._inner, 1)):
-            rows = band.reshape(-1, self.width)
+        for chunk in self._rows.read(first, last, max(block_rows // self._inner, 1)):
+            rows = chunk.reshape(-1, self.width)
             yield rows[max(start - at, 0) : stop - at]
             at += len(rows)
 
@@ -247,7 +247,7 @@ class StoredField(Field):
         with ExitStack() as stack:
             with reading(self.name, start, stop):
                 read = stack.enter_context(self.variable.reader())
-            for low, high in spans(start, stop, self._step(block_rows)):
+            for low, high in block_ranges(start, stop, self._step(block_rows)):
                 for box in boxes(low, high, tuple(self.samples.values())):
                     ranges = dict(zip(self.samples, box, strict=True)) | whole
                     with reading(self.name, low, high):

@@ -85,7 +85,7 @@ class _Loaded(Source):
             (info.n_rows,),
             info.dtype,
             entries=info.entries and info.entries * info.n_rows // max(info.width, 1) + 1,
-            band_rows=max(info.width, 1),
+            chunk_rows=max(info.width, 1),
             sequential=True,
             in_memory=info.in_memory,
             local=info.local or bool(info.lazy),
@@ -105,8 +105,8 @@ class _Loaded(Source):
         return self._matrix.read_bytes(_BLOCK_ROWS) + self.n_rows * values * self.dtype.itemsize
 
     def stored_by_columns(self) -> Source | None:
-        info = self._matrix.info
-        return self._matrix if info.sparse and not (self._matrix.conversion() or info.lazy) else None
+        matrix, info = self._matrix, self._matrix.info
+        return matrix if info.sparse and not (matrix.conversion() or info.lazy) else None
 
     def sibling(self, name: str) -> Source:
         return self._matrix.sibling(name)

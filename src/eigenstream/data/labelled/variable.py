@@ -102,7 +102,7 @@ class SourceVariable(Variable):
         self.name, self.local, self.in_memory = info.name, info.local, info.in_memory
         self.shape, self.dtype = (info.n_rows, *info.row_shape), info.dtype
         self.dims = numbered(len(self.shape))
-        self.chunks = info.chunks or (info.band_rows, *info.row_shape)
+        self.chunks = info.chunks or (info.chunk_rows, *info.row_shape)
         # A view of a Dask array has that array's blocks, and not its values.
         if info.lazy and (info.array is not None or isinstance(rows, TableSource)):
             self.lazy = info.lazy[0] if info.array is None else info.array

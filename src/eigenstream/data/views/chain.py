@@ -51,7 +51,7 @@ class ChainSource(Source):
             id_column=head.id_column,
             entries=head.entries and max(info.entries or info.width for info in infos),
             gap_rule=gap_rules(infos),
-            band_rows=max(info.band_rows for info in infos),
+            chunk_rows=max(info.chunk_rows for info in infos),
             chunks=_common_chunks([info for info in infos if info.n_rows], head),
             sequential=any(info.sequential for info in infos),
             local=any(info.local for info in infos),

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from eigenstream.blocks import Array, Indices, Rows, take_columns
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
@@ -42,9 +42,9 @@ class ChosenColumns(View):
         return self
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for band in self.source.read(start, stop, block_rows):
-            for low, high in spans(0, band.shape[0], block_rows):
-                yield take_columns(band[low:high], self.numbers)
+        for chunk in self.source.read(start, stop, block_rows):
+            for low, high in block_ranges(0, chunk.shape[0], block_rows):
+                yield take_columns(chunk[low:high], self.numbers)
 
     def read_bytes(self, block_rows: int) -> int:
         values = 4 * (self.info.entries or 0) or self.width

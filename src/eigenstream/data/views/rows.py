@@ -13,7 +13,7 @@ from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.data import Cursor, require_same_length
 from eigenstream.data.info import Info
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
@@ -33,7 +33,7 @@ class ChosenRows(View):
         self.info = replace(
             whole,
             n_rows=first + len(numbers),
-            band_rows=max(math.ceil(whole.band_rows * share), 1),
+            chunk_rows=max(math.ceil(whole.chunk_rows * share), 1),
             held_row_bytes=math.ceil(whole.held_row_bytes / (share or 1)),
             chunks=None,
             array=None,
@@ -52,7 +52,7 @@ class ChosenRows(View):
                 if len(wanted) == count:
                     yield block
                 else:
-                    for low, high in spans(0, len(wanted), block_rows):
+                    for low, high in block_ranges(0, len(wanted), block_rows):
                         yield block[np.asarray(wanted[low:high]) - at]
                 at += count
 
@@ -91,14 +91,14 @@ class ChosenRows(View):
         return self.over(values)
 
     def _runs(self, numbers: Indices | range) -> Iterator[Indices | range]:
-        """Yield the numbers in runs, between which there are whole bands that need no reading."""
+        """Yield the numbers in runs, between which there are whole chunks that need no reading."""
         source, first, at = self.source, 0, 0
         least = max(_SKIP_BYTES // (source.info.row_bytes or 1), 1)
-        if source.info.band_rows == 1 and isinstance(numbers, range) and numbers.step <= least:
+        if source.info.chunk_rows == 1 and isinstance(numbers, range) and numbers.step <= least:
             at = len(numbers)
         while at < len(numbers) - 1:
             end = source.boundary(int(numbers[at]) + 1)
-            reach = end + least if source.info.band_rows == 1 else source.boundary(end + 1)
+            reach = end + least if source.info.chunk_rows == 1 else source.boundary(end + 1)
             if (following := bisect_left(numbers, reach, at) - 1) > at and numbers[
                 following
             ] >= end:
@@ -120,7 +120,9 @@ class _ChosenLazyRows(ChosenRows):
         index = slice(numbers.start, numbers.stop, numbers.step) if is_range else numbers  # type: ignore[union-attr]
         self._rows = DaskSource(source.info.lazy[0][index], source.name)
         info = self._rows.info
-        self._describe(lazy=info.lazy, band_rows=info.band_rows, held_row_bytes=info.held_row_bytes)
+        self._describe(
+            lazy=info.lazy, chunk_rows=info.chunk_rows, held_row_bytes=info.held_row_bytes
+        )
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         return self._rows.read(start, stop, block_rows)

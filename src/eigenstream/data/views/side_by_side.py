@@ -33,7 +33,7 @@ class SideBySide(Source):
         self.parts, infos = list(parts), [part.info for part in parts]
         self.edges = list(accumulate((info.width for info in infos), initial=0))
         self.stamp = Stamp.joined(part.stamp for part in parts)
-        # Bands of different lengths may never end together, so tasks follow the costliest.
+        # Chunks of different lengths may never end together, so tasks follow the costliest.
         self._lead = max(parts, key=_cost_of_cutting)
         names = tuple(name for info in infos for name in info.feature_names or ())
         sparse = [info.sparse for info in infos]
@@ -51,7 +51,7 @@ class SideBySide(Source):
             counted=infos[0].counted,
             gap_rule=gap_rules(infos),
             follow=infos[0].follow,
-            band_rows=self._lead.info.band_rows,
+            chunk_rows=self._lead.info.chunk_rows,
             sequential=any(info.sequential for info in infos),
             in_memory=all(info.in_memory for info in infos),
             local=any(info.local for info in infos),
@@ -137,4 +137,4 @@ def _read_together(
 
 def _cost_of_cutting(part: Source) -> tuple[bool, bool, int]:
     info = part.info
-    return info.sequential, bool(info.lazy), info.band_rows * info.row_bytes
+    return info.sequential, bool(info.lazy), info.chunk_rows * info.row_bytes

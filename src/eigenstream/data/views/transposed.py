@@ -13,7 +13,7 @@ from eigenstream.blocks import Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
-from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.source import Source
 
 _STRIPE_BYTES = 2**22
@@ -41,18 +41,23 @@ class Transposed(Source):
             if min(chunks[axis + 1], shape[axis]) > 1 or self._inner * column <= _STRIPE_BYTES:
                 break
         self._outer = shape[axis] * self._inner
-        band_rows, local = min(chunks[axis + 1] * self._inner, self._outer), whole.info.local
+        chunk_rows, local = min(chunks[axis + 1] * self._inner, self._outer), whole.info.local
         self.info = Info(
-            whole.name, whole.width, (whole.n_rows,), whole.dtype, band_rows=band_rows, local=local
+            whole.name,
+            whole.width,
+            (whole.n_rows,),
+            whole.dtype,
+            chunk_rows=chunk_rows,
+            local=local,
         )
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        band, shape = self.info.band_rows, self._whole.row_shape
+        band, shape = self.info.chunk_rows, self._whole.row_shape
         rest = [slice(0, n) for n in shape[self._axis + 1 :]]
-        for begin, end in spans(start, stop, self._outer):
+        for begin, end in block_ranges(start, stop, self._outer):
             at, base = begin // self._outer, begin - begin % self._outer
             outer = [slice(i, i + 1) for i in map(int, np.unravel_index(at, shape[: self._axis]))]
-            for low, high in spans(begin - base, end - base, whole_bands(block_rows, band)):
+            for low, high in block_ranges(begin - base, end - base, whole_chunks(block_rows, band)):
                 first = low - low % band
                 places = slice(first // self._inner, -(-high // self._inner))
                 with reading(self.name, 0, self.width):
@@ -64,7 +69,7 @@ class Transposed(Source):
         return min(base + min(super().boundary(row - base), self._outer), self.n_rows)
 
     def read_bytes(self, block_rows: int) -> int:
-        columns = whole_bands(block_rows, self.info.band_rows)
+        columns = whole_chunks(block_rows, self.info.chunk_rows)
         in_place = self._whole.info.in_place and self._chunks[1:] == (columns,)
         # The stripe and the one before, and unless it is decoded in place, its chunks twice over.
         stripes = (2 if in_place else 4) * min(columns, 2 * self.n_rows) * self.info.row_bytes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, joined
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError, listing
@@ -47,9 +47,9 @@ class Variants(View):
         self._describe(array=None)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for band in self.source.read(start, stop, block_rows):
-            for low, high in spans(0, len(band), block_rows):
-                rows = band[low:high]
+        for chunk in self.source.read(start, stop, block_rows):
+            for low, high in block_ranges(0, len(chunk), block_rows):
+                rows = chunk[low:high]
                 rows = rows if self._whole else rows.take(self._numbers, axis=1)
                 yield self._recoded(rows, self._swapped)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Indices
 from eigenstream.data.labelled.joining import stored_rows
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.result import Result
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError, listing
@@ -103,6 +103,6 @@ def _sorted(result: Result, order: Indices) -> Iterator[Array]:
             values[at : at + len(block)] = np.ma.getdata(block)
             mask[at : at + len(block)] = np.ma.getmaskarray(block)
             at += len(block)
-        for low, high in spans(0, at, result.rows_per_chunk(2**22)):
+        for low, high in block_ranges(0, at, result.rows_per_chunk(2**22)):
             rows = order[low:high]
             yield np.ma.MaskedArray(values[rows], mask[rows]) if result.masked else values[rows]

@@ -184,7 +184,7 @@ class DecodedColumn(Source):
             stored.row_shape + field_type.shape,
             dtype if categories is None else categories.dtype,
             categorical=categories is not None or None,
-            band_rows=stored.info.band_rows,
+            chunk_rows=stored.info.chunk_rows,
             local=stored.info.local,
         )
 
@@ -201,7 +201,7 @@ class DecodedColumn(Source):
     def read_bytes(self, block_rows: int) -> int:
         parts = sum(part.read_bytes(block_rows) for part in (self._stored, self._mask) if part)
         row = 2 * _TEXT_BYTES if self.dtype.hasobject else self.info.row_bytes + 16
-        return parts + max(block_rows, self.info.band_rows) * row
+        return parts + max(block_rows, self.info.chunk_rows) * row
 
     def warnings(self) -> list[str]:
         return self._stored.warnings()

@@ -20,7 +20,7 @@ import zarr
 
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.joining import stored_rows
-from eigenstream.data.reading import in_boxes, spans
+from eigenstream.data.reading import block_ranges, in_boxes
 from eigenstream.data.result import Components, Result
 from eigenstream.errors import InputError, listing, warn
 from eigenstream.formats import hdf5
@@ -137,7 +137,7 @@ class AnnDataWriter(Destination):
                 f"{self.container.name} needs the number of rows first. Give the input as like=."
             )
         ids, n = None if result.like is None else cell_names(whole), result.n_rows
-        numbers_as_names = (list(map(str, range(*span))) for span in spans(0, n, 2**13))
+        numbers_as_names = (list(map(str, range(*span))) for span in block_ranges(0, n, 2**13))
         model = result.components
         genes = np.array(model.feature_names or (), str)
         with (

@@ -9,7 +9,7 @@ import numpy as np
 from eigenstream.blocks import Rows
 from eigenstream.data.arrow import BatchSource, first_length, pa
 from eigenstream.data.info import Info
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.io.location import Location
@@ -68,7 +68,7 @@ class DatasetSource(BatchSource):
         self, columns: tuple[int, ...], start: int, stop: int, block_rows: int
     ) -> Iterator[Any]:
         names = [self.schema.names[j] for j in columns]
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             with reading(self.name, low, high):
                 table = self._mapped.rows(low, high).select(names).combine_chunks()
             yield from table.to_batches()
@@ -86,7 +86,7 @@ class ComputedColumn(Source):
         self.info = Info(name, len(dataset), first.shape[1:], dtype, in_memory=True, local=True)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             with reading(self.name, low, high):
                 block = np.asarray(self._column[low:high], self.dtype)
                 block = block.reshape(high - low, self.width)

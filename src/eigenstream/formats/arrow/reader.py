@@ -152,12 +152,12 @@ class IpcSource(BatchSource):
         self._edges = list(accumulate(lengths, initial=0))
         self._batch_rows, self._lengths = max([*lengths, 1]), dict[int, int]()
         whole = self._is_stream and not self._in_place
-        band_rows = 1 if self._in_place else max(self._edges[-1] * whole, self._batch_rows)
+        chunk_rows = 1 if self._in_place else max(self._edges[-1] * whole, self._batch_rows)
         self._describe_fields(
             fields,
             location.name,
             self._edges[-1],
-            band_rows=band_rows,
+            chunk_rows=chunk_rows,
             sequential=not self._in_place,
         )
 

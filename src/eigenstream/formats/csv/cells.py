@@ -1,6 +1,6 @@
-"""From the rows of a band to numbers and text.
+"""From the rows of a chunk to numbers and text.
 
-Arrow parses a band that is clean. One that it refuses is split line by line, and its cells are
+Arrow parses a chunk that is clean. One that it refuses is split line by line, and its cells are
 tidied for Arrow to convert, which either copes with it or finds the line to blame.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Matrix
 from eigenstream.data.arrow import as_matrix, pa
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.errors import InputError, require
 from eigenstream.formats.csv.dialect import Row, row_of
 from eigenstream.formats.csv.lines import BLANKS, Lines
@@ -27,7 +27,7 @@ _CELLS_AT_ONCE = 2**15
 
 @dataclass(frozen=True)
 class Cells:
-    """Some columns of a band."""
+    """Some columns of a chunk."""
 
     numbers: Matrix
     texts: dict[int, Array]
@@ -41,16 +41,16 @@ class Parser:
     advice: Mapping[int, str]
     """What to say first of a cell that is not a number, by its line."""
 
-    def parse(self, band: Lines, rows: int, numbers: Sequence[int], texts: Sequence[int]) -> Cells:
-        """Return some columns as a matrix, and others as text, of a band of so many `rows`."""
+    def parse(self, chunk: Lines, rows: int, numbers: Sequence[int], texts: Sequence[int]) -> Cells:
+        """Return some columns as a matrix, and others as text, of a chunk of so many `rows`."""
         cells = None
-        if (text := _for_arrow(band)) is not None:
+        if (text := _for_arrow(chunk)) is not None:
             with suppress(pa.ArrowInvalid):
-                cells = self._at_once(text, band.delimiters, rows, numbers, texts)
+                cells = self._at_once(text, chunk.delimiters, rows, numbers, texts)
         if cells is None:
-            if len(band.rows) != rows:
-                raise InputError(f"{band.file} has changed since it was opened. Open it again.")
-            cells = self._line_by_line(band, numbers, texts)
+            if len(chunk.rows) != rows:
+                raise InputError(f"{chunk.file} has changed since it was opened. Open it again.")
+            cells = self._line_by_line(chunk, numbers, texts)
         return Cells(self.spelling.masked(cells.numbers), cells.texts)
 
     def _at_once(
@@ -82,23 +82,23 @@ class Parser:
         arrays = (column.to_numpy(zero_copy_only=False) for column in trimmed)
         return Cells(matrix, dict(zip(texts, arrays, strict=True)))
 
-    def _line_by_line(self, band: Lines, numbers: Sequence[int], texts: Sequence[int]) -> Cells:
-        count = len(band.rows)
+    def _line_by_line(self, chunk: Lines, numbers: Sequence[int], texts: Sequence[int]) -> Cells:
+        count = len(chunk.rows)
         found = Cells(np.empty((count, len(numbers))), {j: np.empty(count, object) for j in texts})
-        for low, high in spans(0, count, max(_CELLS_AT_ONCE // len(self.names), 1)):
-            rows = [self._whole(row_of(band, i), band) for i in range(low, high)]
-            found.numbers[low:high] = self._numbers(rows, numbers, band.file)
+        for low, high in block_ranges(0, count, max(_CELLS_AT_ONCE // len(self.names), 1)):
+            rows = [self._whole(row_of(chunk, i), chunk) for i in range(low, high)]
+            found.numbers[low:high] = self._numbers(rows, numbers, chunk.file)
             for j in texts:
                 found.texts[j][low:high] = [row.cells[j] for row in rows]
         return found
 
-    def _whole(self, row: Row, band: Lines) -> Row:
+    def _whole(self, row: Row, chunk: Lines) -> Row:
         """Return a row with a cell for each name. It may differ only by empty cells at its end."""
         cells, width = row.cells, len(self.names)
         if any(cells[width:]) or any(self.names[len(cells) :]):
             raise InputError(
-                f"{band.file}: line {row.line:,} has {len(cells)} cells, and the other rows have "
-                f"{width}. Correct that line, and put text that holds {band.delimiters!r} in "
+                f"{chunk.file}: line {row.line:,} has {len(cells)} cells, and the other rows have "
+                f"{width}. Correct that line, and put text that holds {chunk.delimiters!r} in "
                 "quotes. If that is not the delimiter, pass delimiter= (--delimiter)."
             )
         cells += [""] * (width - len(cells))
@@ -117,12 +117,12 @@ class Parser:
         )
 
 
-def _for_arrow(band: Lines) -> bytes | None:
-    """Return a band's text in a form that Arrow splits as we do, if it has one."""
-    text, quoted = band.text, b'"' in band.text
-    if band.delimiters != BLANKS:
+def _for_arrow(chunk: Lines) -> bytes | None:
+    """Return a chunk's text in a form that Arrow splits as we do, if it has one."""
+    text, quoted = chunk.text, b'"' in chunk.text
+    if chunk.delimiters != BLANKS:
         # Arrow would take a quote that follows a space for part of the text.
-        padded = quoted and re.search(rf' "(?<![^{band.marks}\r\n ] ")'.encode(), text)
+        padded = quoted and re.search(rf' "(?<![^{chunk.marks}\r\n ] ")'.encode(), text)
         return None if padded else text
     runs = any(blanks in text for blanks in (b"  ", b"\t", b"\n ", b" \n", b" \r", b"\r "))
     if not (runs or text.startswith(b" ") or text.endswith(b" ")):

@@ -51,20 +51,20 @@ def cells_of(text: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def row_at(band: Lines, start: int, stop: int) -> Row:
-    """Return the row between two bytes of a band."""
-    line = band.line_at(start)
+def row_at(chunk: Lines, start: int, stop: int) -> Row:
+    """Return the row between two bytes of a chunk."""
+    line = chunk.line_at(start)
     try:
-        cells = cells_of(band.text[start:stop].decode(), band.delimiters)
+        cells = cells_of(chunk.text[start:stop].decode(), chunk.delimiters)
     except (csv.Error, UnicodeDecodeError) as error:
         raise InputError(
-            f"{band.file}: line {line:,} cannot be split into cells ({error}). Correct it."
+            f"{chunk.file}: line {line:,} cannot be split into cells ({error}). Correct it."
         ) from None
-    return Row(cells, line, band.offset + start)
+    return Row(cells, line, chunk.offset + start)
 
 
-def row_of(band: Lines, row: int) -> Row:
-    return row_at(band, *band.rows[row].tolist())
+def row_of(chunk: Lines, row: int) -> Row:
+    return row_at(chunk, *chunk.rows[row].tolist())
 
 
 def kinds_of(rows: Sequence[Row], width: int, numbers: Numbers) -> list[str]:

@@ -17,7 +17,7 @@ from eigenstream.formats.csv.dialect import (
     row_at,
     row_of,
 )
-from eigenstream.formats.csv.lines import BLANKS, DELIMITERS, Lines, bands_of
+from eigenstream.formats.csv.lines import BLANKS, DELIMITERS, Lines, chunks_of
 from eigenstream.formats.csv.numbers import Numbers, like_a_number
 from eigenstream.formats.csv.text import TextFile
 
@@ -227,10 +227,10 @@ def _below_axes(start: TableStart, spelling: Numbers) -> TableStart:
 def _head(file: TextFile, delimiters: str, first_line: int) -> Lines:
     size = _HEAD_BYTES
     while True:
-        with closing(bands_of(file, delimiters, size)) as bands:
-            head = next(bands)
+        with closing(chunks_of(file, delimiters, size)) as chunks:
+            head = next(chunks)
             enough = len(head.rows) >= first_line + _FEWEST_ROWS
-            if enough or size >= 2**24 or next(bands, None) is None:
+            if enough or size >= 2**24 or next(chunks, None) is None:
                 return head
         size *= 4
 

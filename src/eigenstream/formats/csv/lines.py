@@ -1,4 +1,4 @@
-"""The bytes of a CSV file, cut into bands of whole rows."""
+"""The bytes of a CSV file, cut into chunks of whole rows."""
 
 import re
 from collections.abc import Callable, Generator
@@ -93,10 +93,10 @@ class Lines:
 
     def up_to(self, cut: int) -> "Lines":
         """Return the lines before a byte at which one starts, without searching them again."""
-        band = replace(self, text=self.text[:cut])
+        chunk = replace(self, text=self.text[:cut])
         quoted = [span for span in self._quoted if span[0] < cut]
-        vars(band).update(_line_ends=self._line_ends[self._line_ends < cut], _quoted=quoted)
-        return band
+        vars(chunk).update(_line_ends=self._line_ends[self._line_ends < cut], _quoted=quoted)
+        return chunk
 
     def line_at(self, place: int) -> int:
         """Return the number of the line that holds a byte."""
@@ -135,7 +135,7 @@ class Lines:
         return [found.span(1) for found in cell.finditer(self.text) if found.lastindex]
 
 
-def bands_of(
+def chunks_of(
     file: TextFile,
     delimiters: str,
     size: int,
@@ -143,16 +143,16 @@ def bands_of(
     line: int = 1,
     is_row: Callable[[bytes], bool] | None = None,
 ) -> Generator[Lines]:
-    """Yield a file in bands of about `size` bytes, from the byte at which `line` starts."""
+    """Yield a file in chunks of about `size` bytes, from the byte at which `line` starts."""
     text, unwanted = b"", offset
     with closing(file.chunks(size)) as chunks:
         for more in chunks:
             more, unwanted = more[unwanted:], max(unwanted - len(more), 0)
-            band = Lines(file.name, text, delimiters, line, offset, is_row)
-            if len(band.breaks):
-                cut = int(band.breaks[-1]) + 1
-                yield band.up_to(cut)
-                text, offset, line = text[cut:], offset + cut, band.line_at(cut)
+            chunk = Lines(file.name, text, delimiters, line, offset, is_row)
+            if len(chunk.breaks):
+                cut = int(chunk.breaks[-1]) + 1
+                yield chunk.up_to(cut)
+                text, offset, line = text[cut:], offset + cut, chunk.line_at(cut)
             elif len(text) > LONGEST_ROW:
                 raise InputError(
                     f"{file.name}: line {line:,} starts a row of more than "

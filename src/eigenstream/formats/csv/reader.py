@@ -1,4 +1,4 @@
-"""One CSV file, read by row range through an index of its bands that is made when it is opened."""
+"""One CSV file, read by row range through an index of its chunks that is made when it is opened."""
 
 import copy
 import uuid
@@ -22,20 +22,20 @@ from eigenstream.errors import InputError
 from eigenstream.formats.csv.cells import Cells, Parser
 from eigenstream.formats.csv.dialect import SAMPLE_CELLS, Row, kinds_of, row_at, row_of
 from eigenstream.formats.csv.header import TableStart, start_of, units_remedy
-from eigenstream.formats.csv.lines import BLANKS, Lines, bands_of
+from eigenstream.formats.csv.lines import BLANKS, Lines, chunks_of
 from eigenstream.formats.csv.numbers import Numbers
 from eigenstream.formats.csv.text import TextFile
 from eigenstream.formats.totals import FOOT_ROWS, Total, total_among
 from eigenstream.io.location import Location
 
-_BAND_BYTES = (2**20, 2**23)
-_BAND_ROWS = 1024
+_CHUNK_BYTES = (2**20, 2**23)
+_CHUNK_ROWS = 1024
 # What heads the first columns when pandas or R saves an index.
 _UNNAMED = ("", "Unnamed: 0")
 
 _Edge = tuple[int, int, int]
 
-# The bands that some read is holding. Labels are found here, parsed along with their rows.
+# The chunks that some read is holding. Labels are found here, parsed along with their rows.
 _held: WeakValueDictionary[tuple[str, int], Cells] = WeakValueDictionary()
 LAST_ROWS = 24
 """How many of a file's last rows are looked at."""
@@ -43,7 +43,7 @@ LAST_ROWS = 24
 
 class CsvSource(TableSource):
     _index: Indices
-    """The first row, the first byte and the first line of each band, and of the file's end."""
+    """The first row, the first byte and the first line of each chunk, and of the file's end."""
     total: Total | None = None
 
     def __init__(self, location: Location, request: Request) -> None:
@@ -111,29 +111,29 @@ class CsvSource(TableSource):
         return np.dtype(object)
 
     def read_bytes(self, block_rows: int) -> int:
-        # The text twice, Arrow's place for each cell, and two bands' numbers in two layouts.
+        # The text twice, Arrow's place for each cell, and two chunks' numbers in two layouts.
         cells = self._most_rows * (8 * len(self.schema.names) + 32 * self.width)
         return 3 * self._most_bytes + cells
 
     def boundary(self, row: int) -> int:
         if row >= self.n_rows or (self.info.sequential and row):
             return self.n_rows
-        # A window knows only its own bands.
+        # A window knows only its own chunks.
         edges = self._index[:, 0]
         return int(edges[edges.searchsorted(row)]) if row <= edges[-1] else self.n_rows
 
     def window(self, start: int, stop: int) -> Source:
         if self.info.sequential:
             return self
-        part, bands = copy.copy(self), self._bands(start, stop)
-        part._index = self._index[max(bands.start, 0) : bands.stop + 1]
+        part, chunks = copy.copy(self), self._chunks(start, stop)
+        part._index = self._index[max(chunks.start, 0) : chunks.stop + 1]
         return part
 
     def locate(self, row: int) -> str:
-        for i in self._bands(row, min(row + 1, self.n_rows)):
+        for i in self._chunks(row, min(row + 1, self.n_rows)):
             with self._forwards(i, self.n_rows) as forwards:
-                band = forwards.piece_with(row).content
-            line = band.line_at(band.rows[row - self._index[i, 0], 0])
+                chunk = forwards.piece_with(row).content
+            line = chunk.line_at(chunk.rows[row - self._index[i, 0], 0])
             return f"{super().locate(row)} (line {line:,})"
         return super().locate(row)
 
@@ -150,29 +150,29 @@ class CsvSource(TableSource):
         self._length, skipped = 0, _Skipped()
         for first in layout.first_rows[:1]:
             size = int(
-                np.clip(_BAND_ROWS * sum(len(cell) + 1 for cell in first.cells), *_BAND_BYTES)
+                np.clip(_CHUNK_ROWS * sum(len(cell) + 1 for cell in first.cells), *_CHUNK_BYTES)
             )
-            for band in bands_of(
+            for chunk in chunks_of(
                 self._file, self._delimiter, size, first.offset, first.line, self._is_row
             ):
-                band.require_closed_quotes()
-                count, self._length = len(band.rows), band.offset + len(band.text)
-                skipped.note(band)
+                chunk.require_closed_quotes()
+                count, self._length = len(chunk.rows), chunk.offset + len(chunk.text)
+                skipped.note(chunk)
                 if not count:
                     continue
                 while total + count > most * stride:
                     stride *= 2
                 sampled = {at: row for at, row in sampled.items() if not at % stride}
                 for at in range(-total % stride, count, stride):
-                    sampled[total + at] = row_of(band, at)
-                index.append((total, band.offset, band.line))
+                    sampled[total + at] = row_of(chunk, at)
+                index.append((total, chunk.offset, chunk.line))
                 total += count
-                last.append(band)
+                last.append(chunk)
         index.append((total, last[-1].offset + len(last[-1].text) if last else 0, 0))
         sample = list({row.line: row for row in (*layout.first_rows, *sampled.values())}.values())
         if last:
-            spans = [(band, span) for band in last for span in band.rows[-LAST_ROWS:].tolist()]
-            foot = [row_at(band, *span) for band, span in spans]
+            spans = [(chunk, span) for chunk in last for span in chunk.rows[-LAST_ROWS:].tolist()]
+            foot = [row_at(chunk, *span) for chunk, span in spans]
             kept = above_notes(
                 foot, kinds_of(sample, layout.width, spelling), self._delimiter, spelling
             )
@@ -187,12 +187,12 @@ class CsvSource(TableSource):
         self._most_rows, self._most_bytes, _ = (
             np.diff(self._index, axis=0).max(0, initial=1).tolist()
         )
-        band_rows = max(total, 1) if self.info.sequential else self._most_rows
-        self._describe(n_rows=total, band_rows=band_rows)
+        chunk_rows = max(total, 1) if self.info.sequential else self._most_rows
+        self._describe(n_rows=total, chunk_rows=chunk_rows)
         return sample
 
     def _ended(self, index: list[_Edge], last: list[Row], notes: list[Row]) -> list[_Edge]:
-        """Return an index that ends above the notes, and in which a total starts a band."""
+        """Return an index that ends above the notes, and in which a total starts a chunk."""
         n = index[-1][0] - len(notes)
         if notes:
             index = [*(edge for edge in index if edge[0] < n), (n, notes[0].offset, 0)]
@@ -217,23 +217,23 @@ class CsvSource(TableSource):
     def _parsed(
         self, start: int, stop: int, numbers: Sequence[int], texts: Sequence[int]
     ) -> Iterator[tuple[Cells, slice]]:
-        """Yield the cells of each band, and which of its rows are in the range."""
-        bands = self._bands(start, stop)
-        with self._forwards(bands.start, stop) as forwards:
-            for i in bands:
+        """Yield the cells of each chunk, and which of its rows are in the range."""
+        chunks = self._chunks(start, stop)
+        with self._forwards(chunks.start, stop) as forwards:
+            for i in chunks:
                 first, last = self._index[i : i + 2, 0].tolist()
                 cells = None if numbers else _held.get((self._token, first))
                 if cells is None or not all(j in cells.texts for j in texts):
                     with reading(self._file.name, first, last):
-                        band = forwards.piece_with(first).content
-                        cells = self._parser.parse(band, last - first, numbers, texts)
+                        chunk = forwards.piece_with(first).content
+                        cells = self._parser.parse(chunk, last - first, numbers, texts)
                     _held[self._token, first] = cells
                 yield cells, slice(max(start - first, 0), stop - first)
 
-    def _forwards(self, band: int, stop: int) -> Forwards:
+    def _forwards(self, chunk: int, stop: int) -> Forwards:
         if self.info.sequential:
             return Forwards(self._token, lambda: self._pieces(0), more=stop < self.n_rows)
-        return Forwards(None, lambda: self._pieces(band), more=False)
+        return Forwards(None, lambda: self._pieces(chunk), more=False)
 
     def _pieces(self, first: int) -> Generator[Piece]:
         index = self._index[first:]
@@ -246,7 +246,7 @@ class CsvSource(TableSource):
                     Lines(self._file.name, text, self._delimiter, line, is_row=self._is_row),
                 )
 
-    def _bands(self, start: int, stop: int) -> range:
+    def _chunks(self, start: int, stop: int) -> range:
         edges = self._index[:, 0]
         return range(int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop)))
 
@@ -257,8 +257,8 @@ class _Skipped:
     def __init__(self) -> None:
         self._first, self._count, self._latest = 0, 0, deque[int](maxlen=1000)
 
-    def note(self, band: Lines) -> None:
-        lines = [band.line_at(start) for start in band.skipped]
+    def note(self, chunk: Lines) -> None:
+        lines = [chunk.line_at(start) for start in chunk.skipped]
         self._first = self._first or min(lines, default=0)
         self._count += len(lines)
         self._latest += lines

@@ -11,7 +11,7 @@ import pandas as pd
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.memory import NotNumbers
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.table import Schema, TableSource, wrong_length
 from eigenstream.errors import InputError
@@ -32,12 +32,12 @@ class PandasSource(TableSource):
         self.schema = schema_of(frame, name)
 
     def read_matrix(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             rows = self._rows(low, high)
             yield self._stacked(rows, low) if self.is_list else self._numbers(rows, low)
 
     def read_values(self, start: int, stop: int, block_rows: int) -> Iterator[Array]:
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             yield series_values(self._rows(low, high).iloc[:, self.chosen[0]])
 
     def read_bytes(self, block_rows: int) -> int:

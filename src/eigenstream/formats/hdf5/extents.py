@@ -13,7 +13,7 @@ import numpy as np
 
 from eigenstream.blocks import Array
 from eigenstream.data.raw import read_into
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.io.location import Location
 
 
@@ -46,7 +46,7 @@ class Extents:
         """Yield blocks of one column."""
         buffer = np.empty(min(block_rows, stop - start), self.dtype)
         with reading(name, start, stop), location.open() as file:
-            for low, high in spans(start, stop, block_rows):
+            for low, high in block_ranges(start, stop, block_rows):
                 at = low
                 while at < high:
                     run = bisect_right(self.firsts, at) - 1

@@ -20,7 +20,7 @@ from eigenstream.data.absent_chunks import AbsentChunks, Chunked
 from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.data.info import Info
 from eigenstream.data.raw import RawSource, read_into
-from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -71,7 +71,7 @@ class Hdf5Source(Chunked):
             dataset.shape[0],
             dataset.shape[1:] + items,
             dataset.dtype.base,
-            band_rows=dataset.chunks[0] if dataset.chunks else 1,
+            chunk_rows=dataset.chunks[0] if dataset.chunks else 1,
             chunks=dataset.chunks and dataset.chunks + items,
             local=writing or not reachable or location.in_process or bool(dataset.external),
         )
@@ -119,7 +119,9 @@ class Hdf5Source(Chunked):
                 load = partial(self._load, dataset, self._grid)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
                 return
-            for low, high in spans(start, stop, whole_bands(block_rows, self.info.band_rows)):
+            for low, high in block_ranges(
+                start, stop, whole_chunks(block_rows, self.info.chunk_rows)
+            ):
                 with reading(self.name, low, high):
                     block = self._decoded(dataset, low, high)
                 yield block.reshape(high - low, self.width)
@@ -129,7 +131,7 @@ class Hdf5Source(Chunked):
             return self._grid.read_bytes(block_rows) + 3 * self._grid.chunk_bytes
         if self._raw is not None:
             return self._raw.read_bytes(block_rows)
-        return 4 * whole_bands(block_rows, self.info.band_rows) * self.info.row_bytes
+        return 4 * whole_chunks(block_rows, self.info.chunk_rows) * self.info.row_bytes
 
     def box(self, box: Box) -> Array:
         if self._raw is not None:
@@ -175,7 +177,7 @@ class Hdf5Source(Chunked):
             elif _is_whole(dataset):
                 return None
             else:
-                rows = self.info.band_rows if dataset.chunks else self.n_rows
+                rows = self.info.chunk_rows if dataset.chunks else self.n_rows
                 bands = ((corner[0] // rows, 1) for corner in _corners(dataset))
                 gaps = AbsentChunks.of(_counts(dataset), bands)
                 absent = gaps.describe(lambda band: min(band * rows, self.n_rows), self.first_axis)

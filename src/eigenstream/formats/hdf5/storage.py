@@ -12,7 +12,7 @@ import numpy as np
 from h5py import h5s
 
 from eigenstream.blocks import Array
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file, path_of
 from eigenstream.io.location import Location
@@ -87,7 +87,7 @@ def unmapped(dataset: Any, axis: str) -> str | None:
 def mapped_values(dataset: Any) -> Iterator[Array]:
     """Yield the values that files supply to a virtual dataset."""
     gaps, (n, *row) = _unmapped(dataset), dataset.shape
-    for low, high in spans(0, n, max(_VALUES_AT_ONCE // math.prod(row), 1)):
+    for low, high in block_ranges(0, n, max(_VALUES_AT_ONCE // math.prod(row), 1)):
         space = dataset.id.get_space()
         space.select_hyperslab((low, *(0 for _ in row)), (high - low, *row))
         space.modify_select(gaps, h5s.SELECT_NOTB)

@@ -15,7 +15,7 @@ from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
 from eigenstream.data.raw import RawSource
-from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -64,9 +64,9 @@ class _Dense(_Beside, Source):
             )
         elif stored._grid is not None and dataset.ndim == 2:
             self._grid = ChunkGrid(dataset.shape[::-1], dataset.chunks[::-1], self.dtype, True)
-        band_rows = self._plain.info.band_rows if self._plain else (dataset.chunks or (1,))[-1]
+        chunk_rows = self._plain.info.chunk_rows if self._plain else (dataset.chunks or (1,))[-1]
         chunks = (dataset.chunks or (1,) * dataset.ndim)[::-1]
-        self._describe(band_rows=band_rows, chunks=None if self._plain is stored else chunks)
+        self._describe(chunk_rows=chunk_rows, chunks=None if self._plain is stored else chunks)
 
     def box(self, box: Box) -> Array:
         return super().box(box) if self.info.chunks is None else self.values.box(box[::-1]).T
@@ -81,7 +81,9 @@ class _Dense(_Beside, Source):
                 load = partial(self._load, dataset)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
                 return
-            for low, high in spans(start, stop, whole_bands(block_rows, self.info.band_rows)):
+            for low, high in block_ranges(
+                start, stop, whole_chunks(block_rows, self.info.chunk_rows)
+            ):
                 with reading(self.name, low, high):
                     block = dataset[..., low:high].T
                 yield block.reshape(high - low, self.width)
@@ -91,7 +93,7 @@ class _Dense(_Beside, Source):
             return self._plain.read_bytes(block_rows)
         if self._grid is not None:
             return self._grid.read_bytes(block_rows) + 3 * self._grid.chunk_bytes + _FILE_BYTES
-        return 4 * whole_bands(block_rows, self.info.band_rows) * self.info.row_bytes
+        return 4 * whole_chunks(block_rows, self.info.chunk_rows) * self.info.row_bytes
 
     def warnings(self) -> list[str]:
         return self.values.warnings()
@@ -121,7 +123,7 @@ class _Texts(Source):
 
     def read_bytes(self, block_rows: int) -> int:
         return self._stored.read_bytes(block_rows) + _CELL_BYTES * max(
-            block_rows, self.info.band_rows
+            block_rows, self.info.chunk_rows
         )
 
 

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
-from eigenstream.data.reading import reading, spans
+from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Source
 from eigenstream.data.sparse import SparseSource
@@ -84,7 +84,7 @@ class OldVariable(Source):
             () if kind == "char" else shape[1:],
             np.dtype("f8" if sparse else NUMBERS.get(kind, object)),
             entries=shape[1] if sparse else None,
-            band_rows=shape[0],
+            chunk_rows=shape[0],
             sequential=True,
         )
         self._conversion = TO_ROWS if sparse else _TO_HDF5
@@ -99,7 +99,7 @@ class OldVariable(Source):
             yield from SparseSource(value, self.name).read(start, stop, block_rows)
             return
         value = value.reshape(self.n_rows, *self.row_shape)
-        for low, high in spans(start, stop, block_rows):
+        for low, high in block_ranges(start, stop, block_rows):
             yield self._block(value[low:high]).reshape(high - low, self.width)
 
     def read_bytes(self, block_rows: int) -> int:

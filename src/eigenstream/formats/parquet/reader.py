@@ -78,9 +78,9 @@ class ParquetSource(BatchSource):
         self._partition = partition
         lengths = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
         self._edges = list(accumulate(lengths, initial=0))
-        band_rows = max([*lengths, 1])
+        chunk_rows = max([*lengths, 1])
         self._describe_fields(
-            fields, location.name, self._edges[-1], band_rows=band_rows, sequential=True
+            fields, location.name, self._edges[-1], chunk_rows=chunk_rows, sequential=True
         )
         self._leaves = list(accumulate(map(_count_leaves, self._types), initial=0))
         self._page_bytes = np.zeros(self._leaves[-1], np.int64)

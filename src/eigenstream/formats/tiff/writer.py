@@ -16,7 +16,7 @@ import numpy as np
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.field import Field
 from eigenstream.data.labelled.joining import grid_mapping, sample_layout
-from eigenstream.data.reading import spans
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.result import Result, spare_value
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
@@ -146,7 +146,7 @@ class _Pixels:
     def pieces(self) -> Iterator[Array]:
         for block in self._result.blocks:
             step = max(_PIECE_VALUES // math.prod(self._result.row_shape), 1)
-            for low, high in spans(0, len(block), step):
+            for low, high in block_ranges(0, len(block), step):
                 yield self._stored(block[low:high].ravel())
 
     def finish(self) -> tuple[float | None, dict[str, str], Callable[[Array], Array] | None]:
@@ -246,7 +246,7 @@ def _start_of_pixels(path: Path, size: int) -> int:
 def _rewrite(
     file: IO[bytes], start: int, count: int, dtype: np.dtype, change: Callable[[Array], Array]
 ) -> None:
-    for low, high in spans(0, count, _PIECE_VALUES):
+    for low, high in block_ranges(0, count, _PIECE_VALUES):
         file.seek(start + low * dtype.itemsize)
         values = np.frombuffer(bytearray(file.read((high - low) * dtype.itemsize)), dtype)
         file.seek(start + low * dtype.itemsize)

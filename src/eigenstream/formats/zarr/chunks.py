@@ -60,7 +60,7 @@ class Chunks:
         if meta.get("chunk_grid", {"name": "regular"})["name"] != "regular":
             self.edges = [0, *accumulate(array.write_chunk_sizes[0])]
             self.counts = tuple(map(len, array.write_chunk_sizes))
-            self.band_rows = max(array.write_chunk_sizes[0], default=1)
+            self.chunk_rows = max(array.write_chunk_sizes[0], default=1)
             return
         self.shape: Index = array.shards or array.chunks
         if array.shards:
@@ -68,7 +68,7 @@ class Chunks:
         self.counts = tuple(
             -(-n // max(c, 1)) for n, c in zip(array.shape, self.shape, strict=True)
         )
-        self.band_rows = max(self.shape[0], 1)
+        self.chunk_rows = max(self.shape[0], 1)
 
     def _open_shards(self, step: dict[str, Any]) -> None:
         """Read chunks out of the shards, unless these are so unusual that each is one chunk."""
@@ -94,7 +94,7 @@ class Chunks:
         return self.array.metadata.encode_chunk_key(index)
 
     def first_row(self, band: int) -> int:
-        return self.edges[band] if self.edges else min(band * self.band_rows, self.array.shape[0])
+        return self.edges[band] if self.edges else min(band * self.chunk_rows, self.array.shape[0])
 
     def fetcher(
         self, skip: int = 0, length: int | None = None

@@ -20,7 +20,7 @@ from eigenstream.data.absent_chunks import Chunked
 from eigenstream.data.chunks import Slot
 from eigenstream.data.info import Info
 from eigenstream.data.labelled.opening import only_member
-from eigenstream.data.reading import reading, spans, whole_bands
+from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -58,7 +58,7 @@ class ZarrSource(Chunked):
         self.layout = layout_of(self._chunks)
         self._distant = self._chunks.objects().distant
         self._describe(
-            band_rows=self._chunks.band_rows,
+            chunk_rows=self._chunks.chunk_rows,
             chunks=None if self._chunks.edges else array.chunks,
             in_place=bool(self.layout and not self.layout.grid.fortran and not self._distant),
         )
@@ -96,7 +96,7 @@ class ZarrSource(Chunked):
     def read_bytes(self, block_rows: int) -> int:
         rows = self._rows_at_once(block_rows)
         if self.layout is None:
-            return 5 * whole_bands(rows, self.info.band_rows) * self.info.row_bytes
+            return 5 * whole_chunks(rows, self.info.chunk_rows) * self.info.row_bytes
         grid, on_disk = self.layout.grid, type(self.array.store) is LocalStore
         return grid.read_bytes(rows) * (2 - on_disk) + 2 * grid.chunk_bytes
 
@@ -138,7 +138,7 @@ class ZarrSource(Chunked):
         if not self._distant:
             return block_rows
         bands = -(-OVERLAP // max(math.prod(self._chunks.counts[1:]), 1))
-        rows = min(bands * self.info.band_rows, _OVERLAP_BYTES // max(self.info.row_bytes, 1))
+        rows = min(bands * self.info.chunk_rows, _OVERLAP_BYTES // max(self.info.row_bytes, 1))
         return max(block_rows, rows)
 
     def _read_plainly(self, start: int, stop: int, rows: int) -> Iterator[Rows]:
@@ -150,9 +150,9 @@ class ZarrSource(Chunked):
 
     def _batches(self, start: int, stop: int, rows: int) -> Iterator[tuple[range, int, int]]:
         """Yield the bands that are decoded together, and the rows that are wanted of them."""
-        edges, size = self._chunks.edges, self.info.band_rows
+        edges, size = self._chunks.edges, self.info.chunk_rows
         if edges is None:
-            for low, high in spans(start, stop, whole_bands(rows, size)):
+            for low, high in block_ranges(start, stop, whole_chunks(rows, size)):
                 yield range(low // size, -(-high // size)), low, high
         elif start < stop:
             for band in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
