@@ -8,7 +8,7 @@ import xarray as xr
 
 import eigenstream as es
 from eigenstream.data.views import transposed
-from eigenstream.engine.plan import runs
+from eigenstream.engine.plan import task_ranges
 from tests.support.climate import LAT, PACKED, flat, sea
 from tests.support.commands import facts
 from tests.support.contract import SourceContract, rows_of
@@ -159,5 +159,5 @@ def test_they_are_read_by_columns_in_stripes_within_each_variable(form, stripe_b
         np.testing.assert_array_equal(rows_of(columns, start, stop, block_rows), BOTH.T[start:stop])
     if form == "zarr":
         edges = [20, 40] if stripe_bytes == 2**22 else [15, 20, 35, 40]
-        assert [stop for _, stop in runs(columns, 1)] == edges
+        assert [stop for _, stop in task_ranges(columns, 1)] == edges
     assert_same_pca(es.PCA(2, solver="gram").fit(source), BOTH)

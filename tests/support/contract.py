@@ -11,7 +11,7 @@ import scipy.sparse
 import eigenstream as es
 from eigenstream.data.source import ColumnChoice
 from eigenstream.data.views.base import View
-from eigenstream.engine.plan import runs
+from eigenstream.engine.plan import task_ranges
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import is_path
 from eigenstream.io.location import Location
@@ -47,7 +47,7 @@ class SourceContract:
         assert (source.n_rows, source.width) == X.shape
         for start, stop, block_rows in [(0, 530, 64), (0, 0, 8), (97, 413, 7), (529, 530, 1000)]:
             np.testing.assert_array_equal(rows_of(source, start, stop, block_rows), X[start:stop])
-        ranges = runs(source, 100)
+        ranges = task_ranges(source, 100)
         assert [stop for _, stop in ranges] == [start for start, _ in ranges[1:]] + [len(X)]
         if not source.info.local:
             np.testing.assert_array_equal(rows_of(pickle.loads(pickle.dumps(source))), X)
