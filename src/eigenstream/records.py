@@ -64,6 +64,17 @@ def class_of(tag: str, module: str | None = None) -> Any:
     return _CLASSES[tag]
 
 
+def changed(value: T, **changes: Any) -> T:
+    """Return a record with other fields, as `replace` does, but sooner and without its checks."""
+    copy, fields = object.__new__(type(value)), value.__dataclass_fields__  # type: ignore[attr-defined]
+    own = copy.__dict__
+    own.update(value.__dict__)
+    for cached in own.keys() - fields:
+        del own[cached]
+    own.update(changes)
+    return copy
+
+
 def tag_of(value: Any) -> str | None:
     """Return the tag of a record, or None for anything else."""
     return _TAGS.get(type(value))

@@ -140,6 +140,9 @@ class Model(PickledByName, BaseEstimator):
 
     @property
     def _settings(self) -> Settings:
+        last = self._so_far and self._so_far.last_call
+        if last and last.settings.are_still(vars(self)):
+            return last.settings
         name, defaults = _public(type(self))
         return Settings(name, {key: getattr(self, key) for key in defaults})
 
@@ -157,7 +160,7 @@ class Model(PickledByName, BaseEstimator):
 
     def _take(self, learn: Callable[[], Fit]) -> Self:
         """Put a new fit in the place of the present one, while no other thread does."""
-        with _LOCKS.setdefault(self, threading.RLock()):
+        with _LOCKS.get(self) or _LOCKS.setdefault(self, threading.RLock()):
             self._state = learn()
         return self
 

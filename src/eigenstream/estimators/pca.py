@@ -9,7 +9,7 @@ from eigenstream.blocks import Array, Matrix, Vector
 from eigenstream.errors import Unavailable, as_flag
 from eigenstream.estimators.base import Editable, Figure, MomentsModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
-from eigenstream.fitting import results
+from eigenstream.fitting import results, small
 from eigenstream.fitting.imputing import imputed
 from eigenstream.prepare.steps import Prepare
 
@@ -180,6 +180,8 @@ class PCA(LinearTransformer, MomentsModel):
         array([[6.],
                [6.]])
         """
+        if missing is None and (scores := small.scores(self.__fit__(), X)) is not None:
+            return scores
         names = self.get_feature_names_out().tolist()
         return self._for_output(results.scores(self.__fit__(), X, names, missing=missing))
 

@@ -14,7 +14,7 @@ from eigenstream.data.result import Components
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.estimators.base import Figure, Model
-from eigenstream.fitting import components, export, results
+from eigenstream.fitting import components, export, results, small
 from eigenstream.inputs.data import is_read_once, is_stream, without_label_columns
 from eigenstream.inputs.resolve import as_source, is_path
 
@@ -59,6 +59,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> es.PCA(1).fit(X).transform([[3.0, 7.0]])
         array([[1.]])
         """
+        if (scores := small.scores(self.__fit__(), X)) is not None:
+            return scores
         names = self.get_feature_names_out().tolist()
         return self._for_output(results.scores(self.__fit__(), X, names))
 

@@ -12,7 +12,7 @@ from eigenstream.data.data import Data
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan
 from eigenstream.errors import InputError
-from eigenstream.fitting import em, landmarks, missing, pairs, strategy
+from eigenstream.fitting import em, landmarks, missing, pairs, small, strategy
 from eigenstream.fitting.adding import reduce_sums, with_rows
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, later_data
@@ -33,6 +33,8 @@ from eigenstream.wide.sketch import Sketch
 @resumable
 def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
     """Return the solved fit of some rows."""
+    if y is None and weights is None and (found := small.fitted(settings, X)):
+        return found
     method = settings.method
     if method.pairs:
         inputs = pairs.Inputs(settings, X, y, weights)
@@ -63,6 +65,8 @@ def partial_fit(
     so_far: Fit | None, settings: Settings, X: Any, y: Any = None, weights: Any = None
 ) -> Fit:
     """Return the fit of some more rows, and of those so far if there are any."""
+    if so_far and weights is None and (after := small.with_batch(so_far, settings, X, y)):
+        return after
     if settings.missing == "mean" and so_far is None:
         raise InputError(NEEDS_TWO_PASSES.format("a first partial_fit"))
     if settings.missing == "em":
@@ -85,7 +89,7 @@ def partial_fit(
     after = before.with_call(summary, sides=sides, method=method).with_inputs(files)
     if after.classes is not before.classes:
         _warn_of_look_alikes(after, before)
-    return after
+    return small.noted(after, settings)
 
 
 def fit_moments(settings: Settings, moments: Moments) -> Fit:
@@ -122,6 +126,8 @@ def merge(settings: Settings, fits: Sequence[Fit]) -> Fit:
 
 def with_settings(so_far: Fit, settings: Settings) -> Fit:
     """Return a fit that goes on learning with the parameters as they now are, or refuse them."""
+    if so_far.last_call is not None and so_far.last_call.settings is settings:
+        return so_far
     summary = so_far.learning()
     strategy.require_same_solver(so_far, settings)
     settings.require_steps_of(so_far.sides, "the rows so far")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,19 +12,33 @@ from eigenstream.engine.runners import solving_threads
 from eigenstream.errors import InputError
 from eigenstream.fitting.missing import EM_NEEDS_ALL_ROWS
 from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
+from eigenstream.fitting.settings import Settings
 from eigenstream.fitting.window import Window, require_room_for_window
 from eigenstream.methods.alignment import with_signs_of
 from eigenstream.methods.base import Method
 from eigenstream.methods.pca import PcaMethod
+from eigenstream.methods.warm_start import WarmStart
+from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.decay import followed_by
 from eigenstream.moments.queue import RunningSums
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
-from eigenstream.records import record
+from eigenstream.records import changed, record
 from eigenstream.wide.sketch import Sketch
 from eigenstream.wide.standardizer import solve_sketch
 
 _UNSOLVED: dict[str, Any] = {"found": None, "edits": None, "unsolved": 0, "found_from": None}
+
+
+class LastCall(NamedTuple):
+    """What a `partial_fit` checked and chose, which the next need not while nothing changes."""
+
+    settings: Settings
+    options: object
+    reduction: SumsReduction
+    room: int
+    """How many rows may wait."""
+    warm: WarmStart | None
 
 
 @record("fit")
@@ -58,6 +72,8 @@ class Fit:
     """And the sums that it was solved from, for a classifier, whose distances need them."""
     signs_from: Matrix | None = None
     """Once the user has edited components: the latest that were known, whose signs are kept."""
+    last_call: LastCall | None = None
+    """It is never stored."""
 
     def __post_init__(self) -> None:
         if self.summary is not None and self.summary.width != self.method.width_of(self.sides):
@@ -94,7 +110,9 @@ class Fit:
                 'solver="sketch" keeps a few directions and no d×d sums, so the model has no '
                 'moments_. Fit with solver="covariance" to have them.'
             )
-        with solving_threads():
+        if summary.is_added_up:
+            return summary.sums
+        with solving_threads(summary.width if summary.waiting_rows < summary.width else None):
             return summary.sums
 
     @property
@@ -127,9 +145,9 @@ class Fit:
             with solving_threads():
                 solution = solve_sketch(cast(PcaMethod, self.method), self.summary)
         else:
-            sums = self.sums
-            with solving_threads(sums.width):
-                solution = self.method.solve_for(sums, self.precision, self.preprocessor)
+            warm = self.last_call.warm if self.last_call else None
+            with solving_threads(self.learning().width):
+                solution = self.method.solve_for(self.sums, self.precision, self.preprocessor, warm)
         return solution if self.signs_from is None else with_signs_of(solution, self.signs_from)
 
     @cached_property
@@ -157,7 +175,7 @@ class Fit:
     def with_summary(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
         """Return the fit of other rows, or with other parameters, which is yet to be solved."""
         changes = _UNSOLVED | {"signs_from": self._signs_to_keep()} | changes
-        return replace(self, summary=summary, **changes)
+        return changed(self, summary=summary, **changes)
 
     def next_summary(self) -> RunningSums | Sketch:
         """Return what the rows of the next call are added to, which in a window is nothing."""
@@ -260,7 +278,7 @@ class Fit:
             summary = self.summary and self.summary.for_storage()
             found_from = self.found_from and self.found_from.for_storage()
         known = {"found": self._known, "edits": self._edits(), "found_from": found_from}
-        return replace(self, summary=summary, inputs=(), **known)
+        return replace(self, summary=summary, inputs=(), last_call=None, **known)
 
     for_pickle = for_storage
 

@@ -14,6 +14,7 @@ from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.engine.map import RowFunction, map_rows
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, listing, one_of, warn
+from eigenstream.fitting import small
 from eigenstream.fitting.components import reciprocal, score_names
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import (
@@ -73,6 +74,8 @@ def scores(
 
 def predictions(fit: Fit, X: Any) -> Any:
     """Return the most probable class of each row."""
+    if (found := small.of_rows(fit, X, fit.solved.predict)) is not None:
+        return found
     classes, masks = fit.solved.classes, fit.preprocessor.missing == "drop"
     details: dict[str, Any] = {
         "names": ("label",),
@@ -85,6 +88,8 @@ def predictions(fit: Fit, X: Any) -> Any:
 
 def by_class(fit: Fit, X: Any, function: Callable[[Rows], Array], on_device: bool = True) -> Any:
     """Return a function's value for each row and class."""
+    if (found := small.of_rows(fit, X, function)) is not None:
+        return found
     names = tuple(map(str, fit.solved.classes.tolist()))
     details: dict[str, Any] = {"names": names, "scratch": 2 * len(names), "on_device": on_device}
     return apply(fit, X, function, (len(names),), np.float64, **details)

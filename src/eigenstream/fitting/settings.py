@@ -1,10 +1,15 @@
 """What the user asked for: a method by name, and its parameters."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
+import numpy as np
+
+from eigenstream.blocks import Array
 from eigenstream.errors import InputError, one_of
 from eigenstream.fitting.missing import require_rule
 from eigenstream.methods.base import Method
@@ -12,6 +17,8 @@ from eigenstream.methods.registry import method_named
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare, request_mismatch
 from eigenstream.records import difference
+
+_IMMUTABLE = (type(None), str, Number, Prepare)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +32,7 @@ class Settings:
     def method(self) -> Method:
         """The record of the parameters that say how to solve, which checks them."""
         one_of("precision", self.precision, ("double", "single"))
+        _ = self._copies
         require_rule(self.missing, method := method_named(self.name).of(self.params))
         return method
 
@@ -40,6 +48,21 @@ class Settings:
     def prepares(self) -> tuple[Prepare | None, ...]:
         """The steps of each input."""
         return tuple(map(self.params.get, ("prepare", "prepare_y")[: self.method.inputs]))
+
+    def are_still(self, given: Mapping[str, Any]) -> bool:
+        """Return whether the parameters are the same objects as before, with the same values."""
+        if not all(map(operator.is_, map(given.get, self.params), self.params.values())):
+            return False
+        copies = self._copies
+        return copies is not None and all(np.array_equal(given[key], it) for key, it in copies)
+
+    @cached_property
+    def _copies(self) -> list[tuple[str, Array]] | None:
+        """Copies of the arrays, which may be edited in place. None if anything else may be."""
+        others = {key: it for key, it in self.params.items() if not isinstance(it, _IMMUTABLE)}
+        if not all(type(it) is np.ndarray for it in others.values()):
+            return None
+        return [(key, it.copy()) for key, it in others.items()]
 
     def storable(self) -> dict[str, Any]:
         """Return the parameters in a form that a model file or a checkpoint can hold."""

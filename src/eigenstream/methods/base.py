@@ -11,6 +11,7 @@ import numpy as np
 
 from eigenstream.blocks import Indices, Matrix, Rows, Vector
 from eigenstream.errors import InputError, as_flag
+from eigenstream.methods.warm_start import WarmStart
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.sums import Sums
 from eigenstream.products.projection import Affine
@@ -132,7 +133,10 @@ class Method:
         """Return the solution of the rows that `sums` stands for. Messages use the `names`."""
         raise NotImplementedError
 
-    def solve_for(self, sums: Sums, precision: str, columns: Columns) -> Any:
+    def solve_for(
+        self, sums: Sums, precision: str, columns: Columns, warm: WarmStart | None = None
+    ) -> Any:
+        """Return the solution for a fit's columns, from what its last solve left if that helps."""
         return self.solve(sums, precision, None if self.pairs else columns.names())
 
 

@@ -18,6 +18,8 @@ NEEDS_DOUBLE = (
 _ORTHOGONAL = 1e-12
 # SciPy's codes for which eigenvalues bisection is to find.
 _ALL, _BY_INDEX = 0, 2
+# Up to this width for each eigenvalue, to find them all by QR is quicker than to bisect for some.
+_QR_WIDTH_FOR_EACH = 16
 
 
 def leading_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
@@ -43,10 +45,26 @@ def leading_eigenpairs(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:
 
 def tridiagonal_eigenpairs(diagonal: Vector, links: Vector, k: int) -> tuple[Vector, Matrix]:
     """Return the k largest eigenvalues of a tridiagonal matrix, and their vectors as columns."""
-    d = len(diagonal)
     # Bisection squares the links, which at unit size stay within range.
     size = max(np.abs(diagonal).max(), np.abs(links).max()) or 1.0
     diagonal, links = diagonal / size, links / size
+    values, blocks, splits = _largest_eigenvalues(diagonal, links, k)
+    vectors, failed = lapack.dstein(diagonal, links, values, blocks, splits)
+    overlaps = blas.dsyrk(1.0, vectors, trans=True) - np.eye(k)
+    if failed or not np.abs(overlaps).max() < _ORTHOGONAL:
+        # Inverse iteration can fail in a large cluster of eigenvalues.
+        values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, links, lapack_driver="stev")
+    order = np.argsort(-values, kind="stable")[:k]
+    return values[order] * size, vectors[:, order]
+
+
+def _largest_eigenvalues(diagonal: Vector, links: Vector, k: int) -> tuple[Vector, Array, Array]:
+    """Return k eigenvalues of a tridiagonal matrix of unit size, and its blocks, for `dstein`."""
+    d = len(diagonal)
+    if d <= _QR_WIDTH_FOR_EACH * k and np.abs(links).min() > 1e-4:
+        values, failed = lapack.dsterf(diagonal, links)
+        if not failed:
+            return values[-k:], np.ones(d, np.int32), np.full(d, d, np.int32)
     for selection in (_BY_INDEX, _ALL):
         # Where eigenvalues tie, bisection may not find the kth. LAPACK's cure is to find them all.
         found, values, blocks, splits, failed = lapack.dstebz(
@@ -56,13 +74,7 @@ def tridiagonal_eigenpairs(diagonal: Vector, links: Vector, k: int) -> tuple[Vec
             break
     top = np.sort(np.argsort(values[:found], kind="stable")[-k:])
     values, blocks[:k] = values[top], blocks[top]
-    vectors, failed = lapack.dstein(diagonal, links, values, blocks, splits)
-    overlaps = blas.dsyrk(1.0, vectors, trans=True) - np.eye(k)
-    if failed or not np.abs(overlaps).max() < _ORTHOGONAL:
-        # Inverse iteration can fail in a large cluster of eigenvalues.
-        values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, links, lapack_driver="stev")
-    order = np.argsort(-values, kind="stable")[:k]
-    return values[order] * size, vectors[:, order]
+    return values, blocks, splits
 
 
 def above_rounding(values: Vector, width: int) -> Vector:
@@ -88,11 +100,12 @@ def is_constant(variances: Vector, sizes: Vector, rounding: float | Vector = EPS
 
 def with_fixed_signs(axes: Matrix) -> Matrix:
     """Flip rows in place so that the entry of largest magnitude in each is positive."""
-    for axis in axes:
-        size = np.abs(axis)
+    step = max(2**16 // max(axes.shape[1], 1), 1)
+    for part in (axes[at : at + step] for at in range(0, len(axes), step)):
+        sizes = np.abs(part)
         # Of entries that tie to within rounding the first decides, so that rounding does not.
-        if axis[np.argmax(size >= size.max() * (1 - 1e-10))] < 0:
-            axis *= -1
+        first = np.argmax(sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-10), axis=1)
+        part *= np.where(part[np.arange(len(part)), first] < 0, -1, 1)[:, None]
     return axes
 
 

@@ -104,7 +104,7 @@ class KernelMethod(LandmarkMethod, IncrementalMethod):
     ) -> Any:
         return self.linear.solve(sums, precision)
 
-    def solve_for(self, sums: Sums, precision: str, columns: Columns) -> Any:
+    def solve_for(self, sums: Sums, precision: str, columns: Columns, warm: object = None) -> Any:
         features = columns.feature_map
         # The features' basis is arbitrary, and may be applied late: to the sums, not to each row.
         if (matrix := features.deferred()) is None:

@@ -11,7 +11,7 @@ import scipy.linalg
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
 from eigenstream.methods.alignment import align_parameter, aligned, procrustes, require_width
-from eigenstream.methods.base import IncrementalMethod, parameter
+from eigenstream.methods.base import Columns, IncrementalMethod, parameter
 from eigenstream.methods.covariance import (
     column_deviations,
     divide_columns,
@@ -30,6 +30,7 @@ from eigenstream.methods.lanczos import largest_eigenpairs
 from eigenstream.methods.low_rank import mixed_axes
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.methods.varimax import varimax
+from eigenstream.methods.warm_start import WarmStart
 from eigenstream.moments.pairwise import PairwiseSums
 from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import OVERFLOW, Sums
@@ -147,7 +148,21 @@ class PcaMethod(IncrementalMethod):
         self.check(width, most)
         return most
 
-    def solve(self, sums: Sums, precision: str = "double", names: Any = None) -> PrincipalAxes:
+    def solve_for(
+        self, sums: Sums, precision: str, columns: Columns, warm: WarmStart | None = None
+    ) -> PrincipalAxes:
+        if isinstance(sums, PairwiseSums):
+            # Their messages name columns, and a warm start needs a semidefinite matrix.
+            return self.solve(sums, precision, columns.names())
+        return self.solve(sums, precision, warm=warm)
+
+    def solve(
+        self,
+        sums: Sums,
+        precision: str = "double",
+        names: Any = None,
+        warm: WarmStart | None = None,
+    ) -> PrincipalAxes:
         """Return the principal axes of the rows that `sums` stands for."""
         most = self.most_components(sums, sums.rows, sums.width)
         n, d = sums.effective_count, sums.width
@@ -158,6 +173,8 @@ class PcaMethod(IncrementalMethod):
             found = self.spectrum(gram(rows.T), n, most, d)
             found = replace(found, vectors=mixed_axes(found.vectors, rows))
             del rows
+        elif warm is not None and (continued := self._continued(sums, warm)):
+            found, total, centre = continued
         else:
             covariance, centre = self._covariance(sums)
             if pairwise:
@@ -230,6 +247,26 @@ class PcaMethod(IncrementalMethod):
                 f"Only the first {sound} component(s) have a variance that single precision can "
                 'resolve. Keep fewer, or use precision="double".'
             )
+
+    def _continued(self, sums: Sums, warm: WarmStart) -> tuple[Eigenpairs, float, Centre] | None:
+        """Return the eigenpairs, the total variance and the centre, if a warm start finds them."""
+        k: Any = self.n_components
+        if not (isinstance(k, Integral) and warm.suits(sums.width, int(k))):
+            return None
+        centre: Centre = (*sums.centre(), None)
+        matrix, unit = sums.within, 1 / sums.degrees_of_freedom
+        # The scatter itself will do, which spares a copy, unless something must be done to it.
+        constant = column_deviations(sums, self.resolution) == 0
+        plain = self.center and not self.standardize and sums.classes is None
+        if not plain or sums.squares()[constant].any():
+            (matrix, centre), unit = self._covariance(sums), 1.0
+        squares = float(np.vdot(matrix, matrix))
+        if (found := warm.eigenpairs(matrix, squares, int(k))) is None:
+            return None
+        values = above_rounding(found[0], sums.width)
+        information = min(math.sqrt(values @ values / squares), 1.0)
+        pairs = Eigenpairs(values * unit, found[1][values > 0], information)
+        return pairs, float(matrix.trace()) * unit, centre
 
     def _covariance(self, sums: Sums) -> tuple[Matrix, Centre]:
         """Return the matrix to decompose, and the centre and scale that it is taken with."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,11 +23,12 @@ from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
 # A batch with a larger sum of squares is added at once, so that an overflow is its own error.
-_SAFE_SQUARES = 1e280
+SAFE_SQUARES = 1e280
 # A class that is forgotten below this weight goes to the host, which keeps it from underflowing.
 _LIGHTEST = 1e-100
 _WAITING_BYTES = 2**25
 _WAITING_ROWS = 8192
+_SLIGHT_ROWS = 384
 
 
 def queue_rows(width: int, budget: int) -> int:
@@ -49,11 +50,14 @@ class Waiting(NamedTuple):
 
     def added_to(self, sums: Sums) -> Sums:
         """Return the sums of some rows and then of these."""
-        reduction: Any = self.reduction
+        blocks, reduction = list(self.blocks()), cast(Any, self.reduction)
+        plain = type(sums) is Sums and sums.factor is None and self.half_life is None
+        if plain and _is_slight(blocks):
+            return sums + Sums.of_rows(blocks[0].rows)
         if self.half_life is not None:
             reduction = DecayingReduction(reduction, self.half_life)
         accumulator = reduction.start(sums.width, 2**62)
-        for block in self.blocks():
+        for block in blocks:
             accumulator.add(block)
         more = accumulator.finish()
         return followed_by(sums, more.summary if self.half_life else more, self.half_life)
@@ -107,6 +111,11 @@ class RunningSums:
     @property
     def classes(self) -> Array | None:
         return self.added.classes if self.new_classes is None else self.new_classes
+
+    @property
+    def is_added_up(self) -> bool:
+        """Whether `sums` takes no work."""
+        return (self.waiting is None and self.on_device is None) or "sums" in vars(self)
 
     @property
     def is_bounded(self) -> bool:
@@ -184,6 +193,13 @@ class RunningSums:
         return union(known, np.unique(labels))[0]
 
 
+def _is_slight(blocks: list[Block]) -> bool:
+    """Return whether there is one plain block, whose product is less work than a new matrix."""
+    block = blocks[0]
+    plain = block.labels is None and block.weights is None and not is_sparse(block.rows)
+    return plain and len(blocks) == 1 and len(block) <= _SLIGHT_ROWS
+
+
 def _copy(array: Any) -> Any:
     return None if array is None else array.copy()
 
@@ -193,7 +209,7 @@ def _may_overflow(block: Block) -> bool:
     values = values_of(block.rows)
     squares = np.vdot(values, values) if values.dtype == np.float64 else 1e80
     heaviest = 1.0 if block.weights is None else max(block.weights.max(), 1.0)
-    return not max(squares, 1.0) * heaviest < _SAFE_SQUARES
+    return not max(squares, 1.0) * heaviest < SAFE_SQUARES
 
 
 def _kind(block: Block) -> object:

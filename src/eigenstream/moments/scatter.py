@@ -66,9 +66,13 @@ class FullScatter:
         """Return S + other + linksᵀlinks."""
         full = isinstance(other, FullScatter)
         total = self.values + other.values if full else self.values.copy()  # type: ignore[union-attr]
-        for rows in (None if other is None else other.factor, links[links.any(axis=1)]):
-            if rows is not None and rows.size:
-                add_gram(total, rows)
+        parts = [links[links.any(axis=1)]]
+        if other is not None and other.factor is not None:
+            # Each product is a sweep of the matrix, which takes longer than to copy a few rows.
+            few = 4 * len(other.factor) < self.width
+            parts = [np.vstack([other.factor, *parts])] if few else [other.factor, *parts]
+        for rows in filter(len, parts):
+            add_gram(total, rows)
         return FullScatter(mirror(total))
 
     def minus(self, other: "Scatter", links: Matrix, errors: Vector) -> "FullScatter | None":

@@ -8,7 +8,7 @@ from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector
 from eigenstream.errors import InputError
 from eigenstream.moments.labels import union
 from eigenstream.moments.means import Mean, merged, recentred
-from eigenstream.moments.scatter import FullScatter, Scatter, gram
+from eigenstream.moments.scatter import FactoredScatter, FullScatter, Scatter, gram
 from eigenstream.moments.weight import LIGHTEST_PART, Weighted
 from eigenstream.products.blas import add_gram, mirror, panels
 from eigenstream.records import record
@@ -54,6 +54,16 @@ class Sums(Weighted):
         if not np.isfinite(self.squares()).all() or not np.isfinite(self.counts).all():
             raise InputError(OVERFLOW)
 
+    @classmethod
+    def of_rows(cls, rows: Array) -> "Sums":
+        """Return the sums of a few finite rows, with the centred rows as their factor."""
+        centred, shares = rows.astype(np.float64), np.full(len(rows), 1 / len(rows))
+        centred -= (origin := shares @ centred)
+        centred -= (offset := shares @ centred)
+        origin, offset = recentred(origin, offset)
+        means = np.array([float(len(rows))]), origin[None], offset[None]
+        return cls(None, *means, FactoredScatter(centred), None, len(rows))
+
     @property
     def width(self) -> int:
         return self.scatter.width
@@ -75,6 +85,8 @@ class Sums(Weighted):
 
     def centre(self, shares: Vector | None = None) -> tuple[Vector, Vector]:
         """Return the origin and offset of the mean, with classes weighed by `shares` if given."""
+        if len(self.counts) == 1:
+            return recentred(self.origins[0], self.offsets[0])
         shares = self.counts / self.count if shares is None else shares
         origin = self.origins[np.argmax(shares)]
         return recentred(origin, shares @ self.deviations(origin, np.zeros(self.width)))
@@ -177,10 +189,13 @@ class Sums(Weighted):
         if not self.rows or not other.rows:
             return self if self.rows else other
         classes, ours, theirs = align_classes(self.classes, other.classes)
-        k, d = 1 if classes is None else len(classes), self.width
-        means = Mean(np.zeros(k), np.zeros((k, d)), np.zeros((k, d)))
-        means.count[ours], means.origin[ours], means.offset[ours] = self._means
-        links, scatters = _merge_into(means, theirs, other._means), None
+        k, d, scatters = 1 if classes is None else len(classes), self.width, None
+        if classes is None:
+            means, links = merged(self._means, other._means)
+        else:
+            means = Mean(np.zeros(k), np.zeros((k, d)), np.zeros((k, d)))
+            means.count[ours], means.origin[ours], means.offset[ours] = self._means
+            links = _merge_into(means, theirs, other._means)
         if self.class_scatters is not None and other.class_scatters is not None:
             scatters = np.zeros((k, d, d))
             scatters[ours] = self.class_scatters

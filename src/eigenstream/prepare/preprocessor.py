@@ -142,6 +142,12 @@ class Preprocessor:
         return int(np.prod(self.row_shape))
 
     @cached_property
+    def plain_width(self) -> int | None:
+        """The width of the matrices that come out as they went in, if they have no gap."""
+        plain = self.prepare is None and self.feature_map is None and len(self.row_shape) == 1
+        return self.width_in if plain and self.width == self.width_in else None
+
+    @cached_property
     def used(self) -> Indices:
         """The input columns that come out, in order."""
         chosen = np.arange(self.width_in) if self.selected is None else self.selected

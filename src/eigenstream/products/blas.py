@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from eigenstream.blocks import Array, Matrix
 
 _PANEL = 128
+_BELOW = np.tri(_PANEL, k=-1, dtype=bool)
 
 
 def _routine(name: str) -> tuple[Any, Any]:
@@ -77,8 +78,12 @@ def add_upper(upper: Matrix, other: Array) -> None:
 
 def mirror(upper: Matrix) -> Matrix:
     """Copy the upper triangle into the lower one, in place, and return the matrix."""
+    # To read down a column is slow where rows lie a power of two apart, as here they never do.
+    spaced = np.empty((min(len(upper), _PANEL), len(upper) + 8 | 8), upper.dtype)
     for part in panels(len(upper)):
-        corner = np.triu(upper[part, part])
-        upper[part, part] = corner + np.triu(corner, 1).T
-        upper[part.stop :, part] = upper[part, part.stop :].T
+        corner = upper[part, part]
+        np.copyto(corner, corner.T, where=_BELOW[: len(corner), : len(corner)])
+        beside = spaced[: len(corner), : len(upper) - part.stop]
+        beside[...] = upper[part, part.stop :]
+        upper[part.stop :, part] = beside.T
     return upper

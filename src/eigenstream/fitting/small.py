@@ -1,0 +1,140 @@
+"""The short path of a call on a small, plain array, for which to open and plan would be the work.
+
+Each function returns None unless its input is plainly in order. The usual path then takes the call,
+so the checks and errors are the same.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eigenstream.blocks import Array, Block, Rows
+from eigenstream.engine.options import Options, current
+from eigenstream.engine.runners import Threads, solving_threads
+from eigenstream.fitting.fit import Fit, LastCall
+from eigenstream.fitting.settings import Settings
+from eigenstream.methods.base import Linear
+from eigenstream.methods.warm_start import WarmStart
+from eigenstream.moments.queue import SAFE_SQUARES, RunningSums, queue_rows
+from eigenstream.moments.scatter import FullScatter
+from eigenstream.moments.sums import Sums
+from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.records import changed
+
+_MOST_VALUES = 2**19
+# Past this, the kernel makes up for the time that it takes to plan a pass.
+_MOST_FIT_VALUES = 2**18
+_ROUNDING = {np.dtype(kind): float(np.finfo(kind).eps) for kind in (np.float32, np.float64)}
+# A warm start keeps an earlier d×d matrix, and takes room for this many in all.
+_WARM_MATRICES = 8
+
+
+def fitted(settings: Settings, X: Any) -> Fit | None:
+    """Return the fit of rows without weights, by a method that takes one plain matrix."""
+    method, options = settings.method, current()
+    if not (_is_small(X) and X.shape[1] < len(X) <= _MOST_FIT_VALUES // X.shape[1]):
+        return None
+    if (
+        method.labelled
+        or method.pairs
+        or method.draws_landmarks
+        or method.half_life
+        or method.window
+    ):
+        return None
+    usual = (settings.prepares, settings.missing, settings.precision) == (
+        (None,),
+        "error",
+        "double",
+    )
+    if not usual or getattr(method, "solver", None) not in ("auto", "covariance"):
+        return None
+    if options != Options(workers=options.workers) or not _is_moderate(X):
+        return None
+    sides = (Preprocessor(X.shape[1:], rounding=_ROUNDING[X.dtype]),)
+    method = method.bound_to(sides)
+    with solving_threads(X.shape[1]):
+        sums = Sums.of_rows(X)
+        found = Fit(sides, method, RunningSums(changed(sums, scatter=FullScatter(sums.within))))
+        _ = found.solved
+    return found
+
+
+def noted(fit: Fit, settings: Settings) -> Fit:
+    """Return a fit that the usual path has just made, with what that leaves for the next call."""
+    budget, width, warm = Threads().budget, fit.preprocessor.width, None
+    if 8 * _WARM_MATRICES * width**2 <= budget:
+        warm = (fit.last_call and fit.last_call.warm) or WarmStart()
+    reduction, room = fit.method.reduction(settings.precision), queue_rows(width, budget)
+    if isinstance(fit.summary, RunningSums):
+        reduction = fit.summary.reduction(settings.precision)
+    return changed(fit, last_call=LastCall(settings, current(), reduction, room, warm))
+
+
+def with_batch(fit: Fit, settings: Settings, X: Any, y: Any) -> Fit | None:
+    """Return the fit after a batch without weights, if all else is as it was at the last call."""
+    last, sums, method = fit.last_call, fit.summary, fit.method
+    if last is None or last.settings is not settings or not _is_plain(fit, X):
+        return None
+    options = current()
+    if (options is not last.options and options != last.options) or options.device != "cpu":
+        return None
+    if not (isinstance(sums, RunningSums) and sums.is_bounded and len(X) < last.room):
+        return None
+    if settings.missing not in ("error", "drop"):
+        return None
+    if method.pairs or method.window or _ROUNDING[X.dtype] > fit.preprocessor.rounding:
+        return None
+    if not (_are_known(y, sums.classes, len(X)) if method.labelled else y is None):
+        return None
+    if not _is_moderate(X):
+        return None
+    block, sums = Block(X, y), sums.current()
+    sums = sums.with_block(block, last.reduction, method.half_life)
+    if sums.waiting_rows >= last.room:
+        with solving_threads():
+            sums = sums.flushed()
+    return fit.with_call(sums)
+
+
+def scores(fit: Fit, X: Any) -> Array | None:
+    """Return the scores of some rows."""
+    if not (_is_plain(fit, X) and isinstance(solution := fit.solution, Linear)):
+        return None
+    out = np.empty((len(X), solution.n_components), X.dtype)
+    return out if solution.affine.write(X, out) else None
+
+
+def of_rows(fit: Fit, X: Any, function: Callable[[Rows], Array]) -> Array | None:
+    """Return what a function of clean rows gives, if its scratch is no larger than the rows."""
+    if not (_is_plain(fit, X) and fit.preprocessor.missing != "drop" and _is_moderate(X)):
+        return None
+    few = len(X) * (1 if fit.classes is None else len(fit.classes)) <= _MOST_VALUES
+    return function(X) if few else None
+
+
+def _is_plain(fit: Fit, X: Any) -> bool:
+    """Return whether X is a small matrix of floats that the model takes as it is."""
+    return _is_small(X) and X.shape[1] == fit.preprocessor.plain_width
+
+
+def _is_small(X: Any) -> bool:
+    floats = type(X) is np.ndarray and X.dtype in _ROUNDING
+    return floats and X.ndim == 2 and 0 < X.size <= _MOST_VALUES
+
+
+def _is_moderate(X: Array) -> bool:
+    """Return whether every value is finite, and far too small for any sum to overflow."""
+    return float(np.vdot(X, X)) < SAFE_SQUARES
+
+
+def _are_known(y: Any, classes: Array | None, count: int) -> bool:
+    """Return whether y has a label for each row, of a class that has been seen."""
+    if (
+        type(y) is not np.ndarray
+        or classes is None
+        or (y.shape, y.dtype) != ((count,), classes.dtype)
+    ):
+        return False
+    return bool(len(classes) and (classes.take(classes.searchsorted(y), mode="clip") == y).all())
