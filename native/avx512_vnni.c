@@ -20,9 +20,12 @@ INLINE Vector add_byte_products(Vector total, Vector unsigned_left, Vector right
     return total;
 }
 
+#include "coded.h"
 #include "columns.h"
 #include "dense.h"
 #include "project.h"
+#include "scatter.h"
 #include "sparse.h"
+#include "sparse_scatter.h"
 
 const Kernel avx512_vnni_kernel = {.name = "avx512+vnni", PLAIN_LOOPS, TILED_LOOPS};

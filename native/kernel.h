@@ -77,6 +77,23 @@ typedef struct {
     Index count, width;
 } Sparse;
 
+// The columns of a thin matrix come in multiples of THIN. A row of codes has LEVELS values.
+enum { THIN = CACHE_LINE / sizeof(double), LEVELS = 4 };
+
+// A thin matrix, and the result of the same shape. Each has a row for each column, and one more.
+typedef struct {
+    const double *matrix;
+    double *out;
+    Index width;
+} Thin;
+
+// Rows of codes, and for each row the value of each code.
+typedef struct {
+    const uint8_t *codes;
+    const double *levels;
+    Index count, width;
+} Coded;
+
 // Unless it says otherwise, a function that returns a bool returns false when it is out of memory.
 typedef struct {
     const char *name;
@@ -98,13 +115,20 @@ typedef struct {
     void (*sum_columns)(const Block *block, bool gaps, double *seconds);
     // Write the rows after the steps, and return whether they hold a bad value once filled.
     bool (*prepare)(const Block *block, const Steps *steps, double *out);
+    // Add w·yᵀ(y @ matrix) to the result, where y is a row less any shift, and then a 1.
+    bool (*scatter_times)(const Block *block, const Thin *thin); // NULL without a tile.
+    void (*sparse_scatter_times)(const Sparse *rows, const double *weights, const Thin *thin);
+    // As `multiply`, for the values that the codes stand for. NULL without a tile.
+    bool (*multiply_coded)(const Coded *rows, double *gram);
 } Kernel;
 
 // The members that every kernel has, and those that need a tile.
 #define PLAIN_LOOPS                                                                                \
     .centre = centre, .multiply_sparse = multiply_sparse, .project_sparse = project_sparse,        \
-    .sum_columns = sum_columns, .prepare = prepare
-#define TILED_LOOPS .multiply = multiply, .project = project
+    .sparse_scatter_times = sparse_scatter_times, .sum_columns = sum_columns, .prepare = prepare
+#define TILED_LOOPS                                                                                \
+    .multiply = multiply, .multiply_coded = multiply_coded, .scatter_times = scatter_times,        \
+    .project = project
 
 extern const Kernel portable_kernel, avx2_kernel, avx512_kernel, avx512_vnni_kernel;
 

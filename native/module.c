@@ -50,6 +50,7 @@ typedef struct {
     Steps steps;
     int gaps;
     bool *suspect;
+    Thin thin;
 } Call;
 
 static void run(const Block *block, Layout layout, Work work, const Call *call) {
@@ -297,6 +298,8 @@ static PyObject *sum_sparse(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return release(&held);
 }
 
+#include "wide_module.h"
+
 static PyMethodDef functions[] = {
     {"kernels", list_kernels, METH_NOARGS, NULL},
     {"centre", centre, METH_VARARGS, NULL},
@@ -307,6 +310,10 @@ static PyMethodDef functions[] = {
     {"multiply_sparse", multiply_sparse, METH_VARARGS, NULL},
     {"project_sparse", project_sparse, METH_VARARGS, NULL},
     {"sum_sparse", sum_sparse, METH_VARARGS, NULL},
+    {"scatter_times", scatter_times, METH_VARARGS, NULL},
+    {"sparse_scatter_times", sparse_scatter_times, METH_VARARGS, NULL},
+    {"decode", decode, METH_VARARGS, NULL},
+    {"multiply_coded", multiply_coded, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

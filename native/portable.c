@@ -2,5 +2,6 @@
 #include "centre.h"
 #include "columns.h"
 #include "sparse.h"
+#include "sparse_scatter.h"
 
 const Kernel portable_kernel = {.name = "portable", PLAIN_LOOPS};

@@ -13,7 +13,8 @@ from scipy.sparse.linalg import LinearOperator, svds
 from sklearn.pipeline import make_pipeline
 
 import eigenstream as es
-from eigenstream.wide import block_lanczos as krylov
+from eigenstream.fitting import strategy
+from eigenstream.methods import block_lanczos as krylov
 from tests.support.commands import command, facts, refusal
 from tests.support.memory import peak_above
 from tests.support.reference import blobs, normal, reference_lda, reference_pca
@@ -231,6 +232,28 @@ def test_overflow_and_too_little_data_are_refused(solver, form):
         es.PCA(1, solver=solver).fit(form(falling(0)))
 
 
+@pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"prepare": es.Prepare(scale="binomial", clip=2), "missing": "mean"},
+        {"prepare": es.Prepare(log1p=True), "missing": "mean", "center": False},
+        {"standardize": True, "missing": "mean"},
+        {"missing": "drop"},
+    ],
+)
+def test_gram_of_genotypes_gives_what_covariance_gives(how, masked):
+    rng = np.random.default_rng(0)
+    X = rng.binomial(2, rng.uniform(0.1, 0.9, 100), (41, 100)).astype("f4")
+    X[:, 3], X[:, 8], X[rng.integers(9, size=50), rng.integers(100, size=50)] = 1, np.nan, np.nan
+    X = np.ma.masked_array(np.nan_to_num(X, nan=-127).astype("i1"), np.isnan(X)) if masked else X
+    model, plain = (es.PCA(4, solver=it, **how).fit(X) for it in ("gram", "covariance"))
+    np.testing.assert_allclose(model.explained_variance_, plain.explained_variance_, rtol=1e-12)
+    np.testing.assert_allclose(model.explained_variance_ratio_, plain.explained_variance_ratio_)
+    np.testing.assert_allclose(model.transform(X), plain.transform(X), atol=1e-10)
+
+
 def test_gram_in_single_precision_refines_its_variances():
     X = (falling() + 1e3).astype(np.float32)
     found = es.PCA(5, solver="gram", precision="single").fit(X).explained_variance_
@@ -246,9 +269,12 @@ def test_krylov_on_a_large_sparse_matrix_equals_svds():
         rmatvec=lambda u: X.T @ u.ravel() - mean * u.sum(),
     )
     expected = svds(centred, 10, return_singular_vectors=False, rng=0)
-    with es.options(memory="60MB"), pytest.warns(es.EigenstreamWarning, match='"krylov" is used'):
+    with es.options(memory="60MB"):
         model = es.PCA(10).fit(X)
-    np.testing.assert_allclose(model.explained_variance_, np.sort(expected)[::-1] ** 2 / 7999, 1e-6)
+    assert model.solver_ == "krylov"
+    np.testing.assert_allclose(
+        model.explained_variance_, np.sort(expected)[::-1] ** 2 / 7999, 1e-10
+    )
 
 
 @pytest.mark.parametrize("memory", [0, 10**9])
@@ -259,10 +285,10 @@ def test_krylov_on_a_large_sparse_matrix_equals_svds():
 )
 def test_lanczos_meets_its_tolerance_with_any_room(values, memory):
     space = krylov.Space.within(6, 600, memory)
-    found = krylov.lanczos(lambda V: values[:, None] * V, np.ones(600, bool), 6, space)
+    found = krylov.lanczos(lambda V: values * V, np.ones(600, bool), 6, space)
     assert found.converged
     assert (np.abs(values[:6] - found.values) <= found.errors + 1e-13).all()
-    assert (found.errors <= 1e-6 * values[:6]).all()
+    assert (found.errors <= 1e-10 * values[:6]).all()
 
 
 def test_krylov_warns_if_it_stops_short(monkeypatch):
@@ -320,8 +346,27 @@ def test_auto_takes_the_first_solver_that_fits():
         for short in (es.PCA(3).fit(X), es.PCA(3).fit(iter([X])), es.PCA(3).partial_fit(X)):
             assert (short.solver_, short.n_passes_) == ("covariance", 1)
             assert short.partial_fit(X[:5]).n_samples_seen_ == 45
-        with pytest.warns(es.EigenstreamWarning, match='"gram" is used'):
-            assert es.PCA(3).fit(falling(600, 5000)).solver_ == "gram"
+        assert es.PCA(3).fit(falling(600, 5000)).solver_ == "gram"
+
+
+def test_auto_takes_the_cheaper_of_the_solvers_that_fit():
+    X = sparse_counts(1500, 6000, 5)
+    with es.options(memory="100MB"):
+        model, every = es.PCA(3).fit(X), es.PCA(0.01).fit(X[:1499])
+        exact = es.PCA(3, solver="gram").fit(X)
+    assert (model.solver_, every.solver_) == ("krylov", "gram")
+    np.testing.assert_allclose(model.explained_variance_, exact.explained_variance_, 1e-10)
+
+
+def test_auto_gives_up_large_sums_only_where_they_buy_little(monkeypatch):
+    X, holes = sparse_counts(3000, 3000, 5), falling(40, 5000)
+    holes[0, 0] = np.nan
+    monkeypatch.setattr(strategy, "_LARGE_SUMS", 10**6)
+    assert es.PCA(3).fit(X).solver_ == "krylov"
+    with es.options(memory="40MB"):
+        assert es.PCA(3).fit(holes[1:]).solver_ == "covariance"
+        assert es.PCA(3, missing="mean").fit(holes).solver_ == "gram"
+        assert es.PCA(3, missing="mean").fit(holes[:20]).solver_ == "covariance"
 
 
 def test_refusals_name_the_way_out():

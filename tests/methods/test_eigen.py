@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.covariance import oas, shrunk_covariance
 
+from eigenstream.methods.block_lanczos import Space, lanczos
 from eigenstream.methods.eigen import completed, leading_eigenpairs, with_fixed_signs
 from eigenstream.methods.eigenbasis import Eigenbasis
 from eigenstream.methods.low_rank import mixed_axes, range_eigenpairs, row_space
 from eigenstream.methods.shrinkage import shrink
-from eigenstream.wide.block_lanczos import Space, lanczos
 from tests.support.reference import assert_same_up_to_sign, blobs, normal
 from tests.support.wide import falling
 
@@ -67,9 +67,9 @@ def test_a_whitener_covers_the_range_and_no_more():
 @pytest.mark.parametrize("memory", [0, 2**20])
 def test_block_lanczos_stays_within_its_own_bound(memory):
     matrix = np.cov(falling(300, 150).T)
-    found = lanczos(matrix.__matmul__, np.ones(150, bool), 4, Space.within(4, 150, memory))
+    found = lanczos(matrix.__rmatmul__, np.ones(150, bool), 4, Space.within(4, 150, memory))
     expected = np.linalg.eigvalsh(matrix)[:-5:-1]
-    assert found.converged and (found.errors <= 1e-6 * expected).all()
+    assert found.converged and (found.errors <= 1e-10 * expected).all()
     assert (np.abs(expected - found.values) <= found.errors + 1e-14).all()
 
 

@@ -46,6 +46,13 @@ def test_every_solver_of_pca(solver, X, k):
     assert_leading_pairs(np.cov(X.T), model.explained_variance_, model.components_)
 
 
+@pytest.mark.parametrize("apart", [0, 1e-9, 1e-6, 1e-4])
+def test_krylov_finds_more_copies_than_its_first_block_has_vectors(apart):
+    variances = np.r_[3, 2 - apart * np.arange(11) / 11, 1 / np.arange(1, 200)]
+    model = es.PCA(14, solver="krylov").fit(with_variances(variances, 300))
+    np.testing.assert_allclose(model.explained_variance_, variances[:14], rtol=1e-10)
+
+
 @settings(max_examples=15)
 @given(tied_rows())
 @example(one_hot(100))

@@ -31,14 +31,14 @@ def by_svd(X, weights=None, center=True, standardize=False):
 
 
 def assert_solves(model, X, weights=None):
-    """A fit by "gram" is exact, and one by "krylov" is good to 1e-6 and within its bound."""
+    """A fit by "gram" is exact, and one by "krylov" is good to 1e-10 and within its bound."""
     variances, axes = by_svd(X, weights, model.center, model.standardize)
     k, exact = model.n_components_, model.solver_ == "gram"
     found, rounding = model.explained_variance_, 1e-12 * variances[0]
-    np.testing.assert_allclose(found, variances[:k], rtol=0 if exact else 1e-6, atol=rounding)
+    np.testing.assert_allclose(found, variances[:k], rtol=0 if exact else 1e-10, atol=rounding)
     assert np.abs(found - variances[:k]).max() <= model.error_bound_ + rounding
     np.testing.assert_allclose(model.explained_variance_ratio_, found / variances.sum(), rtol=1e-9)
     np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(k), atol=1e-12)
     real = variances[:k] > 1e-9 * variances[0]
     cosines = np.abs(np.sum(model.components_ * axes[:k], axis=1))[real]
-    np.testing.assert_allclose(cosines, 1, atol=1e-10 if exact else 1e-4)
+    np.testing.assert_allclose(cosines, 1, atol=1e-10 if exact else 1e-8)

@@ -1,7 +1,7 @@
 """`PCA`."""
 
 from collections.abc import Iterator
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -11,6 +11,7 @@ from eigenstream.estimators.base import Editable, Figure, MomentsModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import results, small
 from eigenstream.fitting.imputing import imputed
+from eigenstream.methods.pca import PcaMethod
 from eigenstream.prepare.steps import Prepare
 
 
@@ -364,7 +365,12 @@ class PCA(LinearTransformer, MomentsModel):
     @property
     def information_ratio_(self) -> float:
         """η = sqrt(Σ_{i≤k} λ_i² / Σ_i λ_i²), which is not the share of the variance."""
-        if (ratio := self._solved.solved.information_ratio) is None:
+        fit = self._solved
+        if (ratio := fit.solved.information_ratio) is None and fit.solver == "covariance":
+            return cast(PcaMethod, fit.method).information_ratio(
+                fit.sums, fit.solved.orthogonal.variances
+            )
+        if ratio is None:
             raise Unavailable(
                 f'information_ratio_ needs every eigenvalue, and solver="{self.solver_}" finds '
                 "only the leading ones."

@@ -132,7 +132,7 @@ class Fit:
             raise InputError(
                 f'solver="{self.solver}" reads all the rows more than once and keeps no sums of '
                 "them, so the model has no partial_fit, merge, forget or moments_. Fit on all the "
-                'rows together, or use solver="sketch".'
+                'rows together, or use solver="covariance", or if that does not fit "sketch".'
             )
         return self.summary
 

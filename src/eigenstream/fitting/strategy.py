@@ -1,21 +1,27 @@
-"""Choosing how a PCA is solved when its sums would not fit the budget, or a solver is named."""
+"""Choosing how a PCA is solved: from its sums, or else by the cheapest solver that fits."""
 
+import math
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 from eigenstream.data.data import Data
 from eigenstream.engine.plan import SolveCost
-from eigenstream.engine.runners import runner_of, solving_threads
+from eigenstream.engine.runners import solving_threads
 from eigenstream.engine.scan import Scan
-from eigenstream.errors import InputError, in_bytes, warn
+from eigenstream.errors import InputError
 from eigenstream.fitting.adding import planner_for, reduce_decaying
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.settings import Settings
 from eigenstream.moments.decay import followed_by
+from eigenstream.moments.factored import SumsPlanner
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.wide.gram import ENTRY_COST, Gram, product_cost
+from eigenstream.wide.krylov import Krylov, takes_no_steps
 from eigenstream.wide.sketch import Sketch, SketchReduction
 from eigenstream.wide.standardizer import FEWER_COMPONENTS, count_for
+
+_LARGE_SUMS = 2**28
+_FAR_LONGER = 5
 
 
 def solver_of(settings: Settings) -> str:
@@ -31,49 +37,62 @@ def fit(settings: Settings, scan: Scan) -> Fit | None:
     if solver == "sketch":
         sketch = with_rows(_empty_sketch(method, scan.preprocessor.width), scan, method.half_life)
         return Fit((scan.preprocessor,), method, sketch, passes=scan.passes, solver=solver)
+    to_beat = math.inf
     if solver == "auto":
         if method.half_life or method.window or settings.missing == "pairwise":
             return None
         planner = planner_for(scan, method.reduction(settings.precision), method)
-        if planner.has_room(scan.n_rows) or not isinstance(scan.data, Data):
+        if not isinstance(scan.data, Data) or not (to_beat := _worth_of_sums(scan, planner)):
             return None
     if not isinstance(scan.data, Data):
         raise InputError(
             f'solver="{solver}" reads the rows more than once, which an iterator cannot give. '
             'Use solver="sketch", or store the batches first, with es.write.'
         )
-    return _in_several_passes(scan, method, settings.precision, solver)
-
-
-def _in_several_passes(scan: Scan, method: Any, precision: str, solver: str) -> Fit | None:
-    """Under "auto" that is by "gram" if it fits, or else by "krylov" if that takes less."""
-    from eigenstream.wide.gram import Gram
-    from eigenstream.wide.krylov import krylov_helps, solve_by_krylov
-
-    gram = None
     if solver != "krylov":
         scan.count_rows()
-        gram = Gram(scan, method, precision)
+    kinds: Any = {"gram": Gram, "krylov": Krylov}
+    names = kinds if solver == "auto" else [solver]
+    solvers = {name: kinds[name](scan, method, settings.precision) for name in names}
     if solver == "auto":
-        assert gram is not None
-        solver = "gram" if gram.fits() else "krylov"
-        k = method.n_components
-        if solver == "krylov" and not (isinstance(k, Integral) and krylov_helps(scan, method)):
+        reading = _reading_cost(scan)
+        costs = {name: it.cost(reading) if it.fits() else math.inf for name, it in solvers.items()}
+        solver = min(costs, key=costs.__getitem__)
+        if math.isinf(min(costs[solver], to_beat)) and solvers["krylov"].is_smaller_than_sums():
+            # Nothing fits, and the refusal comes from whichever needs the least memory.
+            solver = "krylov"
+        elif costs[solver] >= to_beat:
             return None
-        _warn_of_choice(scan, solver)
-    axes = gram.solve() if gram and solver == "gram" else solve_by_krylov(scan, method)
-    return Fit((scan.preprocessor,), method, None, precision, scan.passes, solver, axes)
+    axes = solvers[solver].solve()
+    return Fit((scan.preprocessor,), method, None, settings.precision, scan.passes, solver, axes)
 
 
-def _warn_of_choice(scan: Scan, solver: str) -> None:
-    assert isinstance(scan.data, Data)
-    reads = "at least twice" if solver == "gram" else "many times"
-    warn(
-        f"{scan.data.rows.name}: the covariance of {scan.preprocessor.width:,} columns does not "
-        f'fit the memory budget of {in_bytes(runner_of(scan.data).budget)}, so solver="{solver}" '
-        f"is used. It reads the data {reads}, and the model cannot go on learning. Name the solver "
-        "to silence this."
-    )
+def _worth_of_sums(scan: Scan, planner: SumsPlanner) -> float:
+    """Return the cost below which another solver is taken. It is 0 if the sums are to be kept.
+
+    They let the model go on learning, so they are given up only if they do not fit, or are large
+    and would take far longer for sparse rows, or could take no more rows anyway.
+    """
+    n, width, entries = scan.n_rows, scan.preprocessor.width, scan.entries
+    if not planner.has_room(n):
+        return math.inf
+    factored = planner.choose(n)[0] is not planner.plain
+    if n is None or 8 * width * (n if factored else width) <= _LARGE_SUMS:
+        return 0
+    if factored and scan.preprocessor.missing == "mean":
+        return math.inf
+    if not entries:
+        return 0
+    cost = ENTRY_COST * n * width if factored else product_cost(width, n, entries * n / width)
+    return cost / _FAR_LONGER
+
+
+def _reading_cost(scan: Scan) -> float:
+    """Return about how many multiplications take as long as reading and preparing the rows."""
+    info, preprocessor = scan.data.rows.info, scan.preprocessor
+    each = (10 if info.in_memory else 60) + (0 if takes_no_steps(preprocessor) else 100)
+    values = 4 * scan.entries if scan.entries else preprocessor.width_in
+    return each * values * info.n_rows
 
 
 def empty(method: Any, preprocessor: Preprocessor) -> Fit:

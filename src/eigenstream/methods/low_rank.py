@@ -1,11 +1,78 @@
 """The eigenpairs of a scatter that comes from far fewer rows than it has columns."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 import scipy.linalg
 from scipy.linalg import blas, lapack
 
-from eigenstream.blocks import EPSILON, Matrix, Vector
+from eigenstream.blocks import EPSILON, Block, Matrix, Vector
+from eigenstream.methods.block_lanczos import Space, lanczos
+from eigenstream.methods.eigen import above_rounding, padded
+from eigenstream.moments.centring import Centring
 from eigenstream.moments.scatter import gram
+from eigenstream.moments.scatter_product import ScatterProduct, scatter_times
+from eigenstream.products.blas import thread_count
+
+# A sweep with one vector takes as long as this many rows add to the n×n product.
+_ROWS_FOR_A_VECTOR = 8
+# Even a spectrum that falls fast takes this many products to reach rounding error.
+_FEWEST_PRODUCTS = 14
+_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class ScaledFactor:
+    """Z: the rows of a factor with each column times its entry of `factors`, and one more row."""
+
+    factor: Matrix
+    factors: Vector
+    last: Vector
+    diagonal: Vector
+    """That of ZᵀZ."""
+
+    def rows(self) -> Matrix:
+        """Return Z, as a new matrix."""
+        rows = np.empty((len(self.factor) + 1, len(self.last)))
+        np.multiply(self.factor, self.factors, out=rows[:-1])
+        rows[-1] = self.last
+        return rows
+
+    def iterated(self, k: int) -> tuple[Vector, Matrix] | None:
+        """Return k eigenvalues of ZᵀZ and the vectors of those above 0, both good to rounding.
+
+        It is None if the product ZZᵀ is the quicker way to them, as for many or for pure noise.
+        """
+        space, size = Space.narrow(k), float(self.diagonal.max())
+        patience = len(self.factor) // (_ROWS_FOR_A_VECTOR * space.block)
+        if patience < _FEWEST_PRODUCTS or not size:
+            return None
+        zeros, last = np.zeros_like(self.last), self.last / np.sqrt(size)
+        centring = Centring(zeros, zeros, self.factors / np.sqrt(size))
+        shares = np.array_split(self.factor, thread_count())
+        with ThreadPoolExecutor(len(shares)) as pool:
+
+            def sweep(matrix: Matrix) -> Matrix:
+                first, *others = pool.map(partial(_swept, zeros, matrix), shares)
+                return sum(others, first)
+
+            def multiply(vectors: Matrix) -> Matrix:
+                return scatter_times(vectors, centring, sweep) + np.outer(vectors @ last, last)
+
+            found = lanczos(multiply, self.diagonal > 0, k, space, patience)
+        if not found.converged or found.fills(space.block):
+            return None
+        values = above_rounding(padded(found.values, k), len(last))
+        return values * size, found.vectors[: np.count_nonzero(values)]
+
+
+def _swept(origin: Vector, matrix: Matrix, rows: Matrix) -> Matrix:
+    product = ScatterProduct(origin, matrix)
+    for at in range(0, len(rows), _BLOCK_ROWS):
+        product.add(Block(rows[at : at + _BLOCK_ROWS]))
+    return product.finish().matrix
 
 
 def range_eigenpairs(matrix: Matrix, rows: int) -> tuple[Vector, Matrix]:

@@ -27,7 +27,7 @@ from eigenstream.methods.eigen import (
     with_fixed_signs,
 )
 from eigenstream.methods.lanczos import largest_eigenpairs
-from eigenstream.methods.low_rank import mixed_axes
+from eigenstream.methods.low_rank import ScaledFactor, mixed_axes
 from eigenstream.methods.principal_axes import PrincipalAxes
 from eigenstream.methods.varimax import varimax
 from eigenstream.methods.warm_start import WarmStart
@@ -169,10 +169,8 @@ class PcaMethod(IncrementalMethod):
         if pairwise := isinstance(sums, PairwiseSums):
             sums.require_pairs(names or range(d))
         if sums.factor is not None and (sums := sums.pooled()).factor is not None:
-            rows, total, centre = self._factor(sums)
-            found = self.spectrum(gram(rows.T), n, most, d)
-            found = replace(found, vectors=mixed_axes(found.vectors, rows))
-            del rows
+            factor, centre = self._factor(sums)
+            total, found = float(factor.diagonal.sum()), self._of_factor(factor, n, most)
         elif warm is not None and (continued := self._continued(sums, warm)):
             found, total, centre = continued
         else:
@@ -284,22 +282,36 @@ class PcaMethod(IncrementalMethod):
         return covariance, (origin, offset, scale)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _factor(self, sums: Sums) -> tuple[Matrix, float, Centre]:
-        """Return a Z for which ZᵀZ is what `_covariance` gives, its trace, and the centre."""
+    def _factor(self, sums: Sums) -> tuple[ScaledFactor, Centre]:
+        """Return a Z for which ZᵀZ is what `_covariance` gives, and the centre."""
         n, (origin, offset) = sums.count, sums.centre()
         stds = column_deviations(sums, self.resolution)
         scale = np.where(stds > 0, stds, 1) if self.standardize else None
         assert sums.factor is not None
-        rows = np.zeros((len(sums.factor) + 1, sums.width))
-        np.multiply(sums.factor, (stds > 0) / np.sqrt(sums.degrees_of_freedom), out=rows[:-1])
+        units, freedom = 1.0 if scale is None else scale, sums.degrees_of_freedom
+        factors, last = (stds > 0) / np.sqrt(freedom) / units, np.zeros(sums.width)
         if not self.center:
-            rows[-1] = (origin + offset) * np.sqrt(n / sums.degrees_of_freedom)
+            last = (origin + offset) * np.sqrt(n / freedom) / units
             origin = offset = np.zeros_like(origin)
-        if scale is not None:
-            rows /= scale
-        if not np.isfinite(total := float(np.einsum("ij,ij->i", rows, rows).sum())):
+        diagonal = np.square(stds / units) + np.square(last)
+        if not np.isfinite(diagonal.sum()):
             raise InputError(OVERFLOW)
-        return rows, total, (origin, offset, scale)
+        return ScaledFactor(sums.factor, factors, last, diagonal), (origin, offset, scale)
+
+    def _of_factor(self, factor: ScaledFactor, n: float, most: int) -> Eigenpairs:
+        k = self.n_components
+        if isinstance(k, Integral) and (pairs := factor.iterated(int(k))):
+            return Eigenpairs(*pairs)
+        rows = factor.rows()
+        found = self.spectrum(gram(rows.T), n, most, rows.shape[1])
+        return replace(found, vectors=mixed_axes(found.vectors, rows))
+
+    def information_ratio(self, sums: Sums, variances: Vector) -> float:
+        """Return η for variances that were found by iterating on the factor of these sums."""
+        matrix = gram(self._factor(sums.pooled())[0].rows().T)
+        size = matrix.diagonal().max()
+        matrix /= size
+        return min(float(np.linalg.norm(variances / size) / np.linalg.norm(matrix)), 1.0)
 
     def _count(self, matrix: Matrix, n: float, most: int, width: int) -> int:
         if self.n_components is None or isinstance(self.n_components, Integral):

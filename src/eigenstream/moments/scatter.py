@@ -6,12 +6,13 @@ columns, the matrix takes its place.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 import scipy.linalg
 
-from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector
+from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector, read_only
 from eigenstream.products.blas import add_gram, mirror
 from eigenstream.records import record
 
@@ -116,9 +117,13 @@ class FactoredScatter:
     def width(self) -> int:
         return int(self.factor.shape[1])
 
-    @np.errstate(over="ignore")
     def diagonal(self) -> Vector:
-        return np.einsum("ij,ij->j", self.factor, self.factor)
+        return self._squares
+
+    @cached_property
+    @np.errstate(over="ignore")
+    def _squares(self) -> Vector:
+        return read_only(np.einsum("ij,ij->j", self.factor, self.factor))
 
     def matrix(self, copy: bool = False) -> Matrix:
         return gram(self.factor)

@@ -48,6 +48,22 @@ def prepare(
 ) -> bool:
     """Set `out` to clip((filled x − shift)·factors)·weights. Return False if a value is bad."""
 
+def scatter_times(
+    kernel: str, rows: _Rows, origin: Vector, weights: Vector | None, matrix: Matrix, out: Matrix, /
+) -> None:
+    """Add Σ w·yᵀ(y @ matrix) to `out`, where y is a row less the origin, and then a 1."""
+
+def sparse_scatter_times(
+    kernel: str, rows: _Sparse, weights: Vector | None, matrix: Matrix, out: Matrix, /
+) -> None:
+    """Do the same with no origin. In both, the matrix has a multiple of 8 columns."""
+
+def multiply_coded(kernel: str, codes: Array, levels: Matrix, gram: Matrix, /) -> None:
+    """Add ZᵀZ to the upper triangle of `gram`, where Z[i, j] is levels[i, codes[i, j] % 4]."""
+
+def decode(codes: Array, levels: Matrix, out: Matrix, /) -> None:
+    """Set `out` to that Z."""
+
 def multiply_sparse(kernel: str, rows: _Sparse, gram: Matrix, /) -> None:
     """Add rowsᵀrows to the upper triangle of `gram`."""
 

@@ -86,6 +86,30 @@ class Kernel:
         clean = _native.prepare(self.name, _rows(rows), fill, shift, factors, clip, weights, out)
         return out if clean else None
 
+    def scatter_times(
+        self, rows: Array, origin: Vector, weights: Vector | None, matrix: Matrix, out: Matrix
+    ) -> None:
+        """Add Σ w·yᵀ(y @ matrix) to `out`, where y is a row less the origin, and then a 1."""
+        origin, weights = c_array(origin), c_array(weights)
+        _native.scatter_times(self.name, _rows(rows), origin, weights, c_array(matrix), out)
+
+    def sparse_scatter_times(
+        self, rows: Rows, weights: Vector | None, matrix: Matrix, out: Matrix
+    ) -> None:
+        """Do the same for sparse rows, which have no origin."""
+        weights, matrix = c_array(weights), c_array(matrix)
+        _native.sparse_scatter_times(self.name, _sparse(rows), weights, matrix, out)
+
+    def multiply_coded(self, gram: Matrix, codes: Array, levels: Matrix) -> None:
+        """Add ZᵀZ to the upper triangle of `gram`, where Z[i, j] is levels[i, codes[i, j]]."""
+        _native.multiply_coded(self.name, c_array(codes, np.uint8), c_array(levels), gram)
+
+    def project_coded(self, codes: Array, levels: Matrix, matrix: Matrix) -> Matrix:
+        """Return that Z @ matrix."""
+        rows = np.empty(codes.shape)
+        _native.decode(c_array(codes, np.uint8), c_array(levels), rows)
+        return rows @ matrix
+
     def multiply_sparse(self, gram: Matrix, rows: Rows) -> None:
         """Add rowsᵀrows to the upper triangle of `gram`."""
         rows.sum_duplicates()

@@ -25,15 +25,28 @@ from eigenstream.prepare.targets import clean_weights
 from eigenstream.products.blas import mirror
 from eigenstream.wide.by_column import ColumnPass, ColumnReduction
 from eigenstream.wide.row_products import (
+    ENTRY_BYTES,
+    LoadingsReduction,
     RowIndex,
     RowIndexReduction,
     RowProductsReduction,
     StoredBand,
 )
-from eigenstream.wide.scatter_product import ScatterProductReduction
 from eigenstream.wide.standardizer import Standardizer, orthonormal, refined
 
 _FEWEST_ROWS = 16
+# In multiplications at the speed of a tile: a product of two sparse values, and all the copies
+# and sweeps of one entry of the matrix.
+_SPARSE_PAIR_COST, ENTRY_COST = 50, 1000
+
+
+def product_cost(side: int, length: int, entries: float | None) -> float:
+    """Return about how many multiplications it takes to sum a square matrix, and to solve it.
+
+    It holds the products of `side` vectors of this length, each with so many stored `entries`.
+    """
+    pairs = length if entries is None else min(_SPARSE_PAIR_COST * entries**2 / length, length)
+    return side**2 * (pairs / 2 + side / 6 + ENTRY_COST)
 
 
 class Gram:
@@ -49,6 +62,15 @@ class Gram:
     def fits(self) -> bool:
         """Return whether the budget holds it, with as many components as are sure to be kept."""
         return self._columns is not None or self._fits_by_rows(self._count())
+
+    def cost(self, reading: float) -> float:
+        """Return about how many multiplications it takes, if reading the rows costs `reading`."""
+        n, width = self._n, self._scan.preprocessor.width
+        passes = 2.0
+        if self._columns is None:
+            row_bytes = ENTRY_BYTES * self._entries if self._entries else 8 * width
+            passes += 1 + 2 * n * row_bytes / runner_of(self._data).budget
+        return passes * reading + product_cost(n, width, self._entries)
 
     def solve(self) -> PrincipalAxes:
         if not self.fits():
@@ -157,7 +179,8 @@ class Gram:
         rows = self._data.rows
         size = _FEWEST_ROWS * 8 * (8 * (self._entries or 0) or rows.width)
         nothing = Centring(np.empty(0), np.empty(0))
-        last = ScatterProductReduction(nothing, self._entries, np.broadcast_to(0.0, (self._n, k)))
+        vectors = np.broadcast_to(0.0, (self._n, k))
+        last = LoadingsReduction(nothing, self._entries, vectors, np.empty(0, np.intp))
         bands = self._band_reduction(nothing, min(_FEWEST_ROWS, self._n), size)
         return self._scan.planned(bands).fits() and self._scan.planned(last).fits(
             self._solve_bytes(k)
@@ -176,7 +199,7 @@ class Gram:
         found = self._spectrum(self._gram_by_rows(row_index, standardizer.centring), standardizer)
         if not self._fits_by_rows(len(found.values)):
             raise self._refusal(len(found.values))
-        reduction = ScatterProductReduction(
+        reduction = LoadingsReduction(
             standardizer.centring, self._entries, found.vectors.T, row_index.numbers
         )
         return standardizer, found, self._scan.reduce(reduction).matrix

@@ -16,10 +16,11 @@ from eigenstream.moments.column_moments import (
     ColumnMomentsReduction,
 )
 from eigenstream.moments.reduction import Cost
+from eigenstream.moments.scatter_product import MatrixSum
 from eigenstream.records import record
 
 # A stored value and its index, as gathered, joined, centred and transposed.
-_ENTRY_BYTES = 64
+ENTRY_BYTES = 64
 
 
 @record("row-index")
@@ -57,7 +58,7 @@ class RowIndexAccumulator:
         if not is_sparse(block.rows):
             self._sizes.append(np.full(len(block), block.rows[0].nbytes))
         else:
-            self._sizes.append(_ENTRY_BYTES * np.diff(block.rows.indptr).astype(np.intp))
+            self._sizes.append(ENTRY_BYTES * np.diff(block.rows.indptr).astype(np.intp))
 
     def finish(self) -> RowIndex:
         return RowIndex(self._moments.finish(), *map(np.concatenate, (self._numbers, self._sizes)))
@@ -146,3 +147,39 @@ class RowProductsAccumulator:
 
     def finish(self) -> RowProducts:
         return self._found
+
+
+@record("loadings-job")
+class LoadingsReduction:
+    """The pass that makes ZᵀU. `numbers` says which row of the data each row of U is for."""
+
+    centring: Centring
+    entries: int | None
+    vectors: Matrix
+    numbers: Indices
+
+    def cost(self, width: int) -> Cost:
+        thickness = self.vectors.shape[1]
+        result = 8 * width * thickness
+        # SciPy cannot add a sparse product to its output.
+        scratch = result if self.entries else 0
+        shared = self.vectors.nbytes
+        return centring_cost(width, self.entries, result, 32 * thickness, scratch, shared)
+
+    def start(self, width: int, headroom: int) -> "LoadingsAccumulator":
+        return LoadingsAccumulator(self, width)
+
+
+class LoadingsAccumulator:
+    def __init__(self, reduction: LoadingsReduction, width: int) -> None:
+        self._reduction, self._total = reduction, np.zeros((width, reduction.vectors.shape[1]))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, block: Block) -> None:
+        reduction = self._reduction
+        vectors = reduction.vectors[np.searchsorted(reduction.numbers, block.row_numbers)]
+        centred = Centred(block.rows, block.weights, reduction.centring)
+        centred.add_transposed_times(vectors, self._total)
+
+    def finish(self) -> MatrixSum:
+        return MatrixSum(self._total)
