@@ -70,6 +70,8 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
     else:
         found += [
             _flag("output", flags.ModelOutput, None),
+            _flag("metadata", flags.Metadata, None),
+            _flag("sums", flags.KeepSums, True),
             _flag("overwrite", flags.Overwrite, False),
         ]
     shared = {"reading": flags.Reading, "preparing": flags.Preparing, "run": flags.Running}
@@ -117,6 +119,8 @@ def _run(
     y_preparing: Any = None,
     saving: flags.Saving | None = None,
     output: str | None = None,
+    metadata: str | None = None,
+    sums: bool = True,
     overwrite: bool = False,
     **typed: Any,
 ) -> None:
@@ -133,7 +137,11 @@ def _run(
         params["prepare_y"] = of_y["prepare"]
     source = steps.open_data(data, reading)
     beside = labels if y is None else second.second_input(y, y_reading)
-    saving = saving or flags.Saving(output=output, overwrite=overwrite)
+    saving = saving or flags.Saving(
+        output=output, overwrite=overwrite, metadata=metadata, sums=sums
+    )
+    if saving.output is None and (saving.metadata is not None or not saving.sums):
+        raise InputError("--metadata and --no-sums are for the saved model. Add -o MODEL.")
     if typed.get("align") is not None:
         params["align"] = _reference(typed["align"], method, source)
     settings = Settings(method.name, params)
@@ -190,6 +198,7 @@ def _fit_and_store(
 ) -> None:
     """Fit a model, save it and its scores, and print it. Paths are checked before the fit."""
     keep, labels = steps.items(saving.keep) or [], y if settings.method.labelled else None
+    metadata = steps.metadata(saving.metadata)
     steps.check_distinct(saving.output, saving.scores, y_scores)
     if saving.output is not None:
         steps.check_model_path(saving.output, saving.overwrite)
@@ -206,7 +215,7 @@ def _fit_and_store(
     saved = Saved(settings, fit := driver.fit(settings, rows, y, weights))
     # The model is saved first, to outlast a failure. With --strict, nothing is until all is well.
     if saving.output is not None and not run.strict:
-        steps.save(saved, saving.output, saving.overwrite)
+        steps.save(saved, saving.output, saving.overwrite, metadata, saving.sums)
     if saving.scores is not None:
         beside = [os.fspath(name) for name in (y, weights) if name is not None and is_path(name)]
         scores = results.scores(fit, rows.select(ColumnChoice(without=beside)))
@@ -214,5 +223,5 @@ def _fit_and_store(
     if y_scores is not None:
         second.write_second_scores(fit, source, y, y_scores, saving)
     if saving.output is not None and run.strict:
-        steps.save(saved, saving.output, saving.overwrite)
+        steps.save(saved, saving.output, saving.overwrite, metadata, saving.sums)
     printing.show_model(fit, run)

@@ -39,6 +39,12 @@ Keep = Annotated[
     str | None, Option(metavar="A,B", help="Id columns to copy into a table of results.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+Metadata = Annotated[
+    str | None, Option(metavar="JSON", help="Store this with the model, such as an offset.")
+]
+KeepSums = Annotated[
+    bool, Option("--sums/--no-sums", help="Without its sums, a model is small and cannot learn.")
+]
 
 
 def _flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -151,6 +157,8 @@ class Writing:
 @dataclass(frozen=True)
 class Saving(Writing):
     output: ModelOutput = None
+    metadata: Metadata = None
+    sums: KeepSums = True
     scores: Annotated[
         str | None,
         Option(metavar="OUT", help="Write the scores here. The ending names the format."),

@@ -51,6 +51,7 @@ def fit_and_store(
             "--by gives a model for each group, so -o needs {} where the key goes, as in "
             "-o 'models/{}.npz'."
         )
+    metadata = steps.metadata(saving.metadata)
     rows = source.select(ColumnChoice(without=steps.items(saving.keep) or []))
     fits = fit_groups(settings, rows, labels, weights, by)
     groups = [{"key": key} | printing.model_facts(fit) for key, fit in fits.items()]
@@ -62,8 +63,9 @@ def fit_and_store(
             facts["path"] = saving.output.replace("{}", name)
             steps.check_model_path(facts["path"], saving.overwrite)
             check_target(Location.of(facts["path"]), saving.overwrite, fit.inputs)
-        for facts, fit in zip(groups, fits.values(), strict=True):
-            Saved(settings, fit).save(facts["path"], saving.overwrite)
+        stored = [fit if saving.sums else fit.without_sums() for fit in fits.values()]
+        for facts, fit in zip(groups, stored, strict=True):
+            Saved(settings, fit).save(facts["path"], saving.overwrite, metadata=metadata)
     printing.show_groups(groups, by, run)
 
 

@@ -10,7 +10,9 @@ from typer import Argument, Option
 from eigenstream.cli import printing, steps
 from eigenstream.cli.flags import (
     Json,
+    KeepSums,
     Labels,
+    Metadata,
     ModelPath,
     Overwrite,
     Paths,
@@ -43,8 +45,9 @@ def update(
     forget: Annotated[
         float | None, Option(metavar="FACTOR", help="First scale the weight of the rows so far.")
     ] = None,
+    metadata: Metadata = None,
 ) -> None:
-    target = Location.of(model)
+    target, given = Location.of(model), steps.metadata(metadata)
     require_model_file(target)
     with steps.running(run), locked(target):
         settings, fit = _able(steps.load_model(model), target.name)
@@ -57,13 +60,16 @@ def update(
         require_second(fit, target.name, y, needed=True)
         second = labels if y is None else second_input(y, y_reading)
         fit = driver.partial_fit(fit, settings, steps.open_data(data, reading), second, weights)
-        steps.save(Saved(settings, fit), model, overwrite=True)
+        fit = fit if metadata is None else fit.with_metadata(given)
+        steps.save(Saved(settings, fit), model, True, fit.metadata)
         printing.show_model(fit, run)
 
 
 def merge(
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Model files, or globs.")],
     output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="Save the model here.")],
+    metadata: Metadata = None,
+    sums: KeepSums = True,
     overwrite: Overwrite = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no warnings or table.")] = False,
     json: Json = False,
@@ -78,7 +84,7 @@ def merge(
         except InputError as error:
             raise InputError(f"{place.name}: {error}") from error
 
-    run = Running(quiet=quiet, json=json, strict=strict)
+    run, given = Running(quiet=quiet, json=json, strict=strict), steps.metadata(metadata)
     target, typed = Location.of(output), {Location.of(path).name: path for path in models}
     places = [place for path in models for place in Location.of(path).matches()]
     steps.check_model_path(output, overwrite)
@@ -89,10 +95,12 @@ def merge(
             warn(f"{twice[0]} is named more than once, so its rows count more than once.")
         merged = reduce(joined, places, None)
         assert merged is not None
-        if isinstance(merged, Moments):
-            merged.save(output, overwrite=overwrite)
+        if not isinstance(merged, Moments):
+            steps.save(merged, output, overwrite, given, sums)
+        elif sums:
+            merged.save(output, metadata=given, overwrite=overwrite)
         else:
-            steps.save(merged, output, overwrite)
+            raise InputError("Moments are nothing but sums. Leave --no-sums out.")
         _show(merged, run)
 
 

@@ -40,6 +40,7 @@ def show_model(fit: Fit, run: Running) -> None:
         + (f": {facts['n_components']:,} component(s)" if "n_components" in facts else "")
         + _how_solved(facts)
         + (f"\nNot solved yet: {facts['unsolved']}" if "unsolved" in facts else "")
+        + (f"\nMetadata: {json.dumps(facts['metadata'])}" if "metadata" in facts else "")
     )
     show(facts, sentence, run)
     if not (run.json or run.quiet) and _VALUES.keys() & facts.keys():
@@ -97,7 +98,7 @@ def model_facts(fit: Fit) -> dict[str, Any]:
     if "timescales" in facts:
         # JSON has no infinity.
         facts["timescales"] = [t if t < np.inf else None for t in facts["timescales"]]
-    return facts
+    return facts if fit.metadata is None else facts | {"metadata": fit.metadata}
 
 
 def _how_solved(facts: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The steps that commands are made of: from flags to library calls."""
 
+import json
 import re
 import sys
 import warnings
@@ -21,7 +22,7 @@ from eigenstream.fitting.saving import Saved, load_saved
 from eigenstream.io.atomic import require_same_kind
 from eigenstream.io.location import Location
 from eigenstream.io.protection import require_distinct
-from eigenstream.storage.model_file import is_model_file
+from eigenstream.storage.model_file import as_metadata, is_model_file
 
 
 @contextmanager
@@ -164,10 +165,20 @@ def load_model(path: str) -> Saved:
     return saved
 
 
-def save(saved: Saved, path: str, overwrite: bool) -> None:
+def save(saved: Saved, path: str, overwrite: bool, metadata: Any = None, sums: bool = True) -> None:
     """Save a model once it has been solved, which is when it gives the last of its warnings."""
     model_facts(saved.fit)
-    saved.save(path, overwrite)
+    saved.save(path, overwrite, None, metadata, sums)
+
+
+def metadata(text: str | None) -> Any:
+    """Return the value of --metadata."""
+    try:
+        return None if text is None else as_metadata(json.loads(text))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"""--metadata is not JSON: {error}. Type it as in '{{"offset": 120}}'."""
+        ) from None
 
 
 def items(text: str | None) -> list[str] | None:

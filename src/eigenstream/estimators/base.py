@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from eigenstream.fitting.saving import Saved
 from eigenstream.fitting.settings import Settings
 from eigenstream.pickles import PickledByName, public_class
 from eigenstream.prepare.steps import Prepare
+from eigenstream.storage.model_file import Target
 
 T = TypeVar("T")
 
@@ -62,8 +62,10 @@ class Model(PickledByName, BaseEstimator):
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        target: Target,
         *,
+        metadata: Any = None,
+        sums: bool = True,
         overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
@@ -71,8 +73,14 @@ class Model(PickledByName, BaseEstimator):
 
         Parameters
         ----------
-        path : path or URL
-            Where to store it, usually ending in .npz.
+        target : path, URL or binary file object
+            Where to store it. A path usually ends in .npz.
+        metadata : JSON, optional
+            Anything to store in the same step, such as a stream's offset. It comes back as
+            `metadata_`.
+        sums : bool
+            Without its sums a model is small, and gives the same scores and predictions. It cannot
+            learn, and keeps no window and no record of what it has counted.
         overwrite : bool
             Replace an earlier model. No other file is ever replaced.
         storage_options : dict, optional
@@ -80,11 +88,18 @@ class Model(PickledByName, BaseEstimator):
 
         Examples
         --------
-        >>> es.PCA(2).fit(np.eye(3)).save("pca.npz")
-        >>> es.load("pca.npz").n_samples_seen_
-        3
+        >>> es.PCA(2).fit(np.eye(3)).save("pca.npz", metadata={"offset": 3})
+        >>> es.load("pca.npz").n_samples_seen_, es.load("pca.npz").metadata_
+        (3, {'offset': 3})
         """
-        Saved(self._settings, self.__fit__()).save(path, overwrite, storage_options)
+        Saved(self._settings, self.__fit__()).save(
+            target, overwrite, storage_options, metadata, sums
+        )
+
+    @property
+    def metadata_(self) -> Any:
+        """What was stored in the file that the model was loaded from, or None."""
+        return self.__fit__().metadata
 
     @property
     def n_features_in_(self) -> int:

@@ -88,6 +88,8 @@ class KernelPCA(KernelModel):
         As for `PCA`.
     n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------
@@ -158,6 +160,8 @@ class KernelLDA(KernelModel, Classifier):
         As for `PCA`.
     n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------

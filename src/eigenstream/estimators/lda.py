@@ -62,6 +62,8 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         As for `PCA`.
     n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------
@@ -138,7 +140,8 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
     def covariance_(self) -> Matrix:
         """S_w/n, after any shrinkage."""
         fit: Any = self._solved
-        return read_only(fit.method.covariance(fit.solved, fit.solved_sums))
+        with as_attribute():
+            return read_only(fit.method.covariance(fit.solved, fit.solved_sums))
 
     @property
     def coef_(self) -> Matrix:

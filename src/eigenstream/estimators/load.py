@@ -1,6 +1,5 @@
 """`load`."""
 
-import os
 from typing import Any, TypeAlias
 
 from eigenstream.estimators.cross import CCA, PLSSVD
@@ -14,6 +13,7 @@ from eigenstream.fitting.moments import Moments
 from eigenstream.fitting.saving import load_saved, unknown_model
 from eigenstream.io.location import Location
 from eigenstream.pickles import public_class
+from eigenstream.storage.model_file import Target, is_file_object
 
 AnyModel: TypeAlias = (
     PCA | LDA | QDA | CCA | PLSSVD | TICA | KernelPCA | KernelLDA
@@ -21,16 +21,14 @@ AnyModel: TypeAlias = (
 )  # fmt: skip
 
 
-def load(
-    path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None
-) -> AnyModel | Moments:
+def load(path: Target, *, storage_options: dict[str, Any] | None = None) -> AnyModel | Moments:
     """Return the model that `save` stored, ready to transform and to go on learning.
 
     Loading never runs code from the file.
 
     Parameters
     ----------
-    path : path or URL
+    path : path, URL or binary file object
         A model file, of this release or any earlier one.
     storage_options : dict, optional
         Passed to fsspec, such as the keys and endpoint of an object store.
@@ -38,7 +36,7 @@ def load(
     Returns
     -------
     model or Moments
-        Of the class that was saved, with its parameters.
+        Of the class that was saved, with its parameters and its `metadata_`.
 
     Examples
     --------
@@ -46,12 +44,12 @@ def load(
     >>> es.load("pca.npz")
     PCA(n_components=2)
     """
-    location = Location.of(path, storage_options)
-    if isinstance(saved := load_saved(location), Moments):
+    source = path if is_file_object(path) else Location.of(path, storage_options)  # type: ignore[arg-type]
+    if isinstance(saved := load_saved(source), Moments):
         return saved
     settings, fit = saved
     try:
         model = public_class(settings.name)(**settings.params)
     except TypeError:
-        raise unknown_model(location) from None
+        raise unknown_model(source) from None
     return model._take(lambda: fit)

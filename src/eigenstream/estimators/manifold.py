@@ -91,6 +91,8 @@ class Isomap(ManifoldModel):
         The sum of the squares of each of those coordinates.
     n_components_, n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------
@@ -124,6 +126,8 @@ class LocallyLinearEmbedding(ManifoldModel):
         As for `Isomap`.
     n_components_, n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------
@@ -177,6 +181,8 @@ class LaplacianEigenmaps(ManifoldModel):
         As for `Isomap`.
     n_components_, n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------

@@ -98,6 +98,8 @@ class PCA(LinearTransformer, MomentsModel):
         The numbers of those that the model uses: the ones selected and not empty.
     prepare_ : Prepare
         The steps, with what they learned.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------

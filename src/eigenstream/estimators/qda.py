@@ -49,6 +49,8 @@ class QDA(Classifier, MomentsModel):
         As for `PCA`.
     n_samples_seen_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------
@@ -108,12 +110,12 @@ class QDA(Classifier, MomentsModel):
 
     @property
     def means_(self) -> Matrix:
-        with as_attribute():
-            sums = self.__fit__().solved_sums
-        return sums.origins + sums.offsets
+        solved = self._solved.solved
+        return solved.origins + solved.offsets
 
     @property
     def covariance_(self) -> Array:
         fit: Any = self._solved
-        pairs = fit.method.covariances(fit.solved_sums, fit.solved.pooled_variances)
+        with as_attribute():
+            pairs = fit.method.covariances(fit.solved_sums, fit.solved.pooled_variances)
         return np.stack([covariance for covariance, _ in pairs])

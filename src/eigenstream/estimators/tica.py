@@ -48,6 +48,8 @@ class TICA(LinearTransformer, IncrementalModel):
         The total weight of the pairs.
     n_components_, n_passes_, n_features_in_, feature_names_in_, features_used_, prepare_
         As for `PCA`.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------

@@ -16,6 +16,7 @@ from eigenstream.fitting.settings import Settings
 from eigenstream.fitting.window import Window, require_room_for_window
 from eigenstream.methods.alignment import with_signs_of
 from eigenstream.methods.base import Method
+from eigenstream.methods.lda import Discriminants
 from eigenstream.methods.pca import PcaMethod
 from eigenstream.methods.warm_start import WarmStart
 from eigenstream.moments.accumulator import SumsReduction
@@ -72,6 +73,10 @@ class Fit:
     """And the sums that it was solved from, for a classifier, whose distances need them."""
     signs_from: Matrix | None = None
     """Once the user has edited components: the latest that were known, whose signs are kept."""
+    weight: float | None = None
+    """That of the rows, if their summary was left out of a file."""
+    metadata: Any = None
+    """What the user stored in the file that this was loaded from."""
     last_call: LastCall | None = None
     """It is never stored."""
 
@@ -90,11 +95,11 @@ class Fit:
     @property
     def count(self) -> float:
         """The total weight of the rows."""
-        return float((self.summary or self.found).count)
+        return self.weight or float((self.summary or self.found).count)
 
     @property
     def classes(self) -> Array | None:
-        return getattr(self.summary, "classes", None)
+        return getattr(self.summary or self.found, "classes", None)
 
     @property
     def landmarks(self) -> Rows:
@@ -128,6 +133,12 @@ class Fit:
         """Return the summary, or refuse a fit that cannot go on learning."""
         if self.solver == "em":
             raise InputError(EM_NEEDS_ALL_ROWS.format("partial_fit, merge, forget or moments_"))
+        if self.weight is not None:
+            raise InputError(
+                "This model was saved with sums=False (--no-sums), so it can score and predict "
+                "rows, but has no partial_fit, merge, forget, moments_ or class covariances. Load "
+                "a copy that has its sums."
+            )
         if self.summary is None:
             raise InputError(
                 f'solver="{self.solver}" reads all the rows more than once and keeps no sums of '
@@ -271,6 +282,19 @@ class Fit:
         if not any(more):
             return self
         return replace(self, found=self._known, inputs=tuple(set(self.inputs).union(*more)))
+
+    def with_metadata(self, metadata: Any) -> "Fit":
+        return replace(self, found=self._known, edits=self._edits(), metadata=metadata)
+
+    def without_sums(self) -> "Fit":
+        """Return the solved fit, with nothing that only learning needs."""
+        if self.summary is None:
+            return self
+        found = self.solved
+        if isinstance(found, Discriminants):
+            found = replace(found, covariance=np.empty((0, 0)))
+        facts = self.precision, self.passes, self.solver
+        return Fit(self.sides, self.method, None, *facts, found, self._edits(), weight=self.count)
 
     def for_storage(self) -> "Fit":
         """Return the fit as a file or a pickle holds it, with no row and no path in it."""

@@ -1,7 +1,6 @@
 """`Moments`: the sums of some rows, with what their columns are, as a public value."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
@@ -18,7 +17,7 @@ from eigenstream.moments.scatter import FullScatter
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.records import record
-from eigenstream.storage.model_file import save_model_file
+from eigenstream.storage.model_file import Target, as_metadata, save_model_file
 
 
 @record("moments")
@@ -43,6 +42,8 @@ class Moments:
         The mean of each class.
     within_scatter, between_scatter : arrays of shape (d, d)
         S_w and S_b, which sum to S_t.
+    metadata_ : JSON or None
+        What `save` stored with them, if they were loaded.
 
     Examples
     --------
@@ -56,6 +57,7 @@ class Moments:
     _sums: Sums
     _preprocessor: Preprocessor
     _precision: str = "double"
+    metadata_: Any = None
 
     # Without this, a NumPy number times these would be an array of objects.
     __array_ufunc__ = None
@@ -201,8 +203,9 @@ class Moments:
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        target: Target,
         *,
+        metadata: Any = None,
         overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
@@ -210,7 +213,7 @@ class Moments:
 
         Parameters
         ----------
-        path, overwrite, storage_options
+        target, metadata, overwrite, storage_options
             As for a model's `save`.
 
         Examples
@@ -219,7 +222,8 @@ class Moments:
         >>> es.load("moments.npz")
         Moments(count=3, features=3)
         """
-        save_model_file(self, path, overwrite, storage_options)
+        stored = replace(self, metadata_=as_metadata(metadata))
+        save_model_file(stored, target, overwrite, storage_options)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):

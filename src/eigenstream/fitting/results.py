@@ -109,7 +109,8 @@ def distances(fit: Fit, X: Any, *kinds: str, missing: str | None = None) -> Any:
     """
     through, gaps = for_gaps(fit, missing)
     if fit.method.labelled:
-        function = fit.method.distances(fit.solved, fit.solved_sums, fit.precision)  # type: ignore[attr-defined]
+        function = getattr(fit.solved, "distances", None)
+        function = function or fit.method.distances(fit.solved, fit.solved_sums, fit.precision)  # type: ignore[attr-defined]
         return by_class(fit, X, function, on_device=False)
     axes = fit.solved.orthogonal
     functions = [getattr(gaps or axes, kind) for kind in kinds]

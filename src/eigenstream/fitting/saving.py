@@ -1,15 +1,20 @@
 """Saved models: the settings and the fit, in one file."""
 
-import os
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, as_flag
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.moments import Moments
 from eigenstream.fitting.settings import Settings
 from eigenstream.io.location import Location
 from eigenstream.methods.registry import METHODS
-from eigenstream.storage.model_file import load_record, save_model_file
+from eigenstream.storage.model_file import (
+    FILE_OBJECT,
+    Target,
+    as_metadata,
+    load_record,
+    save_model_file,
+)
 
 
 class Saved(NamedTuple):
@@ -23,28 +28,34 @@ class Saved(NamedTuple):
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        target: Target,
         overwrite: bool,
         storage_options: dict[str, Any] | None = None,
+        metadata: Any = None,
+        sums: bool = True,
     ) -> None:
-        params = self.settings.storable()
-        model = {"estimator": self.settings.name, "params": params, "fit": self.fit}
-        save_model_file(model, path, overwrite, storage_options)
+        """Store the model with this metadata alone: any that it was loaded with may be stale."""
+        fit = self.fit if as_flag("sums", sums) else self.fit.without_sums()
+        fit = fit.with_metadata(as_metadata(metadata))
+        model = {"estimator": self.settings.name, "params": self.settings.storable(), "fit": fit}
+        save_model_file(model, target, overwrite, storage_options)
 
 
-def load_saved(location: Location) -> Saved | Moments:
+def load_saved(source: Location | IO[bytes]) -> Saved | Moments:
     """Return the model or the moments in a file."""
-    match load_record(location):
+    match load_record(source):
         case Moments() as moments:
             return moments
         case {"estimator": str(name), "params": dict(params), "fit": Fit() as fit}:
             if name in METHODS and name == fit.method.name:
-                return Saved(Settings(name, params), fit.with_inputs([location.url]))
-    raise unknown_model(location)
+                files = [source.url] if isinstance(source, Location) else []
+                return Saved(Settings(name, params), fit.with_inputs(files))
+    raise unknown_model(source)
 
 
-def unknown_model(location: Location) -> InputError:
+def unknown_model(source: Location | IO[bytes]) -> InputError:
+    name = source.name if isinstance(source, Location) else FILE_OBJECT
     return InputError(
-        f"{location.name} does not hold a model that this release knows. Upgrade eigenstream, or "
+        f"{name} does not hold a model that this release knows. Upgrade eigenstream, or "
         "refit the model."
     )

@@ -1,6 +1,6 @@
 """QDA: a Gaussian for each class, with the covariance (1−p)·S_c/n_c + p·S_w/n."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Real
 
 import numpy as np
@@ -125,12 +125,6 @@ class QdaMethod(IncrementalMethod):
         self._comment_on(sums, len(pooled.values))
         shapes = (whiteners, log_determinants, shrinkages, variances)
         return ClassGaussians(classes, priors, sums.origins, sums.offsets, *shapes)
-
-    def distances(
-        self, solution: ClassGaussians, sums: Sums, precision: str
-    ) -> Callable[[Rows], Matrix]:
-        """Return what measures distances from the classes."""
-        return solution.distances
 
     def covariances(self, sums: Sums, pooled: Vector) -> Iterator[tuple[Matrix, float]]:
         """Yield each class's covariance, pooled and then shrunk, and the shrinkage that it got.

@@ -1,12 +1,13 @@
 """Model files: a .npz of plain arrays, and one JSON header that says what they are."""
 
+import io
 import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from eigenstream.io.atomic import require_same_kind, staged
 from eigenstream.io.location import Location
 from eigenstream.records import FORMAT_VERSION, pack, unpack
 
+Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
+FILE_OBJECT = "The file object"
+
 _HEADER = "eigenstream"
 # Models are saved uncompressed. This much more than the file's size allows for a repacked one.
 _MOST_EXPANSION, _SMALL_BYTES = 4, 2**22
@@ -26,50 +30,103 @@ _FIRST_NAME_AT = 30
 
 def save_record(value: Any, target: Location) -> None:
     """Store a tree of records."""
-    arrays: dict[str, Array] = {}
-    content = pack(value, arrays)
-    header = {"format_version": FORMAT_VERSION, "content": content}
-    # The header goes first, so that what is left of a truncated model is still known for one.
-    arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays
+    arrays = _members(value)
     with staged(target) as draft, draft.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
+def _members(value: Any) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    header = {"format_version": FORMAT_VERSION, "content": pack(value, arrays)}
+    # The header goes first, so that what is left of a truncated model is still known for one.
+    return {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays
+
+
 def save_model_file(
-    value: Any,
-    path: str | os.PathLike[str],
-    overwrite: bool,
-    storage_options: dict[str, Any] | None = None,
+    value: Any, target: Target, overwrite: bool, storage_options: dict[str, Any] | None = None
 ) -> None:
     """Store a model or moments, which may replace only another such file."""
-    target = Location.of(path, storage_options)
-    require_same_kind(target, as_flag("overwrite", overwrite), "model", is_model_file)
-    save_record(value, target)
+    if is_file_object(target):
+        # One write, since a stream cannot go back to mend the archive's headers.
+        np.savez(whole := io.BytesIO(), allow_pickle=False, **_members(value))
+        with _binary("wb"):
+            target.write(whole.getvalue())
+        return
+    location = Location.of(target, storage_options)  # type: ignore[arg-type]
+    require_same_kind(location, as_flag("overwrite", overwrite), "model", is_model_file)
+    save_record(value, location)
 
 
-def load_record(location: Location) -> Any:
+def as_metadata(given: Any) -> Any:
+    """Return a copy of the user's metadata, or refuse what is not JSON."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+            return value.item()
+        raise TypeError(f"it holds a {type(value).__name__}")
+
+    try:
+        json.dumps(given, default=plain, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"metadata is not JSON: {error}. Give dicts and lists of text, finite numbers, "
+            "booleans and None."
+        ) from None
+    # JSON's own text would turn a key such as a partition's number into a string.
+    return unpack(json.loads(json.dumps(pack(given, {}))), {})
+
+
+def is_file_object(given: Any) -> TypeGuard[IO[bytes]]:
+    """Return whether the user gave an open file, and not a path."""
+    opened = hasattr(given, "read") or hasattr(given, "write")
+    return opened and not isinstance(given, os.PathLike)
+
+
+def load_record(source: Location | IO[bytes]) -> Any:
     """Return the tree of records in a file, in no more memory than the file's size calls for."""
-    return load_versioned(location)[1]
+    if isinstance(source, Location):
+        return load_versioned(source)[1]
+    with _binary("rb"):
+        file = io.BytesIO(source.read())
+    if file.read(2) != b"PK":
+        raise InputError(
+            f"{FILE_OBJECT} holds no eigenstream model from where it stands. Give one that save() "
+            "wrote, and call seek(0) first if it was just written."
+        )
+    return _load(lambda: file, FILE_OBJECT)[1]
 
 
 def load_versioned(location: Location) -> tuple[int, Any]:
     """Return the format version that a file was written in, and its records as they are today."""
     require_model_file(location)
-    with _reading(location), location.open() as file, _archive(file) as archive:
+    return _load(location.open, location.name)
+
+
+def _load(opener: Callable[[], Any], name: str) -> tuple[int, Any]:
+    with _reading(name), opener() as file, _archive(file) as archive:
         header = json.loads(_array(archive, f"{_HEADER}.npy").tobytes())
         if not (newer := (version := header["format_version"]) > FORMAT_VERSION):
-            names = archive.namelist()
-            arrays = {name.removesuffix(".npy"): _array(archive, name) for name in names}
+            members = archive.namelist()
+            arrays = {member.removesuffix(".npy"): _array(archive, member) for member in members}
             if version < FORMAT_VERSION:
                 content = migration.old_file(header["content"], arrays, version)
             else:
                 content = unpack(header["content"], arrays)
     if newer:
         raise InputError(
-            f"{location.name} has format version {version}, which is newer than "
+            f"{name} has format version {version}, which is newer than "
             f"this release reads ({FORMAT_VERSION}). Upgrade eigenstream."
         )
     return version, content
+
+
+@contextmanager
+def _binary(mode: str) -> Iterator[None]:
+    """Refuse a file object that is closed, holds text, or goes the other way."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f'{FILE_OBJECT} cannot be used: {error}. Open it with "{mode}".') from None
 
 
 def require_model_file(location: Location) -> None:
@@ -89,7 +146,7 @@ def is_model_file(location: Location) -> bool:
     if rest or not place.exists() or place.is_folder():
         return False
     name = f"{_HEADER}.npy"
-    with _reading(location), location.open(ahead=False) as file:
+    with _reading(location.name), location.open(ahead=False) as file:
         head = file.read(_FIRST_NAME_AT + len(name))
         if not head.startswith(b"PK") or head.endswith(name.encode()):
             return head.startswith(b"PK")
@@ -97,19 +154,17 @@ def is_model_file(location: Location) -> bool:
 
 
 @contextmanager
-def _reading(location: Location) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (PermissionError, ConnectionError) as error:
         reason = error.strerror or error
-        raise InputError(
-            f"{location.name} cannot be read: {reason}. Check the access to it."
-        ) from None
+        raise InputError(f"{name} cannot be read: {reason}. Check the access to it.") from None
     except MemoryError:
         raise
     except Exception as error:
         reason = str(error)[:200] or type(error).__name__
-        raise InputError(f"{location.name} is damaged ({reason}). Restore or refit it.") from error
+        raise InputError(f"{name} is damaged ({reason}). Restore or refit it.") from error
 
 
 def _archive(file: IO[bytes]) -> zipfile.ZipFile:
