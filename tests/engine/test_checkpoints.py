@@ -13,7 +13,7 @@ import scipy.sparse
 import zarr
 
 import eigenstream as es
-from eigenstream.engine import rounds
+from eigenstream.engine import plan
 from eigenstream.engine.plan import Plan
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
@@ -108,7 +108,7 @@ def test_rows_left_out_before_the_break_are_still_reported():
         assert_same_pca(fit(es.PCA(missing="drop"), path), np.delete(X, [3, 3999], axis=0))
 
 
-def test_blank_columns_are_found_again():
+def test_empty_columns_are_found_again():
     path = stored(np.c_[X, np.full(len(X), np.nan)])
     broken(es.PCA(), path)
     with pytest.warns(es.EigenstreamWarning, match="1 of 5 columns are missing"):
@@ -333,12 +333,12 @@ def test_a_resumed_fit_draws_the_same_seed():
 
 
 @pytest.mark.parametrize("speeds", [(1e4, 1e4), (1e7, 1e7), (1e6, 4e5)])
-def test_rounds_grow_until_a_kill_would_cost_twenty_seconds(speeds, monkeypatch):
+def test_graphs_grow_until_a_kill_would_cost_twenty_seconds(speeds, monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(rounds, "time", clock)
+    monkeypatch.setattr(plan, "time", clock)
     n = int(3600 * speeds[0])
     source = es.open(zarr.create_array({}, shape=(n, 64), chunks=(1000, 64), dtype="f4"))
-    timed = rounds.TimedRounds(source, Plan(4, 1000, n // 16, 0, 0), 2**15, 0, rounds.Pace())
+    timed = plan.TimedSplitter(source, Plan(4, 1000, n // 16, 0, 0), 2**15, 0, plan.Pace())
     row, seconds = 0, []
     while row < n:
         stop = timed.ranges(row, 1)[-1][1]

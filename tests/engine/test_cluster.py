@@ -222,7 +222,7 @@ def test_a_store_that_the_workers_cannot_see_is_not_read_as_zeros(observe, work)
 @pytest.mark.parametrize("progress", [False, True])
 @pytest.mark.slow
 def test_partial_results_never_pile_up(observe, monkeypatch, progress):
-    monkeypatch.setattr(plan, "_run_counts", lambda *_: [128])
+    monkeypatch.setattr(plan, "_task_counts", lambda *_: [128])
     np.save("x.npy", X)
     observer = observe()
     with es.options(progress=progress):

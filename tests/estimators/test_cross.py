@@ -122,7 +122,7 @@ def test_a_gap_is_located_on_its_own_side_or_filled_with_its_mean(sides):
     )
 
 
-def test_each_side_has_its_own_steps_and_blank_columns(sides):
+def test_each_side_has_its_own_steps_and_empty_columns(sides):
     X, Y = np.abs(sides[0]), sides[1]
     land = np.column_stack([Y, np.full(400, np.nan)])
     steps = {"prepare": es.Prepare(10, True, [0, 2, 5]), "prepare_y": es.Prepare("l2")}

@@ -136,7 +136,7 @@ def test_columns_missing_in_every_row_are_left_out(form, missing):
     np.testing.assert_array_equal(np.isnan(restored), np.isnan(with_land(X)))
 
 
-def test_blank_columns_combine_with_the_steps(form):
+def test_empty_columns_combine_with_the_steps(form):
     prepare = es.Prepare("l2", select=[7, 4, 1, 2], feature_weights=np.arange(8))
     with pytest.warns(es.EigenstreamWarning, match="missing in every row"):
         pca = es.PCA(2, prepare=prepare).fit(form(with_land(X + 0.5)))
@@ -149,7 +149,7 @@ def test_a_gap_in_a_column_that_is_not_selected_does_not_count(form):
 
 
 @pytest.mark.parametrize("batched", [False, True])
-def test_a_column_whose_values_start_late_is_not_blank(batched):
+def test_a_column_whose_values_start_late_is_not_empty(batched):
     rows = with_land(X)
     rows[:100, 2] = np.nan
 
@@ -164,7 +164,7 @@ def test_a_column_whose_values_start_late_is_not_blank(batched):
     assert_same_pca(pca, X[100:])
 
 
-def test_partial_fit_keeps_the_blank_columns_of_the_model():
+def test_partial_fit_keeps_the_empty_columns_of_the_model():
     rows = with_land(X)
     with pytest.warns(es.EigenstreamWarning, match="missing in every row"):
         pca = es.PCA(3).fit(rows[:100])

@@ -43,7 +43,7 @@ from eigenstream.errors import InputError
 from eigenstream.inputs.batches import samples_hint
 from eigenstream.inputs.stream import Stream
 from eigenstream.moments.reduction import Cost, Outgrown, Reduction, S
-from eigenstream.prepare.faults import EmptyColumns, NotEmpty
+from eigenstream.prepare.faults import WrongGuess
 from eigenstream.products.blas_threads import blas_threads
 from eigenstream.storage.checkpoint import Checkpoint
 
@@ -302,7 +302,7 @@ def _add_range(
     with context.limiter.turn(data.sources):
         try:
             return context.accumulate([(data, start, stop, 0)])
-        except (EmptyColumns, NotEmpty, Outgrown) as reason:
+        except (WrongGuess, Outgrown) as reason:
             if this_worker() is None:
                 raise
             return Stopped(reason.with_traceback(None))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -14,17 +13,13 @@ from eigenstream.data.views.covariates import CovariateCursor
 from eigenstream.errors import InputError
 from eigenstream.prepare.faults import (
     BadValue,
-    EmptyColumns,
     MissingValue,
-    NotEmpty,
+    WrongGuess,
     counted_among,
 )
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import is_pending
 from eigenstream.prepare.targets import clean_labels, clean_weights
-
-Blanks = Literal["find", "verify", "keep"]
-"""Whether to stop at columns that may be blank, to stop at blank ones that are not, or neither."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class RowCounts:
     rows: int = 0
     dropped: int = 0
     ignored: bool = False
-    """Some column that the model leaves out as blank had a value."""
+    """Some column that the model leaves out as empty had a value."""
     totals: Vector | None = None
     """What each input column added to the rows' totals, if the preprocessor asks."""
 
@@ -50,7 +45,8 @@ class BlockReader:
     """Checks and prepares blocks."""
 
     preprocessor: Preprocessor
-    blanks: Blanks = "keep"
+    guessing: bool = False
+    """The preprocessor's empty columns are a guess, so stop at a block that contradicts it."""
     raw: bool = False
     """Leave the rows as they were read, gaps and all."""
 
@@ -64,7 +60,7 @@ class BlockReader:
             count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
             totals = None if self.raw else self.preprocessor.totals_in(rows)
             if not self.raw:
-                ignored = self._watch_blanks(rows, at)
+                ignored = self._has_ignored_values(rows, first, at)
                 with located(data.rows, at, self.preprocessor):
                     rows, kept, covariates = self.preprocessor.begin(rows, cursor.take(count))
             wanted = kept
@@ -98,13 +94,19 @@ class BlockReader:
             return replace(block, covariates=covariates)
         return replace(block, rows=self.preprocessor.finish(block.rows, covariates))
 
-    def _watch_blanks(self, rows: Rows, at: int) -> bool:
-        if self.blanks == "find" and len(columns := self.preprocessor.empty_in(rows)):
-            raise EmptyColumns(columns, at)
-        revived = self.preprocessor.no_longer_empty(rows)
-        if self.blanks == "verify" and len(revived):
-            raise NotEmpty(revived)
-        return bool(len(revived))
+    def _has_ignored_values(self, rows: Rows, first: int, at: int) -> bool:
+        """Return whether a column that is left out as empty has a value in this block."""
+        preprocessor = self.preprocessor
+        if preprocessor.blank is not None:
+            columns = preprocessor.no_longer_empty(rows)
+        elif self.guessing and not first:
+            # After an iterator's first batch, every column has had a value.
+            columns = preprocessor.empty_in(rows)
+        else:
+            return False
+        if self.guessing and len(columns):
+            raise WrongGuess(columns, first + at)
+        return bool(len(columns))
 
     def _labels(self, raw: Array) -> tuple[Array, Array | None]:
         labels, gaps = clean_labels(raw)

@@ -1,10 +1,15 @@
 """The passes of one fit over its data.
 
-The first pass settles the preprocessor. Columns that are missing in every row, such as land in an
-ocean field, are found without a pass of their own: the first block that has wholly missing columns
-stops the pass, which starts again without them and checks that they never have a value.
+The first pass fixes which columns are empty: missing in every row, as land is in an ocean field.
+To look at a block beforehand would decode it twice in every fit, so the pass guesses that none is.
+A block that contradicts the guess stops the pass, which starts again with a better one:
+
+1. The columns that have no value in that block.
+2. If one of them has a value later, those that a pass for the means finds. An iterator has no such
+   pass, and goes on from its current batch with that column put back.
 """
 
+import copy
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -12,19 +17,19 @@ from typing import Any
 import numpy as np
 
 from eigenstream.data.data import Data
+from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.layout import Layout
 from eigenstream.engine.passes import Pass, PassCheckpoint, Reduced
-from eigenstream.engine.placement import has_no_gaps
 from eigenstream.engine.plan import Pace, SolveCost
-from eigenstream.engine.reader import Blanks, BlockReader, RowCounts, gap_rule_of
+from eigenstream.engine.reader import BlockReader, RowCounts, gap_rule_of
 from eigenstream.engine.resume import active_checkpoint
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.stream import Stream
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.reduction import Reduction, S
-from eigenstream.prepare.faults import EmptyColumns, NotEmpty
+from eigenstream.prepare.faults import WrongGuess
 from eigenstream.prepare.gaps import FOR_MANY_GAPS
 from eigenstream.prepare.learning import learn_steps
 from eigenstream.prepare.nan_means import NanMeansReduction
@@ -60,9 +65,9 @@ class Scan:
         """
         if isinstance(data, Data) and preprocessor.covariates:
             data = replace(data, rows=with_covariates(data.rows, preprocessor.covariates)).aligned()
-        # Steps that were learned have fixed which columns are blank.
+        # Steps that were learned have fixed which columns are empty.
         frozen = frozen or (preprocessor.learned is not None and preprocessor.missing != "mean")
-        self.data, self.preprocessor, self._frozen = data, preprocessor, frozen
+        self._data, self._preprocessor, self._frozen = data, preprocessor, frozen
         self.passes = 0
         """How many times all the rows have been read."""
         self.row_counts = RowCounts()
@@ -86,9 +91,24 @@ class Scan:
         if is_pending(preprocessor.prepare):
             if isinstance(data, Stream) or frozen:
                 raise InputError(NOT_LEARNED.format("partial_fit" if frozen else "an iterator"))
-            self.preprocessor = learn_steps(self, data.rows)
+            self._preprocessor = learn_steps(preprocessor, self, data.rows)
         # Pairwise sums take any column, and show afterwards which are empty.
         self._frozen |= preprocessor.missing == "pairwise"
+
+    @property
+    def data(self) -> Data | Stream:
+        return self._data
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """What the rows go through. Until the first pass ends, it may yet lose empty columns."""
+        return self._preprocessor
+
+    def through(self, preprocessor: Preprocessor) -> "Scan":
+        """Return a scan that goes on from this one, with another preprocessor."""
+        scan = copy.copy(self)
+        scan._preprocessor = preprocessor
+        return scan
 
     @property
     def entries(self) -> int | None:
@@ -105,7 +125,7 @@ class Scan:
         """Count the rows of stored data in a pass, if they are not yet counted."""
         if isinstance(self.data, Data) and self.n_rows is None:
             parts = vars(self.data).items()
-            self.data = Data(**{role: part and part.with_counts() for role, part in parts})
+            self._data = Data(**{role: part and part.with_counts() for role, part in parts})
             self.passes += 1
 
     def planned(self, reduction: Reduction[S]) -> Pass[S]:
@@ -123,29 +143,39 @@ class Scan:
 
     def reduce(self, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING) -> S:
         """Return the reduction's summary of all the rows. The first call may drop columns."""
-        first = not self.row_counts.rows
-        if self._frozen:
-            reduced = self._pass(reduction, "keep", solve_cost)
-        else:
-            reduced = self._settling(reduction, solve_cost)
-            # A column that only the means call blank has values in rows of no weight alone.
-            reduced = Reduced(reduced.summary, replace(reduced.row_counts, ignored=False))
-            self.freeze(self.preprocessor)
-        self.row_counts = reduced.row_counts
-        self.preprocessor = self.preprocessor.with_totals(self.row_counts.totals)
-        if first:
-            warn_of_left_out(self.data.rows.name, self.row_counts)
-        return reduced.summary
+        summary, self._preprocessor = self.reduce_through(self.preprocessor, reduction, solve_cost)
+        return summary
 
-    def freeze(self, preprocessor: Preprocessor) -> None:
-        """Fix the preprocessor for later passes, and warn of the columns that it leaves out."""
-        self.preprocessor, self._frozen = preprocessor, True
-        if self.preprocessor.blank is not None:
-            warn(
-                f"{self.data.rows.name}: {len(self.preprocessor.blank):,} of "
-                f"{self.preprocessor.width_in:,} columns are missing in every row, "
-                "and were left out."
-            )
+    def reduce_through(
+        self, preprocessor: Preprocessor, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING
+    ) -> tuple[S, Preprocessor]:
+        """Return a summary of the rows from a preprocessor, and that less any empty columns."""
+        data, guessing, first_gap = self.data, not self._frozen, 0
+        if guessing and preprocessor.missing == "mean":
+            preprocessor, guessing = self._by_means(preprocessor), False
+        while True:
+            reader = self._reader_for(reduction, preprocessor, guessing)
+            # Each earlier batch had a gap in every row, in a column that then turned out to count.
+            skipped = data.rows_before if isinstance(data, Stream) else 0
+            try:
+                reduced = self._read(data, reduction, reader, solve_cost)
+                break
+            except WrongGuess as wrong:
+                columns, row = wrong.columns, wrong.row
+            if preprocessor.blank is None:
+                preprocessor, first_gap = preprocessor.without(columns), row
+            elif preprocessor.missing == "error":
+                raise _gap_error(data.rows, first_gap, preprocessor.describe(int(columns[0])))
+            elif isinstance(data, Stream):
+                preprocessor = preprocessor.without(np.setdiff1d(preprocessor.blank, columns))
+                guessing = preprocessor.blank is not None
+            else:
+                preprocessor, guessing = self._by_means(preprocessor), False
+        summary: Any = reduced.summary
+        if reader.preprocessor.keeps_sparse:
+            summary = reader.preprocessor.sparse_form.sums(summary)
+        self._note(RowCounts(skipped, skipped) + reduced.row_counts, preprocessor)
+        return summary, preprocessor.with_totals(self.row_counts.totals)
 
     def reduce_raw(
         self, view: Data, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING
@@ -154,109 +184,89 @@ class Scan:
         reader = BlockReader(Preprocessor(view.rows.row_shape), raw=True)
         return self._read(view, reduction, reader, solve_cost).summary
 
-    def _settling(self, reduction: Reduction[S], solve_cost: SolveCost) -> Reduced[S]:
-        if isinstance(self.data, Stream):
-            return self._settling_stream(self.data, reduction, solve_cost)
-        if self.preprocessor.missing != "mean":
-            try:
-                return self._pass(reduction, "find", solve_cost)
-            except EmptyColumns as found:
-                guess = found
-            self.preprocessor = self.preprocessor.without(guess.columns)
-            try:
-                return self._pass(reduction, "verify", solve_cost)
-            except NotEmpty as wrong:
-                self._refuse_gap(guess.row, wrong)
-        self._take_means()
-        return self._pass(reduction, "keep", solve_cost)
+    def with_means(self, preprocessor: Preprocessor) -> Preprocessor:
+        """Return a preprocessor with its empty columns and means, from a pass for those alone."""
+        self.freeze(self._by_means(preprocessor))
+        return self.preprocessor
 
-    def freeze_with_means(self) -> None:
-        """Settle the preprocessor by a pass that finds only each column's mean."""
-        self._take_means()
-        self.freeze(self.preprocessor)
-
-    def _take_means(self) -> None:
-        assert isinstance(self.data, Data)
-        means = self._read(
-            self.data, NanMeansReduction(), BlockReader(self.preprocessor, raw=True)
-        ).summary
-        blank = np.intersect1d(means.empty(), replace(self.preprocessor, blank=None).needed)
-        fill = means.means() if self.preprocessor.missing == "mean" else None
-        self.preprocessor = replace(self.preprocessor.without(blank), fill=fill)
-
-    def _settling_stream(
-        self, stream: Stream, reduction: Reduction[S], solve_cost: SolveCost
-    ) -> Reduced[S]:
-        head = 0 if has_no_gaps(stream.rows) else min(stream.rows.n_rows, 1024)
-        for rows in stream.rows.read(0, head, 1024) if head else ():
-            self.preprocessor = self.preprocessor.without(self.preprocessor.empty_in(rows))
-            break
-        while True:
-            # Each earlier batch had a gap in every row, in a column that now turns out to count.
-            skipped = RowCounts(stream.rows_before, stream.rows_before)
-            try:
-                reduced = self._pass(reduction, "verify", solve_cost)
-                return Reduced(reduced.summary, skipped + reduced.row_counts)
-            except NotEmpty as wrong:
-                self._refuse_gap(0, wrong)
-                assert self.preprocessor.blank is not None
-                self.preprocessor = self.preprocessor.without(
-                    np.setdiff1d(self.preprocessor.blank, wrong.columns)
-                )
-
-    def _pass(self, reduction: Reduction[S], blanks: Blanks, solve_cost: SolveCost) -> Reduced[S]:
-        if not len(self.preprocessor.used):
-            raise InputError(
-                f"{self.data.rows.name} has no rows with a value in the columns that are used."
+    def freeze(self, preprocessor: Preprocessor) -> None:
+        """Take a preprocessor whose empty columns are known, and warn of them."""
+        self._preprocessor, self._frozen = preprocessor, True
+        if preprocessor.blank is not None:
+            warn(
+                f"{self.data.rows.name}: {len(preprocessor.blank):,} of "
+                f"{preprocessor.width_in:,} columns are missing in every row, and were left out."
             )
-        reader = BlockReader(self.preprocessor, blanks)
-        if isinstance(self.data, Data):
-            if (sparse := self._kept_sparse(reduction)) is None:
-                return self._read(self.data, reduction, reader, solve_cost)
-            found: Any = self._read(self.data, reduction, BlockReader(sparse, blanks), solve_cost)
-            return replace(found, summary=sparse.sparse_form.sums(found.summary))
-        if self.passes:
-            raise InputError(
-                "This fit reads the rows more than once, which an iterator cannot give. "
-                "Store the batches first, with es.write."
-            )
-        reduced = self._pass_with(reduction, reader).run_on(self.data, solve_cost)
-        self.passes += 1
-        return reduced
 
-    def _kept_sparse(self, reduction: Reduction[S]) -> Preprocessor | None:
-        """Return a preprocessor that does not fill the rows, if this reduction can do without."""
-        if not (isinstance(reduction, SumsReduction) and self.data.rows.info.sparse):
-            return None
-        if reduction.per_class or reduction.precision == "single":
-            return None
-        sparse = self.preprocessor.kept_sparse()
-        return sparse if sparse and self._pass_with(reduction, BlockReader(sparse)).fits() else None
+    def _note(self, row_counts: RowCounts, preprocessor: Preprocessor) -> None:
+        """Keep what became of the rows in a pass, and after the first warn of it."""
+        if not self._frozen:
+            self.freeze(preprocessor)
+            # A column that has values only in rows of weight 0 counts as empty, with no warning.
+            row_counts = replace(row_counts, ignored=False)
+        if not self.row_counts.rows:
+            warn_of_left_out(self.data.rows.name, row_counts)
+        self.row_counts = row_counts
+
+    def _by_means(self, preprocessor: Preprocessor) -> Preprocessor:
+        reader = BlockReader(preprocessor, raw=True)
+        means = self._read(self.data, NanMeansReduction(), reader).summary
+        needed = replace(preprocessor, blank=None).needed
+        empty = np.intersect1d(means.empty(), needed)
+        if preprocessor.missing == "mean":
+            return replace(preprocessor.without(empty), fill=means.means())
+        # Rows that have no value at all say nothing of which columns are empty.
+        return preprocessor.without(empty[:0] if len(empty) == len(needed) else empty)
+
+    def _reader_for(
+        self, reduction: Reduction[S], preprocessor: Preprocessor, guessing: bool
+    ) -> BlockReader:
+        """Return the reader of a pass, which leaves sparse rows sparse if the reduction allows."""
+        rows = self.data.rows
+        if not len(preprocessor.used):
+            raise InputError(f"{rows.name} has no rows with a value in the columns that are used.")
+        if isinstance(self.data, Data) and rows.info.sparse and _takes_sparse_form(reduction):
+            sparse = preprocessor.kept_sparse()
+            if sparse and self._pass_with(reduction, BlockReader(sparse)).fits():
+                return BlockReader(sparse, guessing)
+        return BlockReader(preprocessor, guessing)
 
     def _read(
         self,
-        data: Data,
+        data: Data | Stream,
         reduction: Reduction[S],
         reader: BlockReader,
         solve_cost: SolveCost = _NOTHING,
     ) -> Reduced[S]:
-        checkpoint = None
-        if self._checkpoint is not None:
-            reading = (reader.preprocessor, reader.blanks, reader.raw)
-            key = digest((self._identity, reduction, *reading))
-            checkpoint = PassCheckpoint(self._checkpoint, key, self._paces[type(reduction)])
-        reduced = Pass(data, reduction, reader, layout=self._layout).run(solve_cost, checkpoint)
+        if isinstance(data, Data):
+            checkpoint = None
+            if self._checkpoint is not None:
+                reading = (reader.preprocessor, reader.guessing, reader.raw)
+                key = digest((self._identity, reduction, *reading))
+                checkpoint = PassCheckpoint(self._checkpoint, key, self._paces[type(reduction)])
+            reduced = Pass(data, reduction, reader, layout=self._layout).run(solve_cost, checkpoint)
+        elif self.passes:
+            raise InputError(
+                "This fit reads the rows more than once, which an iterator cannot give. "
+                "Store the batches first, with es.write."
+            )
+        else:
+            reduced = self._pass_with(reduction, reader).run_on(data, solve_cost)
         self.passes += 1
         return reduced
 
-    def _refuse_gap(self, row: int, wrong: NotEmpty) -> None:
-        if self.preprocessor.missing == "error":
-            place = (
-                f"{self.data.rows.locate(row)}, {self.preprocessor.describe(int(wrong.columns[0]))}"
-            )
-            rule = gap_rule_of(self.data.rows)
-            extent = "That column is missing throughout its block, and has values elsewhere."
-            raise InputError(f"{place} is NaN or masked. {FOR_MANY_GAPS} {extent}{rule}") from None
+
+def _takes_sparse_form(reduction: Reduction[S]) -> bool:
+    if not isinstance(reduction, SumsReduction):
+        return False
+    return not reduction.per_class and reduction.precision != "single"
+
+
+def _gap_error(rows: Source, row: int, column: str) -> InputError:
+    return InputError(
+        f"{rows.locate(row)}, {column} is NaN or masked. {FOR_MANY_GAPS} That column is missing "
+        f"throughout its block, and has values elsewhere.{gap_rule_of(rows)}"
+    )
 
 
 def warn_of_left_out(name: str, row_counts: RowCounts) -> None:

@@ -100,9 +100,9 @@ class Tiled(_Rebanded):
         mask = None
         for tile, part in zip(self._tiles, parts, strict=True):
             values[:, *tile] = part[rows]
-            if isinstance(part, np.ma.MaskedArray) and part.mask is not np.ma.nomask:
+            if np.ma.getmask(part) is not np.ma.nomask:
                 mask = np.zeros(values.shape, bool) if mask is None else mask
-                mask[:, *tile] = part.mask[rows]
+                mask[:, *tile] = np.ma.getmaskarray(part)[rows]
         block = values if mask is None else np.ma.MaskedArray(values, mask)
         return block.reshape(len(values), self.width)
 

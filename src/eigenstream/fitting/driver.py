@@ -153,7 +153,7 @@ def _by_solver(settings: Settings, scan: Scan) -> Fit:
 
 
 def _of_sums(settings: Settings, scan: Scan, sides: tuple[Preprocessor, ...] = ()) -> Fit:
-    """Return the fit by one pass for the sums. Without `sides`, that pass settles the columns."""
+    """Return the fit by one pass for the sums. Without `sides`, that pass finds empty columns."""
     method: Method = settings.method.bound_to(sides or (scan.preprocessor,))
     sums = reduce_sums(scan, method.reduction(settings.precision), method)
     summary = RunningSums(missing.left_out_of(scan, sums))

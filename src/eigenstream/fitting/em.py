@@ -22,19 +22,19 @@ def fit(settings: Settings, scan: Scan, usual: Callable[[Settings, Scan], Fit]) 
     if not isinstance(scan.data, Data):
         raise InputError(EM_NEEDS_ALL_ROWS.format("an iterator"))
 
+    def strict() -> Scan:
+        return scan.through(scan.preprocessor.with_missing("error"))
+
     def without_gaps() -> Fit:
-        scan.preprocessor = scan.preprocessor.with_missing("error")
-        found = usual(settings, scan)
+        found = usual(settings, strict())
         return replace(found, sides=(found.preprocessor.with_missing("em"),))
 
-    method: Any = settings.method.bound_to((before := scan.preprocessor,))
-    scan.preprocessor = before.with_missing("error")
+    method: Any = settings.method.bound_to((scan.preprocessor,))
     plain = method.reduction(settings.precision)
     # The first gap ends this attempt. It is not made if it would warn of a solver for wide data.
-    if method.solver != "auto" or planner_for(scan, plain, method).has_room(scan.n_rows):
+    if method.solver != "auto" or planner_for(strict(), plain, method).has_room(scan.n_rows):
         with suppress(InputError):
             return without_gaps()
-    scan.preprocessor = before
     moments = scan.reduce(StepStatisticsReduction(None, moments=True, gaps=True)).moments.columns
     if moments.present is None:
         return without_gaps()

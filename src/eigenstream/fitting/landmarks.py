@@ -59,8 +59,7 @@ def mapped(settings: Settings, scan: Scan, reopen: Callable[[], Data | Stream]) 
     preprocessor = _with_map(method, scan)
     if isinstance(scan.data, Stream) and scan.passes:
         return Scan(reopen(), preprocessor, frozen=True)
-    scan.preprocessor = preprocessor
-    return scan
+    return scan.through(preprocessor)
 
 
 def first_map(settings: Settings, data: Data | Stream, preprocessor: Preprocessor) -> Preprocessor:

@@ -65,7 +65,8 @@ class Inputs:
     def pairs(self, sides: Sides, fresh: bool = False) -> Data | Stream:
         """Return the pairs. In a `fresh` fit of batches, an empty column must stay empty."""
         batches, settings = self._batches, self._settings
-        readers = [BlockReader(side, "verify" if fresh and batches else "keep") for side in sides]
+        guessed = fresh and batches is not None
+        readers = [BlockReader(side, guessed and side.blank is not None) for side in sides]
 
         def paired(data: Data) -> Data:
             prepared: list[Source] = [

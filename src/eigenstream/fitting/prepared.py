@@ -13,12 +13,14 @@ from eigenstream.data.on_device import RowsOnDevice, rows_on_device
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.covariates import with_covariates
+from eigenstream.engine.passes import Pass
 from eigenstream.engine.placement import has_no_gaps, prepared_on_device
 from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan, warn_of_left_out
 from eigenstream.errors import InputError
-from eigenstream.prepare.faults import NotEmpty
+from eigenstream.prepare.faults import WrongGuess
 from eigenstream.prepare.gaps import gaps_in
+from eigenstream.prepare.nan_means import NanMeansReduction
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import is_pending
 
@@ -50,7 +52,7 @@ class Prepared(View):
             for block, read in self._reader.blocks(Data(self.source), start, stop, block_rows):
                 ignored |= read.ignored
                 yield block.rows if block.kept is None else _with_gaps(block, read.rows)
-        except NotEmpty as wrong:
+        except WrongGuess as wrong:
             column = self._reader.preprocessor.describe(int(wrong.columns[0]))
             raise InputError(
                 f"{self.name} has a value in {column}, which was missing throughout the first "
@@ -76,7 +78,7 @@ def _on_device(prepared: Prepared) -> RowsOnDevice | None:
 def frozen_preprocessor(
     data: Data, preprocessor: Preprocessor, once: bool
 ) -> tuple[Preprocessor, int]:
-    """Return the preprocessor that a fit to this input alone would settle on, and its passes.
+    """Return the preprocessor that a fit to this input alone would end with, and its passes.
 
     It takes none if no step learns, and the first row shows that no column is empty. Of an input
     that can be read only `once`, this is the first batch.
@@ -84,19 +86,21 @@ def frozen_preprocessor(
     pending, fills = is_pending(preprocessor.prepare), preprocessor.missing == "mean"
     if once and (pending or fills):
         raise InputError((NOT_LEARNED if pending else NEEDS_TWO_PASSES).format("an iterator"))
-    if not (pending or fills):
-        if preprocessor.learned is not None or has_no_gaps(data.rows):
-            return preprocessor, 0
-        if once:
-            rows = next(data.rows.read(0, min(data.rows.n_rows, 1024), 1024))
-            return preprocessor.without(preprocessor.empty_in(rows)), 0
-        head = next(data.rows.read(0, data.rows.boundary(1), 1), None)
-        if head is None or not gaps_in(dense(head[:1]))[:, preprocessor.needed].any():
-            return preprocessor, 0
+    if pending:
+        scan = Scan(data, preprocessor)
+        return scan.preprocessor, scan.passes
+    if not fills and (preprocessor.learned is not None or not _starts_with_gap(data, preprocessor)):
+        return preprocessor, 0
     scan = Scan(data, preprocessor)
-    if not pending:
-        scan.freeze_with_means()
-    return scan.preprocessor, scan.passes
+    return scan.with_means(preprocessor), 0 if once else scan.passes
+
+
+def _starts_with_gap(data: Data, preprocessor: Preprocessor) -> bool:
+    if has_no_gaps(data.rows):
+        return False
+    rows = Pass(data, NanMeansReduction(), BlockReader(preprocessor, raw=True)).data.rows
+    head = next(rows.read(0, rows.boundary(1), 1), None)
+    return head is not None and bool(gaps_in(dense(head[:1]))[:, preprocessor.needed].any())
 
 
 def _with_gaps(block: Block, count: int) -> Rows:

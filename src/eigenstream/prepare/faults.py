@@ -33,16 +33,12 @@ def counted_among(kept: Indices | None) -> Iterator[None]:
 
 
 @dataclass
-class EmptyColumns(Exception):
-    """Columns that are missing throughout a block, and so may be missing in every row."""
+class WrongGuess(Exception):
+    """A block that is at odds with a pass's guess at which columns are missing in every row.
+
+    If none were taken to be, these `columns` have no value in it. Otherwise they were, and do.
+    """
 
     columns: Indices
-    row: int = 0
+    row: int
     """The number, in the whole input, of the block's first row."""
-
-
-@dataclass
-class NotEmpty(Exception):
-    """Columns that were taken to be missing in every row, and have a value after all."""
-
-    columns: Indices

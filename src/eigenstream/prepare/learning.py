@@ -39,36 +39,37 @@ _NOT_LOGARITHMS = (
 )
 
 
-class Passes(Protocol):
-    """The part of a `Scan` that learning needs."""
+class Reader(Protocol):
+    """What learning needs of a `Scan`. Its first pass takes any empty columns out."""
 
-    preprocessor: Preprocessor
+    def reduce_through(
+        self, preprocessor: Preprocessor, reduction: Reduction[S]
+    ) -> tuple[S, Preprocessor]: ...
 
-    def reduce(self, reduction: Reduction[S]) -> S: ...
-
-    def freeze_with_means(self) -> None: ...
+    def with_means(self, preprocessor: Preprocessor) -> Preprocessor: ...
 
 
-def learn_steps(scan: Passes, rows: Any) -> Preprocessor:
-    """Return the scan's preprocessor with its steps learned from `rows`, which it reads."""
-    return _Learner(scan, rows).learn()
+def learn_steps(preprocessor: Preprocessor, scan: Reader, rows: Any) -> Preprocessor:
+    """Return a preprocessor with its steps learned from `rows`, which the scan reads."""
+    return _Learner(preprocessor, scan, rows).learn()
 
 
 class _Learner:
-    def __init__(self, scan: Passes, rows: Any) -> None:
-        assert scan.preprocessor.prepare is not None
-        self._scan, self._rows, self._steps = scan, rows, scan.preprocessor.prepare
+    def __init__(self, preprocessor: Preprocessor, scan: Reader, rows: Any) -> None:
+        assert preprocessor.prepare is not None
+        self._scan, self._rows, self._steps = scan, rows, preprocessor.prepare
+        self._so_far = preprocessor
         self._total: float | None = None
         self._fits = bool(self._steps.regress_out or self._steps.scale)
 
     def learn(self) -> Preprocessor:
-        steps, scan = self._steps, self._scan
+        steps = self._steps
         only_means = not (steps.normalize or steps.log1p or steps.most_variable)
-        if steps.scale == "binomial" and only_means and scan.preprocessor.missing == "mean":
+        if steps.scale == "binomial" and only_means and self._so_far.missing == "mean":
             # The means that fill the missing calls are those of the filled columns too.
-            scan.freeze_with_means()
-            assert scan.preprocessor.fill is not None
-            means = scan.preprocessor.fill[scan.preprocessor.used]
+            self._so_far = self._scan.with_means(self._so_far)
+            assert self._so_far.fill is not None
+            means = self._so_far.fill[self._so_far.used]
             return self._fixed(ColumnFit(means, scales=self._binomial_scales(means)))
         moments, ranked = self._before_logarithm() if steps.normalize == "median" else (None, False)
         if steps.most_variable and not ranked:
@@ -115,7 +116,7 @@ class _Learner:
         return found.moments.take(self._keep(_dispersions(found.unlogged)))
 
     def _keep(self, scores: Vector) -> Indices:
-        """Narrow the scan to the columns with the highest scores, and return their places."""
+        """Select only the columns with the highest scores, and return their places."""
         assert self._steps.most_variable is not None
         places = highest(scores, self._steps.most_variable)
         if not len(places):
@@ -123,7 +124,7 @@ class _Learner:
                 f"{self._rows.name} has no column with a dispersion to rank. Give counts, or use "
                 'variability="variance".'
             )
-        self._scan.preprocessor = self._scan.preprocessor.narrowed(places)
+        self._so_far = self._so_far.narrowed(places)
         return places
 
     def _column_fit(self, moments: CovariateMoments) -> ColumnFit:
@@ -143,7 +144,7 @@ class _Learner:
                 (own := NormalEquationsReduction(moments)).gappy
             ):
                 self._stage(logged=True)
-                sums = self._scan.reduce(own)
+                sums = self._reduce(own)
                 with blas_threads(1):
                     fit, squares[own.gappy] = own.solved(sums, fit)
         left, clip = squares, self._steps.clip
@@ -155,7 +156,7 @@ class _Learner:
         if (squares < _CANCELLED * columns.squares).any():
             squares = self._read(moments=True, through=fit).moments.columns.squares
         # What rounding alone leaves must not be blown up to a deviation of 1.
-        rounding = max(self._scan.preprocessor.rounding, 64 * EPSILON)
+        rounding = max(self._so_far.rounding, 64 * EPSILON)
         noise = rounding**2 * columns.count * means**2 + 1e-24 * columns.squares
         variances = replace(columns, squares=squares).variances
         varies = (squares > noise) & (variances > 0)
@@ -178,7 +179,7 @@ class _Learner:
     def _binomial_scales(self, means: Vector) -> Vector:
         if not ((means >= 0) & (means <= 2)).all():
             at = int(np.abs(means - 1).argmax())
-            column = self._scan.preprocessor.describe(int(self._scan.preprocessor.used[at]))
+            column = self._so_far.describe(int(self._so_far.used[at]))
             raise InputError(
                 f'{self._rows.name}: {column} has the mean {means[at]:g}, and scale="binomial" is '
                 "for genotypes from 0 to 2. Mark missing calls with nodata=, or use "
@@ -191,17 +192,21 @@ class _Learner:
         self, logged: bool = True, through: ColumnFit | None = None, **wanted: Any
     ) -> StepStatistics:
         """Return statistics of the rows as they are after `select`, or else `through` a fit."""
-        steps, scan, entries = self._steps, self._scan, self._rows.info.entries
-        wanted["gaps"] = scan.preprocessor.carries_gaps
+        steps, entries = self._steps, self._rows.info.entries
+        wanted["gaps"] = self._so_far.carries_gaps
         if through is None:
             self._stage(logged)
             covariates = (steps.regress_out or ()) * (logged or not steps.log1p)
-            return scan.reduce(StepStatisticsReduction(entries, covariates=covariates, **wanted))
-        weights = scan.preprocessor.weights
-        scan.preprocessor = replace(self._fixed(through, replace(steps, clip=None)), weights=None)
-        found = scan.reduce(StepStatisticsReduction(None, **wanted))
-        scan.preprocessor = replace(scan.preprocessor, weights=weights)
+            return self._reduce(StepStatisticsReduction(entries, covariates=covariates, **wanted))
+        weights = self._so_far.weights
+        self._so_far = replace(self._fixed(through, replace(steps, clip=None)), weights=None)
+        found = self._reduce(StepStatisticsReduction(None, **wanted))
+        self._so_far = replace(self._so_far, weights=weights)
         return found
+
+    def _reduce(self, reduction: Reduction[S]) -> S:
+        summary, self._so_far = self._scan.reduce_through(self._so_far, reduction)
+        return summary
 
     def _stage(self, logged: bool) -> None:
         """Make the next pass give the rows as they are after `select`."""
@@ -209,10 +214,10 @@ class _Learner:
         stage = replace(
             steps, normalize=self._total or steps.normalize, log1p=steps.log1p and logged
         )
-        self._scan.preprocessor = replace(self._scan.preprocessor, prepare=stage)
+        self._so_far = replace(self._so_far, prepare=stage)
 
     def _fixed(self, fit: ColumnFit | None, steps: Prepare | None = None) -> Preprocessor:
-        steps, so_far, rows = steps or self._steps, self._scan.preprocessor, self._rows
+        steps, so_far, rows = steps or self._steps, self._so_far, self._rows
         stored = (
             [it.name for it in rows.stored] if steps.regress_out and hasattr(rows, "stored") else []
         )

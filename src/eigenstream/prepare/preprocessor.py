@@ -395,8 +395,8 @@ class Preprocessor:
         """Return the needed columns that have no value in this block, unless all have none."""
         if not gaps_in(rows.data[: rows.indptr[1]] if is_sparse(rows) else rows[0]).any():
             return self.needed[:0]
-        blank = all_gaps(rows)[self.needed]
-        return self.needed[blank & ~blank.all()]
+        empty = all_gaps(rows)[self.needed]
+        return self.needed[empty & ~empty.all()]
 
     def no_longer_empty(self, rows: Rows) -> Indices:
         """Return the empty columns that have a value in this block."""
