@@ -63,7 +63,7 @@ def test_a_public_name_describes_its_parameters_and_its_result(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_describes_its_attributes(name):
     X, y = blobs(n=60, classes=2)
-    model = MODELS[name]().fit(X, X if name in ("CCA", "PLSSVD") else y)
+    model = MODELS[name]().fit(X, X if "PLS" in name or name == "CCA" else y)
     given = {it for it in dir(model) if it[0] != "_" and it[-1] == "_" and hasattr(model, it)}
     assert section(MODELS[name], "Attributes") == given | {"feature_names_in_"}
 
@@ -81,7 +81,7 @@ def test_a_method_describes_its_parameters_and_its_result(kind):
 
 
 def test_load_and_transform_have_real_types():
-    assert set(get_type_hints(es.load)["return"].__args__) == set(MODELS.values())
+    assert set(get_type_hints(es.load)["return"].__args__) == {*MODELS.values(), es.Moments}
     for kind in MODELS.values():
         if hasattr(kind, "transform"):
             assert get_type_hints(kind.transform)["return"] is not Any

@@ -5,6 +5,7 @@ from .errors import EigenstreamWarning as EigenstreamWarning
 from .errors import InputError as InputError
 from .estimators.cross import CCA as CCA
 from .estimators.cross import PLSSVD as PLSSVD
+from .estimators.cross import PLSRegression as PLSRegression
 from .estimators.kernels import KernelLDA as KernelLDA
 from .estimators.kernels import KernelPCA as KernelPCA
 from .estimators.lda import LDA as LDA
@@ -18,5 +19,6 @@ from .estimators.tica import TICA as TICA
 from .fitting.accumulate import accumulate as accumulate
 from .fitting.compare import compare as compare
 from .fitting.moments import Moments as Moments
+from .fitting.standard_errors import standard_errors as standard_errors
 from .inputs.open import open as open
 from .prepare.steps import Prepare as Prepare

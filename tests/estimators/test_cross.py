@@ -27,7 +27,7 @@ def cosines(X, Y):
 
 
 @pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
-@parametrize_with_checks([es.CCA(1), es.PLSSVD(1)])
+@parametrize_with_checks([es.CCA(1), es.PLSSVD(1), es.PLSRegression(1)])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -15,7 +15,8 @@ import eigenstream as es
 from eigenstream.storage.checkpoint import Checkpoint
 from tests.support.reference import blobs
 
-MODELS = [es.QDA(), es.CCA(), es.PLSSVD(), es.TICA(lag=3), es.PCA(3, rotation="varimax")]
+MODELS = [es.QDA(), es.CCA(), es.PLSSVD(), es.PLSRegression(3), es.TICA(lag=3)]
+MODELS += [es.PCA(3, rotation="varimax"), es.LDA(pca_components=3)]
 pytestmark = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
 CUTS = [100, 130, 420]
 
@@ -24,7 +25,7 @@ def rows_for(model, shift=0.0):
     """Return X and y in 64ths, so that adding 1e8 rounds nothing."""
     X, y = blobs(600, 9)
     X = np.round(64 * (X + np.roll(X, 3, axis=0) / 2)) / 64 + shift
-    return X[:, :5], X[:, 5:] if isinstance(model, es.CCA | es.PLSSVD) else y
+    return X[:, :5], X[:, 5:] if hasattr(model, "prepare_y") else y
 
 
 def parts(X, y):
@@ -38,7 +39,7 @@ def at_once(model, X, y):
 
 def results(model, X):
     return np.asarray(
-        model.predict_log_proba(X) if hasattr(model, "predict") else model.transform(X)
+        model.predict_log_proba(X) if hasattr(model, "classes_") else model.transform(X)
     )
 
 

@@ -15,12 +15,16 @@ from eigenstream.methods.registry import METHODS
 # Each command's module and summary. Those that fit a method come from the registry.
 _COMMANDS = {entry.command: ("fitting", entry.summary) for entry in METHODS.values()} | {
     "transform": ("applying", "Write the scores of data under a model, or each row's distances."),
-    "predict": ("applying", "Write the class that a model predicts for each row."),
+    "predict": ("applying", "Write the class, or the y, that a model predicts for each row."),
     "export": ("applying", "Write a linear model's transform as an ONNX graph."),
-    "score": ("applying", "Print a classifier's accuracy, or the mean log-likelihood under a PCA."),
+    "score": (
+        "applying",
+        "Print a classifier's accuracy, a regression's R², or a PCA's likelihood.",
+    ),
     "update": ("models", "Add more rows to a saved model, in place."),
     "merge": ("models", "Join models into the one that all of their rows would give."),
     "compare": ("models", "Say what moved between the rows of two saved models."),
+    "errors": ("models", "Print the standard errors of a PCA or an LDA, from the rows of its fit."),
     "report": ("report", "Say whether to reduce, to how many components, and what that loses."),
     "info": ("models", "Describe a model, or data as eigenstream would read it."),
     "demo": ("demo", "Reduce and classify handwritten digits. Nothing is downloaded."),

@@ -30,7 +30,7 @@ from eigenstream.cli.second import (
 )
 from eigenstream.data.files import files_of
 from eigenstream.errors import InputError
-from eigenstream.fitting import components, results
+from eigenstream.fitting import components, regression, results
 from eigenstream.fitting import export as exporting
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.imputing import imputed
@@ -43,9 +43,10 @@ _NEEDS: dict[str, tuple[Callable[[Method], bool], str]] = {
         "gives no scores. Use predict, or add --mahalanobis.",
     ),
     "predict": (
-        lambda method: method.labelled,
-        "has no classes to predict. Use transform, or fit a model with lda.",
+        lambda method: method.labelled or method.name == "PLSRegression",
+        "has no classes to predict. Use transform, or fit a model with lda or pls --regression.",
     ),
+    "proba": (lambda method: method.labelled, "has no classes. Leave out --proba."),
     "mahalanobis": (
         lambda method: method.name == "PCA" or hasattr(method, "distances"),
         "has no --mahalanobis. Fit a model with pca, lda or qda.",
@@ -60,8 +61,8 @@ _NEEDS: dict[str, tuple[Callable[[Method], bool], str]] = {
         "is not linear, or gives no scores to export. Give a linear model, as pca or lda writes.",
     ),
     "score": (
-        lambda method: method.name == "PCA" or method.labelled,
-        "has no score. Give a PCA or a classifier.",
+        lambda method: method.name in ("PCA", "PLSRegression") or method.labelled,
+        "has no score. Give a PCA or a classifier, or a model from pls --regression.",
     ),
 }
 
@@ -136,11 +137,13 @@ def predict(
     proba: Annotated[bool, Option("--proba", help="Write each class's probability.")] = False,
 ) -> None:
     with steps.running(run):
-        fit, source = _able(model, ["predict"]), steps.open_data(data, reading)
+        fit, source = _able(model, ["predict"] + ["proba"] * proba), steps.open_data(data, reading)
         if proba:
             result = results.by_class(fit, source, fit.solved.probabilities)
-        else:
+        elif fit.method.labelled:
             result = results.predictions(fit, source)
+        else:
+            result = regression.predictions(fit, source)
         _write(result, output, source, None, run, writing)
 
 
@@ -163,13 +166,21 @@ def score(
     model: ModelPath,
     data: Paths,
     reading: Reading,
+    y_reading: YReading,
     run: Running,
     labels: Labels = None,
+    y: Y = None,
     weights: Weights = None,
 ) -> None:
     with steps.running(run):
         fit = _able(model, ["score"])
         holds = f"{model} holds a {fit.method.name}"
+        require_second(fit, model, y, needed=True)
+        if y is not None and labels is None:
+            source = steps.open_data(data, reading)
+            value = regression.score(fit, source, second_input(y, y_reading), weights)
+            printing.show({"r2": value}, f"R²: {value:.6g}", run)
+            return
         if fit.method.labelled and labels is None:
             raise InputError(f"{holds}, whose accuracy needs labels. Add --labels NAME.")
         if not fit.method.labelled and (labels is not None or weights is not None):

@@ -31,7 +31,8 @@ def command_for(command: str) -> Callable[..., None]:
     }
 
     def function(**values: Any) -> None:
-        variant = values.pop("method", "")
+        chosen = [name for name in methods if values.pop(name, False)]
+        variant = values.pop("method", "".join(chosen))
         with steps.running(values["run"]):
             _run(methods[variant], variant, **values)
 
@@ -43,7 +44,11 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
     methods = list(variants.values())
     first, several = methods[0], len(methods) > 1
     found = [_flag("data", flags.Paths)]
-    if several:
+    if "" in variants:
+        for name in filter(None, variants):
+            option = Option(f"--{name}", help=f"Fit a {variants[name].name}, not a {first.name}.")
+            found.append(_flag(name, Annotated[bool, option], False))
+    else:
         labelled = " and ".join(name for name, method in variants.items() if method.labelled)
         choice = Annotated[Literal[tuple(variants)], Option(help=f"{labelled} needs --labels.")]  # type: ignore[valid-type]
         found.append(_flag("method", choice))

@@ -27,6 +27,7 @@ from eigenstream.fitting import compare as comparing
 from eigenstream.fitting import driver
 from eigenstream.fitting.moments import Moments, decay_factor
 from eigenstream.fitting.saving import Saved, load_saved
+from eigenstream.fitting.standard_errors import standard_errors
 from eigenstream.io.location import Location
 from eigenstream.io.locks import locked
 from eigenstream.io.protection import overlaps
@@ -118,6 +119,30 @@ def compare(
         saved = [load_saved(Location.of(path)) for path in (before, after)]
         drift = comparing.compare(*saved, n_components=n_components)
         printing.show(drift.to_dict(), str(drift), run)
+
+
+def errors(
+    model: ModelPath,
+    data: Paths,
+    reading: Reading,
+    run: Running,
+    labels: Labels = None,
+    weights: Weights = None,
+    groups: Annotated[
+        str,
+        Option(
+            metavar="N|NAME", help="What to leave out in turn: N runs of rows, or a key's groups."
+        ),
+    ] = "20",
+) -> None:
+    with steps.running(run):
+        saved, source = steps.load_model(model), steps.open_data(data, reading)
+        if labels is None and saved.fit.method.labelled:
+            raise InputError(f"{model} holds a classifier, which needs labels. Add --labels NAME.")
+        found = standard_errors(
+            saved, source, labels, groups=steps.number(groups), sample_weight=weights
+        )
+        printing.show(found.to_dict(), str(found), run)
 
 
 def info(

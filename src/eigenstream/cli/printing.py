@@ -19,6 +19,7 @@ _VALUES = {
     "eigenvalues": "eigenvalue",
     "correlations": "correlation",
     "singular_values": "covariance",
+    "y_variance_ratio": "share of y",
 }
 
 
@@ -117,15 +118,19 @@ def _show_components(facts: dict[str, Any]) -> None:
     name = next(name for name in _VALUES if name in facts)
     values, timescales = facts[name], facts.get("timescales")
     shares = facts.get("explained_variance_ratio") or facts.get("squared_covariance_fraction")
+    chances = facts.get("p_values")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     headings = ["component", _VALUES[name]] + (["timescale"] if timescales else [])
-    for heading in headings + (["share", "cumulative"] if shares else []):
+    for heading in (
+        headings + (["share", "cumulative"] if shares else []) + (["p"] if chances else [])
+    ):
         table.add_column(heading, justify="right")
     totals = np.cumsum(shares or [])
     for i, value in enumerate(values):
         if i < _MOST_ROWS - 1 or i == len(values) - 1:
             parts = [f"{timescales[i] or np.inf:.6g}" if values[i] else "0"] if timescales else []
             parts += [f"{shares[i]:.2%}", f"{totals[i]:.2%}"] if shares else []
+            parts += [f"{chances[i]:.2g}"] if chances else []
             table.add_row(str(i + 1), f"{value:.10g}", *parts)
         elif i == _MOST_ROWS - 1:
             table.add_row("...")

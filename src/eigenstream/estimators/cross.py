@@ -1,15 +1,17 @@
-"""`CCA` and `PLSSVD`: what two matrices of the same rows have in common."""
+"""`CCA`, `PLSSVD` and `PLSRegression`: what two matrices of the same rows have in common."""
 
 from collections.abc import Iterator
 from itertools import tee
 from typing import Any, Self, TypeAlias
 
-from eigenstream.blocks import Vector
+from sklearn.base import RegressorMixin
+
+from eigenstream.blocks import Matrix, Vector
 from eigenstream.data.data import Data
 from eigenstream.errors import InputError
 from eigenstream.estimators.base import Editable, Figure, IncrementalModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
-from eigenstream.fitting import components, results
+from eigenstream.fitting import components, regression, results
 from eigenstream.inputs.data import is_read_once
 from eigenstream.inputs.second import two_matrices
 from eigenstream.prepare.steps import Prepare
@@ -20,8 +22,6 @@ _Scores: TypeAlias = Scores | Iterator[Scores]
 class CrossModel(LinearTransformer, IncrementalModel):
     """A model of X and a second matrix y, with a direction in y for each of those in X."""
 
-    x_weights_ = Editable(transposed=True)
-    y_weights_ = Editable("y_components", transposed=True)
     x_mean_ = Figure[Vector]("mean")
     y_mean_ = Figure[Vector]("y.mean")
 
@@ -170,6 +170,9 @@ class CCA(CrossModel):
     ----------
     correlations_ : array of shape (k,)
         The correlation of each pair of scores, over the rows of the fit.
+    p_values_ : array of shape (k,)
+        For each pair, Wilks' test that it and all later ones are chance. It is absent with
+        shrinkage, and for fewer rows than the two sides have columns.
     x_weights_, y_weights_ : arrays of shape (d, k)
         The scores are the centred rows times these, and have variance 1.
     x_mean_, y_mean_ : arrays of shape (d,)
@@ -189,7 +192,10 @@ class CCA(CrossModel):
     array([1. , 0.1])
     """
 
+    x_weights_ = Editable(transposed=True)
+    y_weights_ = Editable("y_components", transposed=True)
     correlations_ = Figure[Vector]()
+    p_values_ = Figure[Vector]()
 
     def __init__(
         self,
@@ -259,6 +265,8 @@ class PLSSVD(CrossModel):
     array([0.9, 0.1])
     """
 
+    x_weights_ = Editable(transposed=True)
+    y_weights_ = Editable("y_components", transposed=True)
     singular_values_ = Figure[Vector]()
     squared_covariance_fraction_ = Figure[Vector]()
 
@@ -284,3 +292,123 @@ class PLSSVD(CrossModel):
         self.half_life = half_life
         self.window = window
         self.solve_every = solve_every
+
+
+class PLSRegression(RegressorMixin, CrossModel):
+    """Exact partial least squares regression, in one pass and bounded memory.
+
+    It reduces X to the scores that covary most with y, one after another, and regresses y on them.
+    Attributes and methods are those of scikit-learn's `PLSRegression(scale=standardize)`.
+
+    Parameters
+    ----------
+    n_components : int
+        How many scores to regress on. As many as X has columns give least squares.
+    standardize : bool
+        Divide each column of both sides by its standard deviation first.
+    prepare, prepare_y : Prepare, optional
+        Steps applied first to the rows of X, and to those of y. Predictions are of y after those.
+    missing, precision
+        As for `PCA`. With `missing="drop"`, a row with a gap on one side leaves both.
+    half_life, window, solve_every
+        As for `PCA`.
+
+    Attributes
+    ----------
+    coef_, intercept_ : arrays of shape (targets, d) and (targets,)
+        `predict` is `(X - x_mean_) @ coef_.T + intercept_`: as in scikit-learn, X is centred.
+    x_weights_ : array of shape (d, k)
+        Orthonormal columns. Each gives a score from what the earlier components leave of X.
+    x_rotations_, y_rotations_ : arrays of shape (d, k) and (targets, k)
+        The scores of a side are its centred, and perhaps standardised, rows times these.
+    x_loadings_, y_loadings_ : arrays of shape (d, k) and (targets, k)
+        The regression of each side's columns on the scores of X.
+    y_variance_ratio_ : array of shape (k,)
+        The share of y's total variance that each component explains, in the rows of the fit.
+    x_mean_, y_mean_ : arrays of shape (d,) and (targets,)
+        The mean of each side.
+    prepare_, prepare_y_ : Prepare or None
+        The steps of each side, with what they learned.
+    n_components_, n_passes_, n_samples_seen_, n_features_in_, feature_names_in_, features_used_
+        As for `PCA`. The columns are X's.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(1000, 5))
+    >>> model = es.PLSRegression(3).fit(X, 2 * X[:, 0] - X[:, 1])
+    >>> model.coef_[0, :2].round(2)
+    array([ 2., -1.])
+    """
+
+    coef_ = Figure[Matrix]("coefficients")
+    intercept_ = Figure[Vector]("y.mean")
+    x_weights_ = Figure[Matrix]("x_weights.T")
+    x_rotations_ = Figure[Matrix]("components.T")
+    y_rotations_ = Figure[Matrix]("y.components.T")
+    x_loadings_ = Figure[Matrix]("x_loadings.T")
+    y_loadings_ = Figure[Matrix]("y_loadings.T")
+    y_variance_ratio_ = Figure[Vector]()
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        standardize: bool = False,
+        prepare: Prepare | None = None,
+        prepare_y: Prepare | None = None,
+        missing: str = "error",
+        precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.standardize = standardize
+        self.prepare = prepare
+        self.prepare_y = prepare_y
+        self.missing = missing
+        self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
+
+    def predict(self, X: Any) -> Any:
+        """Return the predicted y of each row.
+
+        Parameters
+        ----------
+        X : array, frame, path, source or iterator
+            Rows with the columns of the fit.
+
+        Returns
+        -------
+        array of shape (n,) or (n, targets)
+            It has one axis for one target, unless y was a matrix. It is lazy for data on disk.
+
+        Examples
+        --------
+        >>> es.PLSRegression(1).fit([[0.0], [1.0], [2.0]], [1, 3, 5]).predict([[4.0]])
+        array([9.])
+        """
+        return regression.predictions(self.__fit__(), X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return R², the share of y's variance that the predictions explain, from one pass.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            For several targets, the mean of theirs.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 2, 1, 3]
+        >>> round(es.PLSRegression(1).fit(X, y).score(X, y), 2)
+        0.64
+        """
+        return regression.score(self.__fit__(), X, y, sample_weight)

@@ -35,6 +35,9 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         "trace_ratio" gives orthonormal directions that maximise tr(WᵀS_bW)/tr(WᵀS_wW).
     align : array of shape (m, d), optional
         As for `PCA`. Directions are alike if their scores correlate within the classes.
+    pca_components : int or float, optional
+        Work within so many principal components, or those with this share of the variance, as
+        Fisherfaces do. It takes no further pass, and all results are in the input's columns.
     prepare, missing, precision
         As for `PCA`. `missing="drop"` also leaves out rows with no label.
     half_life, window, solve_every
@@ -52,8 +55,11 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         The directions, as rows and as columns. They alone may be edited, as to flip a sign.
     eigenvalues_, explained_variance_ratio_ : arrays of shape (k,)
         The ratio of between-class to within-class scatter along each, and its share of them all.
+    p_values_ : array of shape (k,)
+        For each direction, Wilks' test that it and all later ones are chance. It is absent with
+        shrinkage or the trace ratio, and for fewer rows than columns.
     covariance_ : array of shape (d, d)
-        S_w/n, after any shrinkage.
+        S_w/n, after any shrinkage, and within any principal components.
     shrinkage_ : float
         The intensity of that shrinkage.
     coef_, intercept_ : arrays of shape (K, d) and (K,)
@@ -78,6 +84,7 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
     scalings_ = Editable(transposed=True)
     eigenvalues_ = Figure[Vector]()
     explained_variance_ratio_ = Figure[Vector]()
+    p_values_ = Figure[Vector]()
     xbar_ = Figure[Vector]("mean")
     shrinkage_ = Figure[float]()
 
@@ -89,6 +96,7 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         shrinkage: float | str | None = None,
         objective: str = "fisher",
         align: ArrayLike | None = None,
+        pca_components: int | float | None = None,
         prepare: Prepare | None = None,
         missing: str = "error",
         precision: str = "double",
@@ -101,6 +109,7 @@ class LDA(LinearTransformer, Classifier, MomentsModel):
         self.shrinkage = shrinkage
         self.objective = objective
         self.align = align
+        self.pca_components = pca_components
         self.prepare = prepare
         self.missing = missing
         self.precision = precision

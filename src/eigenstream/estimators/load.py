@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from eigenstream.estimators.cross import CCA, PLSSVD
+from eigenstream.estimators.cross import CCA, PLSSVD, PLSRegression
 from eigenstream.estimators.kernels import KernelLDA, KernelPCA
 from eigenstream.estimators.lda import LDA
 from eigenstream.estimators.manifold import Isomap, LaplacianEigenmaps, LocallyLinearEmbedding
@@ -16,7 +16,7 @@ from eigenstream.pickles import public_class
 from eigenstream.storage.model_file import Target, is_file_object
 
 AnyModel: TypeAlias = (
-    PCA | LDA | QDA | CCA | PLSSVD | TICA | KernelPCA | KernelLDA
+    PCA | LDA | QDA | CCA | PLSSVD | PLSRegression | TICA | KernelPCA | KernelLDA
     | Isomap | LocallyLinearEmbedding | LaplacianEigenmaps
 )  # fmt: skip
 

@@ -11,6 +11,7 @@ from eigenstream.estimators.base import Editable, Figure, MomentsModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import results, small
 from eigenstream.fitting.imputing import imputed
+from eigenstream.methods.limits import Limits, limits_of
 from eigenstream.methods.pca import PcaMethod
 from eigenstream.prepare.steps import Prepare
 
@@ -304,6 +305,31 @@ class PCA(LinearTransformer, MomentsModel):
         array([16.])
         """
         return results.distances(self.__fit__(), X, "reconstruction_error", missing=missing)
+
+    def limits(self, level: float = 0.99) -> Limits:
+        """Return what the two distances of a new row stay below, each with a given probability.
+
+        They are for independent, normal rows like those of the fit, and need the model's sums.
+
+        Parameters
+        ----------
+        level : float
+            The probability, between 0 and 1.
+
+        Returns
+        -------
+        named pair of floats
+            The limits of `mahalanobis` and of `reconstruction_error`, under those names.
+
+        Examples
+        --------
+        >>> old, new = np.random.default_rng(0).normal(size=(2, 10_000, 3)) * [3, 2, 1]
+        >>> pca = es.PCA(2).fit(old)
+        >>> float((pca.mahalanobis(new) > pca.limits().mahalanobis).mean().round(2))
+        0.01
+        """
+        fit: Any = self.__fit__()
+        return limits_of(fit.method, fit.sums, fit.solved.n_components, level)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of the rows under probabilistic PCA.

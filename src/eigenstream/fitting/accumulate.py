@@ -16,7 +16,7 @@ from eigenstream.fitting.strategy import solver_of
 from eigenstream.inputs.preparing import preprocessor_for
 from eigenstream.methods.base import Method
 from eigenstream.moments.accumulator import SumsReduction
-from eigenstream.moments.grouped import by_group
+from eigenstream.moments.grouped import RunsReduction, by_group
 from eigenstream.moments.labels import look_alikes, warn_of_look_alikes
 from eigenstream.moments.queue import RunningSums
 from eigenstream.moments.sums import Sums
@@ -95,6 +95,11 @@ def fit_groups(settings: Settings, X: Any, y: Any, weights: Any, by: Any) -> dic
             f"A model for each group is solved from its sums, which --solver {solver} does not "
             "keep. Leave it out, or fit one group at a time with --rows."
         )
+    if settings.method.half_life:
+        raise InputError(
+            "--half-life counts the rows of one model, and so cannot be used with --by. Fit one "
+            "group at a time with --rows."
+        )
     data, preprocessor = first_data(settings, X, y, weights, by)
     scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
     method = settings.method.bound_to((scan.preprocessor,))
@@ -106,10 +111,15 @@ def fit_groups(settings: Settings, X: Any, y: Any, weights: Any, by: Any) -> dic
     }
 
 
-def reduce_groups(scan: Scan, plain: SumsReduction, method: Method) -> dict[Any, Sums]:
-    """Return the sums of each of a scan's groups, in the order of their keys."""
-    reduction, solve_bytes = planner_for(scan, plain, method).choose(scan.n_rows)
-    found = scan.reduce(by_group(reduction), SolveCost(solve_bytes))
+def reduce_groups(
+    scan: Scan, plain: SumsReduction, method: Method, runs: int | None = None
+) -> dict[Any, Sums]:
+    """Return the sums of each of a scan's groups, or of so many `runs` of rows, by sorted key."""
+    if runs:
+        scan.count_rows()
+    inner, solve_bytes = planner_for(scan, plain, method).choose(scan.n_rows)
+    reduction = RunsReduction(inner, runs, scan.n_rows) if runs else by_group(inner)
+    found = scan.reduce(reduction, SolveCost(solve_bytes))
     if not len(found.keys):
         raise InputError(
             f"{scan.data.rows.name} has no row with a key and a weight above 0. Give it some rows."

@@ -16,6 +16,7 @@ from eigenstream.methods.sides import require_count
 _NOTABLE_SHIFT = 0.1
 _NOTABLE_SPREAD = 0.05
 _NOTABLE_DEGREES = 10
+_CHANCE = ", which may be chance."
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +29,20 @@ class Comparison:
         ‖μ_a − μ_b‖² + tr(C_a + C_b − 2(C_a C_b)^½): the squared distance, as FID is.
     principal_angles : array
         The angles in radians, largest first, between the spans of the leading principal axes.
+        Axes that sampling leaves undetermined, as it does those of noise, have none.
     shifted_columns : dict
         Each column's mean in b less that in a, in pooled standard deviations, largest in magnitude
         first. The keys are the columns' names, or else their numbers.
+    beyond_chance : tuple of str
+        Which of "means", "total_variance", "covariances" and "axes" differ by more than two
+        independent samples of one population would, 99 times in 100.
     """
 
     frechet_distance: float
     principal_angles: Vector
     shifted_columns: dict[str | int, float] = field(repr=False)
     _sentences: tuple[str, ...] = field(repr=False)
+    beyond_chance: tuple[str, ...] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures and the sentences as values that JSON takes.
@@ -60,6 +66,7 @@ class Comparison:
             "frechet_distance": self.frechet_distance,
             "principal_angles": self.principal_angles.tolist(),
             "shifted_columns": shifts,
+            "beyond_chance": None if self.beyond_chance is None else list(self.beyond_chance),
             "summary": list(self._sentences),
         }
 
@@ -75,12 +82,14 @@ def compare(a: object, b: object, *, n_components: int = 10) -> Comparison:
     a, b : Moments, or fitted models that have `moments_`
         They must have the same columns and steps.
     n_components : int
-        How many principal axes of each to take the angles between, if they have that many.
+        The most principal axes of each to take the angles between. Fewer are taken if the last
+        cannot be told from the next.
 
     Returns
     -------
     Comparison
-        With `frechet_distance`, `principal_angles`, `shifted_columns` and `to_dict()`.
+        With `frechet_distance`, `principal_angles`, `shifted_columns`, `beyond_chance` and
+        `to_dict()`.
 
     Examples
     --------
@@ -101,19 +110,22 @@ def compare(a: object, b: object, *, n_components: int = 10) -> Comparison:
     loadings = drift.loadings_of(first), drift.loadings_of(second)
     shift = drift.mean_shift(first, second)
     apart, reshaped = float(shift @ shift), drift.bures_distance(*loadings)
-    angles = drift.principal_angles(*loadings, int(n_components))
+    chance = drift.Chance((first, second), loadings)
+    angles = drift.principal_angles(*loadings, chance.distinct_axes(int(n_components)))
+    real = chance.differences(angles)
     shifts = drift.standardised_shifts(first, second)
     names = (a if a._preprocessor.feature_names else b)._preprocessor.names()
     names = names if len(set(names)) == len(names) else a._preprocessor.used.tolist()
     shifted = {names[j]: float(shifts[j]) for j in np.argsort(-np.abs(shifts), kind="stable")}
     before, after = (float(np.vdot(part, part)) for part in loadings)
     sentences = (
+        _of_chance(real),
         _of_distance(apart, reshaped, (before + after) / 2),
         _of_means(shifted, math.sqrt(1 / first.effective_count + 1 / second.effective_count)),
-        _of_spread(before, after),
-        *_of_angles(angles, first.width),
+        _of_spread(before, after, "total_variance" in real),
+        *_of_angles(angles, first.width, "axes" in real),
     )
-    return Comparison(apart + reshaped, angles, shifted, sentences)
+    return Comparison(apart + reshaped, angles, shifted, sentences, real)
 
 
 def _moments_of(given: Any) -> Moments:
@@ -126,6 +138,13 @@ def _moments_of(given: Any) -> Moments:
     if fit.method.pairs or fit.method.draws_landmarks or fit.solver != "covariance":
         raise InputError(f"This {fit.method.name} has no moments to compare. {remedy}")
     return fit.moments()
+
+
+def _of_chance(real: tuple[str, ...]) -> str:
+    if not real:
+        return "As a whole, the two differ no more than samples of one population may by chance."
+    *others, last = (f"the {name.replace('_', ' ')}" for name in real)
+    return f"The two differ beyond chance in {', '.join(others)}{' and ' * bool(others)}{last}."
 
 
 def _of_distance(apart: float, reshaped: float, variance: float) -> str:
@@ -156,21 +175,23 @@ def _of_means(shifted: dict[str | int, float], standard_error: float) -> str:
     )
 
 
-def _of_spread(before: float, after: float) -> str:
+def _of_spread(before: float, after: float, real: bool) -> str:
     if abs(after - before) <= _NOTABLE_SPREAD * before:
         return f"The total variance stayed within {_NOTABLE_SPREAD:.0%}."
     verb = "rose" if after > before else "fell"
-    return f"The total variance {verb} from {before:.4g} to {after:.4g}."
+    return f"The total variance {verb} from {before:.4g} to {after:.4g}{'.' if real else _CHANCE}"
 
 
-def _of_angles(angles: Vector, width: int) -> list[str]:
+def _of_angles(angles: Vector, width: int, real: bool) -> list[str]:
     """All the axes together span everything, and so have no angle to tell of."""
-    if not 0 < len(angles) < width:
+    if len(angles) == width:
         return []
+    if not len(angles):
+        return ["No leading axes stand clear of the next in both, so there is no angle to give."]
     degrees, span = np.degrees(angles), f"The span of the first {len(angles)} principal axes"
     if not (turned := np.count_nonzero(degrees > _NOTABLE_DEGREES)):
         return [f"{span} stayed within {degrees[0]:.1f}°."]
     return [
         f"{span} turned by more than {_NOTABLE_DEGREES}° in {turned} direction(s), and by at most "
-        f"{degrees[0]:.0f}°. Axes of nearly equal variance also turn by chance."
+        f"{degrees[0]:.0f}°{'.' if real else _CHANCE}"
     ]

@@ -5,6 +5,7 @@ those of another input or with later ones of the same, and the usual sums are ta
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -41,6 +42,7 @@ class Inputs:
         given = two_matrices(X, y, weights) if two else _trajectories(X, y, weights)
         self._batches = None if isinstance(given, Data) else given
         self._first = given if isinstance(given, Data) else next(given)
+        self._y_is_matrix = getattr(y, "ndim", 1) > 1
         self.files = files_in(self._first)
 
     def frozen(self) -> tuple[Sides, int]:
@@ -92,6 +94,8 @@ class Inputs:
             inputs.append(fresh_data(rows, None, None, prepare).rows)
             standardize = getattr(self._settings.method, "standardize", False)
             sides.append(preprocessor_for(inputs[-1], prepare, self._settings.missing, standardize))
+        if len(sides) == 2:
+            sides[1] = replace(sides[1], is_matrix=self._y_is_matrix)
         return inputs, tuple(sides)
 
     def _register(self, sides: Sides) -> None:

@@ -1,6 +1,5 @@
 """Steady axes: giving components the order, the signs or the orientation of a reference."""
 
-import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,8 +54,7 @@ def aligned(solution: Solution, reference: Matrix, metric: Matrix | None = None)
     matched = (reference, axes) if metric is None else (reference @ metric, axes @ metric)
     order, signs = _matches(*matched)
     order = np.append(order, np.setdiff1d(np.arange(len(axes)), order))
-    moved = {name: getattr(solution, name)[order] for name in solution.by_component}
-    return dataclasses.replace(solution, components=(axes * signs)[order], **moved)  # type: ignore[type-var]
+    return solution.reordered(order, (axes * signs)[order])
 
 
 def with_signs_of(solution: Solution, reference: Matrix) -> Solution:

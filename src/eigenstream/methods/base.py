@@ -213,8 +213,13 @@ class Linear:
     def edited(self, edits: Mapping[str, Matrix]) -> Self:
         """Return the solution with other components, each with the figures of the most alike."""
         order = most_alike(edits["components"], self.components)
-        moved = {name: getattr(self, name)[order] for name in self.by_component}
-        return dataclasses.replace(self, components=edits["components"], **moved)  # type: ignore[type-var]
+        return self.reordered(order, edits["components"])
+
+    def reordered(self, order: Indices, components: Matrix) -> Self:
+        """Return the solution with these components, and with its figures in this order."""
+        figures = {name: getattr(self, name) for name in self.by_component}
+        moved = {name: values[order] for name, values in figures.items() if values is not None}
+        return dataclasses.replace(self, components=components, **moved)  # type: ignore[type-var]
 
 
 def most_alike(wanted: Matrix, axes: Matrix) -> Indices:

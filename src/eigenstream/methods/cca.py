@@ -19,6 +19,7 @@ from eigenstream.methods.sides import (
     with_paired_signs,
     with_zero_rows,
 )
+from eigenstream.methods.significance import wilks_p_values
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
@@ -28,7 +29,7 @@ class CcaMethod(CrossMethod):
     shrinkage: float | str | None = parameter(None, "Regularise each covariance.", "0..1|auto")
 
     name = "CCA"
-    figures = ("correlations",)
+    figures = ("correlations", "p_values")
     too_wide = "Or reduce each side with PCA first, and give CCA their scores."
 
     def __post_init__(self) -> None:
@@ -51,13 +52,23 @@ class CcaMethod(CrossMethod):
             a, b = _whiteners(x, y, cross, sums.rows, precision)
         k, ranks = int(self.n_components), (a.shape[1], b.shape[1])
         self._comment_on(ranks, sums.rows)
-        left, _, right = np.linalg.svd(a.T @ cross @ b, full_matrices=False)
+        left, every, right = np.linalg.svd(a.T @ cross @ b, full_matrices=False)
         a, b = _unit_variance(a @ left[:, :k], x), _unit_variance(b @ right[:k].T, y)
         correlations = np.zeros(k)
         correlations[: a.shape[1]] = np.einsum("ij,ij->j", a, cross @ b).clip(0, 1)
         a, b = with_paired_signs(_weights(a, x, k), _weights(b, y, k))
         second = Projection(y.origin, y.offset, None, b)
-        return PairedAxes(x.origin, x.offset, None, a, second, correlations)
+        chances = self._p_values(every, ranks, sums)
+        return PairedAxes(x.origin, x.offset, None, a, second, correlations, 0.0, chances)
+
+    def _p_values(self, correlations: Vector, ranks: tuple[int, int], sums: Sums) -> Vector | None:
+        """Return Wilks' tests, given all the correlations and not only those that are kept."""
+        n, k = sums.effective_count, int(self.n_components)
+        if self.shrinkage or min(n, sums.rows) - 1 <= sum(ranks):
+            return None
+        roots = correlations**2 / np.maximum(1 - correlations**2, EPSILON)
+        chances = wilks_p_values(roots, *ranks, n)[:k]
+        return np.append(chances, np.ones(k - len(chances)))
 
     def _shrunk_whitener(self, side: Side, n: float, precision: str) -> Matrix:
         values, vectors = Eigenbasis.of(side.covariance, precision).above()

@@ -1,13 +1,24 @@
 """How two sets of rows differ, from their sums."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
 
 from eigenstream.blocks import Matrix, Vector
 from eigenstream.methods.covariance import column_deviations
-from eigenstream.methods.eigen import is_constant
+from eigenstream.methods.eigen import is_constant, padded
 from eigenstream.methods.pca import PcaMethod
+from eigenstream.methods.significance import SumOfSquares
 from eigenstream.moments.sums import Sums
+
+_LEVEL = 0.99
+# Real rows have heavier tails than normal ones, so their covariances are allowed twice the error.
+_TAILS = 2.0
+# The standard errors by which a variance must stand above the next, for its axis to be its own.
+_GAP = 3.0
+_SAME_SPAN = 1e-7
+_ROUNDING = 1e-12
 
 
 def mean_shift(a: Sums, b: Sums) -> Vector:
@@ -41,11 +52,81 @@ def bures_distance(a: Matrix, b: Matrix) -> float:
 
 def principal_angles(a: Matrix, b: Matrix, k: int) -> Vector:
     """Return the angles between the spans of the first k loadings of each, largest first."""
-    k = min(k, len(a), len(b))
     if not k:
         return np.zeros(0)
     a, b = (part[:k] / np.linalg.norm(part[:k], axis=1, keepdims=True) for part in (a, b))
     return scipy.linalg.subspace_angles(a.T, b.T)
+
+
+class Chance:
+    """What sampling alone would make of two sets of independent rows, given their loadings."""
+
+    def __init__(self, sums: tuple[Sums, Sums], loadings: tuple[Matrix, Matrix]) -> None:
+        self._sums, self._rows = sums, [it.effective_count for it in sums]
+        # At unit size, sixth powers stay within range.
+        self._size = max(float(np.abs(part).max(initial=0)) for part in loadings) or 1.0
+        self._loadings = [part / self._size for part in loadings]
+        self._spectra = [np.square(part).sum(axis=1) for part in self._loadings]
+
+    def distinct_axes(self, most: int) -> int:
+        """Return the most leading axes, up to a number, whose span both sets of rows determine."""
+        counts = np.arange(1, min(most, *map(len, self._spectra)) + 1)
+        a, b = self._loadings
+        if len(counts) and principal_angles(a, b, len(counts))[0] < _SAME_SPAN:
+            return len(counts)
+        distinct = np.ones(len(counts), bool)
+        for spectrum, n, sums in zip(self._spectra, self._rows, self._sums, strict=True):
+            above, below = spectrum[counts - 1], np.append(spectrum, 0)[counts]
+            # North's rule. Past the last axis that so few rows can span, the gap means nothing.
+            distinct &= above - below > _GAP * np.sqrt(2 / n) * np.hypot(above, below)
+            distinct &= counts < sums.rows - 1
+        return int(counts[distinct].max(initial=0))
+
+    def differences(self, angles: Vector) -> tuple[str, ...]:
+        """Return the names of the differences that are beyond chance."""
+        (a, b), k = self._loadings, len(angles)
+        shift = mean_shift(*self._sums) / self._size
+        t2, t4 = self._over_rows(lambda it: it @ it), self._over_rows(lambda it: np.sum(it**4))
+        apart = sum(it @ it for it in self._spectra) - 2 * np.square(a @ b.T).sum()
+        # The squared error of a covariance has the mean (tr²C + trC²)/n.
+        s = sum(1 / (n - 1) for n in self._rows)
+        expected = self._over_rows(lambda it: it.sum() ** 2 + it @ it)
+        variance = 4 * (t2**2 + s * t4)
+        spread = np.square(np.subtract(*(it.sum() for it in self._spectra)))
+        tests = {
+            "means": (shift @ shift, SumOfSquares.of(self._of_means()), 1.0),
+            "total_variance": (spread, SumOfSquares.of(np.array([2 * t2])), _TAILS),
+            "covariances": (apart, _with_moments(expected, variance), _TAILS),
+            "axes": (np.square(np.sin(angles)).sum(), self._of_angles(k), _TAILS),
+        }
+        return tuple(
+            name
+            for name, (found, chance, allowance) in tests.items()
+            if found > allowance * chance.quantile(_LEVEL, sum(self._rows) - 2) + _ROUNDING
+        )
+
+    def _over_rows(self, of_spectrum: Callable[[Vector], float]) -> float:
+        pairs = zip(self._spectra, self._rows, strict=True)
+        return float(sum(of_spectrum(spectrum) / (n - 1) for spectrum, n in pairs))
+
+    def _of_means(self) -> Vector:
+        """Return variances for the difference of the means, as if both had the same axes."""
+        length = max(map(len, self._spectra))
+        pairs = zip(self._spectra, self._rows, strict=True)
+        return np.sum([padded(spectrum, length) / n for spectrum, n in pairs], axis=0)
+
+    def _of_angles(self, k: int) -> SumOfSquares:
+        """Each kept axis leans towards each other one, with the variance λμ/n(λ − μ)²."""
+        weights = np.zeros((k, max(map(len, self._spectra)) - k))
+        for spectrum, n in zip(self._spectra, self._rows, strict=True):
+            kept, rest = spectrum[:k, None], spectrum[k:]
+            weights[:, : len(rest)] += kept * rest / np.maximum(n * (kept - rest) ** 2, kept * rest)
+        return SumOfSquares.of(weights)
+
+
+def _with_moments(mean: float, variance: float) -> SumOfSquares:
+    """Return the multiple of a χ² that has this mean and variance."""
+    return SumOfSquares(mean, variance / 2, (variance / 2) ** 2 / (mean or 1.0))
 
 
 def standardised_shifts(a: Sums, b: Sums) -> Vector:

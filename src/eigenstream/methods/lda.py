@@ -1,9 +1,9 @@
 """LDA: S_b w = λ S_w w, solved by whitening S_w and never by inverting it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Literal
 
 import numpy as np
@@ -20,11 +20,16 @@ from eigenstream.methods.classes import (
     classes_of,
     priors_parameter,
 )
-from eigenstream.methods.eigen import completed, with_fixed_signs
+from eigenstream.methods.covariance import column_deviations
+from eigenstream.methods.eigen import completed, padded, with_fixed_signs
+from eigenstream.methods.pca import PcaMethod
 from eigenstream.methods.shrinkage import require_shrinkage
+from eigenstream.methods.significance import known_p_values, wilks_p_values
 from eigenstream.methods.trace_ratio import trace_ratio
-from eigenstream.methods.whitening import Whitening, whiten_within, within_covariance
+from eigenstream.methods.whitening import ALL_CONSTANT, Whitening, whiten_within, within_covariance
+from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import Sums
+from eigenstream.products.blas import mirror
 from eigenstream.products.projection import Affine, centred_product
 from eigenstream.records import record
 
@@ -46,8 +51,14 @@ class Discriminants(Linear, Posteriors):
     coefficients: Matrix
     """K×d. With `intercepts`, the log-posterior of a centred row, up to a constant."""
     intercepts: Vector
+    chances: Vector | None = None
+    """The p-values, where the test holds."""
 
-    by_component = ("eigenvalues", "ratios")
+    by_component = ("eigenvalues", "ratios", "chances")
+
+    @property
+    def p_values(self) -> Vector:
+        return known_p_values(self.chances)
 
     @property
     def explained_variance_ratio(self) -> Vector:
@@ -94,24 +105,48 @@ class LdaMethod(IncrementalMethod):
         "fisher", "trace_ratio gives orthonormal directions."
     )
     align: Matrix | None = align_parameter()
+    pca_components: int | float | None = parameter(
+        None,
+        "Work within the first principal components: a count, or a share of the variance.",
+        "K",
+    )
     rounding: float = EPSILON
     """The relative precision of the type that the rows came in."""
 
     name = "LDA"
     labelled = True
-    figures = ("explained_variance_ratio", "eigenvalues", "classes", "priors", "shrinkage")
+    figures = (
+        "explained_variance_ratio",
+        "eigenvalues",
+        "p_values",
+        "classes",
+        "priors",
+        "shrinkage",
+    )
     too_wide = "Or use PCA and then LDA: make_pipeline(es.PCA(200), es.LDA()) stays out of core."
 
     def __post_init__(self) -> None:
         k = self.n_components
         if k is not None and not (isinstance(k, Integral) and not isinstance(k, bool) and k >= 1):
             raise InputError(f"n_components={k!r} is out of range. Give a count of 1 or more.")
+        m = self.pca_components
+        count = isinstance(m, Integral) and not isinstance(m, bool) and m >= (k or 1)
+        if not (m is None or count or (isinstance(m, Real) and 0 < float(m) < 1)):
+            raise InputError(
+                f"pca_components={m!r} is out of range. Give a count of {k or 1} or more, a share "
+                "of the variance between 0 and 1, or None."
+            )
         require_shrinkage(self.shrinkage)
         one_of("objective", self.objective, ("fisher", "trace_ratio"))
 
     def check(self, width: int, classes: int | None = None) -> None:
         """Refuse a count of components that the data cannot give."""
         require_width(self.align, width, final=classes is not None)
+        if isinstance(m := self.pca_components, Integral) and m > width:
+            raise InputError(
+                f"pca_components={m} is out of range for data with {width:,} feature(s). Ask for "
+                f"at most {width:,}."
+            )
         most = width if classes is None else min(width, classes - 1)
         if self.n_components is not None and self.n_components > most:
             raise InputError(
@@ -125,7 +160,7 @@ class LdaMethod(IncrementalMethod):
 
     def factor_bytes(self, rows: int, width: int, weight: float) -> int | None:
         """Return the memory that `solve` needs from a factor of the sums, if it can use one."""
-        if self._needs_matrix:
+        if self._needs_matrix and self.pca_components is None:
             return None
         return 8 * (width * (rows + 16) + rows * rows) * (5 if self.objective == "fisher" else 8)
 
@@ -140,6 +175,8 @@ class LdaMethod(IncrementalMethod):
         """Return the discriminants of the labelled rows that `sums` stands for."""
         classes, d = classes_of(sums, "LDA"), sums.width
         self.check(d, len(classes))
+        if self.pca_components is not None:
+            return self._solve_within_pca(sums, precision)
         if self._needs_matrix:
             sums = sums.with_matrix(sums.within, sums.origins, sums.offsets)
         k = self.n_components or min(d, len(classes) - 1)
@@ -181,16 +218,61 @@ class LdaMethod(IncrementalMethod):
             ratios,
             means @ whitener.T,
             intercepts,
+            self._p_values(sums, whitening, whitener, k),
         )
         # Directions are alike if their scores are, whatever the units of the columns.
         return solution if self.align is None else aligned(solution, self.align, whitening.root())
 
+    def _p_values(
+        self, sums: Sums, whitening: Whitening, whitener: Matrix, k: int
+    ) -> Vector | None:
+        """Return Wilks' tests, in which each class counts by its rows, whatever its prior."""
+        n, p, q = sums.effective_count, whitener.shape[1], len(sums.counts) - 1
+        if whitening.shrinkage or self.objective != "fisher" or min(n, sums.rows) - q - 1 <= p:
+            return None
+        means = sums.deviations(*sums.centre()) @ whitener
+        values = _between_axes(means * np.sqrt(sums.counts / sums.count)[:, None])[0]
+        chances = wilks_p_values(padded(values, min(p, q)), p, q, n)[:k]
+        return np.append(chances, np.ones(k - len(chances)))
+
+    def _solve_within_pca(self, sums: Sums, precision: str) -> Discriminants:
+        """Return the discriminants of the principal scores, as those of the input's columns."""
+        basis, inner, scores = self._within_pca(sums, precision)
+        names = [f"principal component {j + 1}" for j in range(len(basis))]
+        found = inner.solve(scores, precision, names)
+        components = found.components @ basis
+        origin, offset = sums.centre(found.priors)
+        return replace(
+            found,
+            origin=origin,
+            offset=offset,
+            covariance=np.empty((0, 0)),
+            components=with_fixed_signs(components) if self.align is None else components,
+            coefficients=found.coefficients @ basis,
+        )
+
+    def _within_pca(self, sums: Sums, precision: str) -> tuple[Matrix, "LdaMethod", Sums]:
+        """Return the principal axes that vary, and the method and the sums of their scores."""
+        m = self.pca_components
+        count = min(int(m), sums.rows) if isinstance(m, Integral) else m
+        if not column_deviations(sums).any():
+            raise InputError(ALL_CONSTANT)
+        axes = PcaMethod(count).solve(sums, precision)
+        basis, factor = axes.components[axes.variances > 0], sums.factor
+        within = mirror(basis @ sums.within @ basis.T) if factor is None else gram(factor @ basis.T)
+        means = sums.deviations(*sums.centre()) @ basis.T
+        scores = replace(sums, class_scatters=None).with_matrix(within, means, np.zeros_like(means))
+        align = None if self.align is None else self.align @ basis.T
+        return basis, replace(self, pca_components=None, align=align, rounding=EPSILON), scores
+
     def distances(self, solution: Discriminants, sums: Sums, precision: str) -> ClassDistances:
         """Return what measures distances from the classes, in the directions that `solve` kept."""
         origin, offset, names = solution.origin, solution.offset, range(sums.width)
+        basis, method, inner = self._solved_in(sums)
         # The solve has given its warnings already.
-        whitening = whiten_within(sums, self.shrinkage, precision, names, self.rounding, str)
+        whitening = whiten_within(inner, self.shrinkage, precision, names, method.rounding, str)
         whitener, partial = whitening.matrix(), whitening.isotropic is not None
+        whitener = whitener if basis is None else basis.T @ whitener
         means = sums.deviations(origin, offset) @ whitener
         return ClassDistances(origin, offset, whitener, means, whitening if partial else None)
 
@@ -198,7 +280,14 @@ class LdaMethod(IncrementalMethod):
         """Return S_w/n after any shrinkage."""
         if solution.covariance.size:
             return solution.covariance
-        return within_covariance(sums, self.shrinkage, self.rounding)
+        basis, method, inner = self._solved_in(sums)
+        covariance = within_covariance(inner, self.shrinkage, method.rounding)
+        return covariance if basis is None else mirror(basis.T @ covariance @ basis)
+
+    def _solved_in(self, sums: Sums) -> tuple[Matrix | None, "LdaMethod", Sums]:
+        if self.pca_components is None:
+            return None, self, sums
+        return self._within_pca(sums, "double")
 
 
 def _between_axes(weighted_means: Matrix) -> tuple[Vector, Matrix]:

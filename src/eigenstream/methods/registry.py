@@ -14,9 +14,10 @@ class Entry(NamedTuple):
     command: str
     summary: str
     variant: str = ""
-    """What --method calls it, if its command has several."""
+    """What --method calls it, if its command has several; or its own flag, if one has no name."""
 
 
+_PLS = "Find the directions of two inputs that covary most (PLS-SVD, or MCA), or regress on them."
 _NOT_LINEAR = "Find coordinates that follow structure which is not linear."
 
 METHODS = {
@@ -26,11 +27,8 @@ METHODS = {
     ),
     "QDA": Entry("qda:QdaMethod", "qda", "Fit a classifier with a covariance for each class."),
     "CCA": Entry("cca:CcaMethod", "cca", "Find the most correlated directions of two inputs."),
-    "PLSSVD": Entry(
-        "pls:PlsMethod",
-        "pls",
-        "Find the directions of two inputs that covary most (PLS-SVD, or MCA).",
-    ),
+    "PLSSVD": Entry("pls:PlsMethod", "pls", _PLS),
+    "PLSRegression": Entry("pls_regression:PlsRegressionMethod", "pls", _PLS, "regression"),
     "TICA": Entry(
         "tica:TicaMethod",
         "tica",

@@ -13,6 +13,7 @@ from eigenstream.methods.base import Columns, IncrementalMethod, Linear, paramet
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.low_rank import row_space
+from eigenstream.methods.significance import known_p_values
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
@@ -38,8 +39,14 @@ class PairedAxes(Projection):
     values: Vector
     norm: float = 0.0
     """The length of the vector of all the values, those not kept included, where that is known."""
+    chances: Vector | None = None
+    """The p-values of a CCA, where the test holds."""
 
-    by_component = ("values",)
+    by_component = ("values", "chances")
+
+    @property
+    def p_values(self) -> Vector:
+        return known_p_values(self.chances)
 
     @property
     def correlations(self) -> Vector:
@@ -63,7 +70,7 @@ class PairedAxes(Projection):
 class CrossMethod(IncrementalMethod):
     """A method of two inputs, whose rows are summed side by side."""
 
-    n_components: int = parameter(2, "How many pairs of directions to keep.", "K")
+    n_components: int = parameter(2, "How many components to keep.", "K")
     split: int = 0
     """How many of the columns are X's."""
     rounding: float = EPSILON

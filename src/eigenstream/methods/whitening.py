@@ -32,6 +32,7 @@ from eigenstream.products.blas import add_gram, mirror
 # the classes differ along them.
 _NULL = 1e-8
 _SHRINK = 'Pass shrinkage="auto" (on KernelLDA, a number)'
+ALL_CONSTANT = "Every column is constant, so no direction separates the classes."
 _SEPARATES = (
     "{} is constant within each class but not between them, to within rounding, so it separates "
     "them alone. Check that it does not leak labels."
@@ -208,7 +209,7 @@ class _Columns:
         constant = is_constant(totals, sizes, rounding) & (between < within)
         constant |= is_constant(totals, sizes)
         if constant.all():
-            raise InputError("Every column is constant, so no direction separates the classes.")
+            raise InputError(ALL_CONSTANT)
         still = is_constant(within, sizes) | constant
         floors = _FLOOR * totals * (still & ~constant)
         return cls(means, within * ~still, np.flatnonzero(~constant), floors)

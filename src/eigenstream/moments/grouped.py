@@ -86,7 +86,10 @@ class GroupedAccumulator:
 
     def add(self, block: Block) -> None:
         assert block.groups is not None
-        for number, at in _members(self._numbering.encode(block.groups), self._cost.block_rows):
+        self._add(block, self._numbering.encode(block.groups))
+
+    def _add(self, block: Block, numbers: Indices) -> None:
+        for number, at in _members(numbers, self._cost.block_rows):
             if self._open is None or self._open[0] != number:
                 self._close()
                 self._open = number, self._inner.start(self._width, self._headroom)
@@ -107,6 +110,50 @@ class GroupedAccumulator:
         self._parts[number] = part
         self._bytes += _bytes_of(part)
         _require_room(len(self._parts), self._bytes, self._room)
+
+
+@record("runs-job")
+class RunsReduction:
+    """The pass that makes `Grouped` for runs of consecutive rows, whose keys count from 0."""
+
+    inner: Reduction[Any]
+    runs: int
+    rows: int | None
+    """If their number is not known, one task reads them all, and makes up to twice the runs."""
+
+    def cost(self, width: int) -> Cost:
+        one = self.inner.cost(width)
+        return replace(one, accumulator=one.accumulator + one.summary, on_device=None)
+
+    def start(self, width: int, headroom: int) -> "RunsAccumulator":
+        return RunsAccumulator(self, width, headroom)
+
+
+class RunsAccumulator(GroupedAccumulator):
+    def __init__(self, reduction: RunsReduction, width: int, headroom: int) -> None:
+        super().__init__(reduction.inner, width, headroom)
+        self._runs, self._rows = reduction.runs, reduction.rows
+        self._length = 1
+
+    def add(self, block: Block) -> None:
+        numbers = block.row_numbers
+        if self._rows is not None:
+            self._add(block, numbers * min(self._runs, self._rows) // self._rows)
+            return
+        while numbers[-1] >= 2 * self._runs * self._length:
+            self._close()
+            longer: dict[int, Any] = {}
+            for run, part in self._parts.items():
+                longer[run // 2] = longer[run // 2] + part if run // 2 in longer else part
+            self._parts, self._length = longer, 2 * self._length
+            self._bytes = sum(map(_bytes_of, longer.values()))
+        self._add(block, numbers // self._length)
+
+    def finish(self) -> Grouped:
+        self._close()
+        return Grouped(
+            np.array(list(self._parts), np.int64), tuple(self._parts.values()), self._room
+        )
 
 
 def _members(numbers: Indices, most: int) -> Iterator[tuple[int, Indices | slice]]:

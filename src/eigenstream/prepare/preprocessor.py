@@ -92,6 +92,8 @@ class Preprocessor:
     variants: tuple[str, ...] | None = None
     totals: Vector | None = None
     """What each input column added to the rows' totals, if later data may lack some."""
+    is_matrix: bool = False
+    """Whether a second input had two axes, as predictions of it then do even for one column."""
 
     fills_last: bool = False
     """Whether `missing="mean"` fills a gap after `regress_out`, with a residual of 0."""
