@@ -18,12 +18,13 @@ from eigenstream.engine.graphs import Runner, task_name
 from eigenstream.engine.layout import Layout
 from eigenstream.engine.limiter import TaskLimiter
 from eigenstream.engine.placement import prepared_on_device
-from eigenstream.engine.plan import Plan, SolveCost, plan_pass, task_ranges
+from eigenstream.engine.plan import LONG_BLOCKS, Plan, SolveCost, plan_pass, task_ranges
 from eigenstream.engine.progress import Monitor
 from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.runners import Threads, runner_for
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.products.projection import Affine
 
 _CHUNK_BYTES = 2**22
 _MOST_CHUNKS = 50_000
@@ -54,12 +55,18 @@ class RowFunction:
     def row_bytes(self) -> int:
         return math.prod(self.row_shape) * self.dtype.itemsize + self.masks
 
+    @property
+    def affine(self) -> Affine | None:
+        """The function, if it is one that checks dense rows and writes its result in one sweep."""
+        return self.function if isinstance(self.function, Affine) else None
+
     def cost(self, entries: int | None) -> Cost:
         values = 2 * self.preprocessor.width + 2 * math.prod(self.row_shape) + self.scratch
         per_row = 8 * values + self.preprocessor.row_bytes(entries)
         # A block that stays sparse needs many rows for its values to outweigh the calls on it.
         fewest = 256 if not entries or self.preprocessor.fills else max(2**18 // entries, 256)
-        return Cost(0, per_row, block_rows=min(max(2**22 // per_row, fewest), 2**14))
+        long = min(2**22 // self.preprocessor.width, 2**17) if self.affine else 0
+        return Cost(0, per_row, min(max(2**22 // per_row, fewest), 2**14), long_block_rows=long)
 
     def empty(self, rows: int) -> Array:
         values = np.empty((rows, *self.row_shape), self.dtype)
@@ -86,8 +93,13 @@ class RowMap:
             out = function.empty(
                 stop - start if source.info.counted else sum(b.shape[0] for b in blocks)
             )
-        for block, read in reader.blocks(Data(source), start, stop, self.block_rows):
+        affine, clean = function.affine, True
+        check = None if affine is None else lambda: clean
+        for block, read in reader.blocks(Data(source), start, stop, self.block_rows, check=check):
             part, kept = out[block.start - start :][: read.rows], block.kept
+            if affine and kept is None and type(block.rows) is np.ndarray:
+                clean = affine.write(block.rows, part)
+                continue
             if kept is not None:
                 part[...] = np.ma.masked if function.masks else np.nan
             if len(block):
@@ -111,7 +123,8 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     """Return the result in the input's form or, if it must be `lazy`, as a bare Dask array."""
     source = with_covariates(source, function.preprocessor.covariates)
     runner = runner_for(source.info.local)
-    cost = function.cost(source.info.entries)
+    reader = BlockReader(function.preprocessor)
+    cost = reader.with_long_blocks(function.cost(source.info.entries), source)
     # A task's result counts as its summary. Data in memory gets its result in memory regardless.
     sized = replace(cost, summary=0 if source.info.in_memory else _CHUNK_BYTES)
     given, layout = source, Layout()
@@ -122,7 +135,8 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     row_map = RowMap(function, plan.block_rows, task_bytes, limiter)
     if source.info.in_memory and not lazy:
         return given.in_own_form(_at_once(source, row_map, plan), function.names)
-    result = _lazily(given, source, row_map, list(_chunks(source, row_map, plan, runner)))
+    ranges = _chunks(source, row_map, plan, runner, LONG_BLOCKS * cost.long_block_rows)
+    result = _lazily(given, source, row_map, list(ranges))
     return result if lazy else given.in_own_form(result, function.names)
 
 
@@ -145,9 +159,12 @@ def _at_once(source: Source, row_map: RowMap, plan: Plan) -> Array:
 
 
 def _chunks(
-    source: Source, row_map: RowMap, plan: Plan, runner: Runner
+    source: Source, row_map: RowMap, plan: Plan, runner: Runner, wanted: int
 ) -> Iterator[tuple[int, int]]:
-    """Yield the rows of each chunk of the result: whole bands, unless their result is too large."""
+    """Yield the rows of each chunk of the result: whole bands, unless their result is too large.
+
+    Rows that take little work are `wanted` in some number, to outweigh the start of a task.
+    """
     if source.info.lazy and not source.info.counted:
         yield from task_ranges(source, 1)
         return
@@ -155,7 +172,9 @@ def _chunks(
     room = max(runner.budget // plan.threads - row_map.task_bytes, 0) // 8
     most = max(max(room, _CHUNK_BYTES) // row_bytes, 1)
     share = math.ceil(source.n_rows / (4 * plan.threads * runner.processes))
-    rows = max(min(_CHUNK_BYTES // row_bytes, max(share, plan.block_rows)), 1)
+    size = min(max(wanted * row_bytes, _CHUNK_BYTES), 4 * _CHUNK_BYTES)
+    fewest = min(plan.block_rows, row_map.function.cost(source.info.entries).block_rows)
+    rows = max(min(size // row_bytes, max(share, fewest)), 1)
     rows = 1 if source.info.held_row_bytes else min(max(rows, source.n_rows // _MOST_CHUNKS), most)
     for start, stop in task_ranges(source, rows):
         if stop - start <= most:

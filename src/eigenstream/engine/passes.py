@@ -89,8 +89,9 @@ class TaskContext(Generic[S]):
         reader = (
             PlacedReader(self.reader, self.placement.device()) if self.placement else self.reader
         )
+        check = getattr(accumulator, "check", None)
         for data, start, stop, first in ranges:
-            for block, read in reader.blocks(data, start, stop, self.plan.block_rows, first):
+            for block, read in reader.blocks(data, start, stop, self.plan.block_rows, first, check):
                 if len(block):
                     accumulator.add(block)
                 row_counts += read
@@ -132,7 +133,7 @@ class Pass(Generic[S]):
     ) -> None:
         """Passes that share a `layout` share any temporary copy of the data."""
         self.reduction, self.reader, self.runner = reduction, reader, runner or runner_of(data)
-        self.cost = _cost_of(reduction, reader, data.rows.info.entries)
+        self.cost = _cost_of(reduction, reader, data.rows)
         self._layout = layout or Layout()
         self.data = self._layout.of(data, reader.preprocessor, self.cost, self.runner)
 
@@ -245,12 +246,13 @@ class Pass(Generic[S]):
                 yield stops.popleft(), values.pop()
 
 
-def _cost_of(reduction: Reduction[Any], reader: BlockReader, entries: int | None) -> Cost:
+def _cost_of(reduction: Reduction[Any], reader: BlockReader, source: Source) -> Cost:
     """Return the cost of a reduction, with that of preparing its blocks and of any checkpoint."""
     cost, preprocessor = reduction.cost(reader.width), reader.preprocessor
-    width = preprocessor.width_in
+    width, entries = preprocessor.width_in, source.info.entries
     values = min(4 * entries, width) if entries else width
     sent = cost.on_device is not None and entries is None and current().device != "cpu"
+    cost = replace(cost, long_block_rows=0) if sent else reader.with_long_blocks(cost, source)
     return replace(
         cost,
         per_row=cost.per_row + preprocessor.row_bytes(entries) + sent * pinned_row_bytes(width),

@@ -22,7 +22,7 @@ from eigenstream.devices.rows import DeviceRows
 from eigenstream.engine.graphs import Runner
 from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.options import current
-from eigenstream.engine.reader import BlockReader, RowCounts
+from eigenstream.engine.reader import BlockReader, Check, RowCounts
 from eigenstream.moments.device_sums import device_block_rows
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import is_pending
@@ -107,16 +107,22 @@ class PlacedReader:
         self._fences: deque[Callable[[], Any]] = deque()
 
     def blocks(
-        self, data: Data, start: int, stop: int, block_rows: int, first: int = 0
+        self,
+        data: Data,
+        start: int,
+        stop: int,
+        block_rows: int,
+        first: int = 0,
+        check: Check | None = None,
     ) -> Iterator[tuple[Block, RowCounts]]:
         """Do as `BlockReader.blocks` does. Rows that stay on a device come in its own blocks."""
         reader, found = self._reader, prepared_on_device(data.rows, self._reader.preprocessor)
         if found is not None and found.all_finite():
             block_rows = device_block_rows(data.rows.width)
             reader, data = replace(reader, raw=True), replace(data, rows=found.source)
-        blocks = reader.blocks(data, start, stop, block_rows, first)
         if found is None and self._device is None:
-            return blocks
+            return reader.blocks(data, start, stop, block_rows, first, check)
+        blocks = reader.blocks(data, start, stop, block_rows, first)
         return ((self._placed(block), read) for block, read in blocks)
 
     def _placed(self, block: Block) -> Block:

@@ -24,6 +24,10 @@ _HELD_BYTES = 2**26
 _UNKNOWN_BLOCK_BYTES = 2**25
 # Below this many multiplications, starting threads costs more than they save.
 _SMALL_WORK = 2**26
+LONG_BLOCKS = 16
+"""How many long blocks outweigh the start and the end of a task, which hold the GIL."""
+LONG_BLOCKS = 16
+"""How many long blocks outweigh the start and the end of a task, which hold the GIL."""
 # How long a graph takes between checkpoints, with a small summary and with a large one.
 _SECONDS, _MOST_SECONDS = 20, 45
 
@@ -133,7 +137,8 @@ def _task_counts(source: Source, cost: Cost, slots: int, remote: bool) -> list[i
         # Short tasks suit a cluster, where workers come and go and a lost task is done again.
         wanted = max(4 * slots, size // 2**28)
         return [max(min(wanted, size // (4 * cost.summary + 1), _MOST_TASKS), slots), slots]
-    each = min(size // (slots * max(128 * cost.summary, 2**24)), 4) if slots > 1 else 1
+    least = max(128 * cost.summary, 2**24, LONG_BLOCKS * cost.long_block_rows * source.width * 4)
+    each = min(size // (slots * least), 4) if slots > 1 else 1
     return [slots * max(each, 1), slots]
 
 

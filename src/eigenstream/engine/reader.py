@@ -1,6 +1,6 @@
 """From the raw rows of some data to the clean blocks that reductions take."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ from eigenstream.data.data import Data
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import CovariateCursor
 from eigenstream.errors import InputError
+from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.faults import (
     BadValue,
     MissingValue,
@@ -20,6 +21,9 @@ from eigenstream.prepare.faults import (
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import is_pending
 from eigenstream.prepare.targets import clean_labels, clean_weights
+
+Check = Callable[[], bool]
+"""Returns True if the sweep that took in the latest block has shown that it holds no bad value."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,28 @@ class BlockReader:
     """Leave the rows as they were read, gaps and all."""
 
     def blocks(
-        self, data: Data, start: int, stop: int, block_rows: int, first: int = 0
+        self,
+        data: Data,
+        start: int,
+        stop: int,
+        block_rows: int,
+        first: int = 0,
+        check: Check | None = None,
     ) -> Iterator[tuple[Block, RowCounts]]:
-        """Yield clean blocks, which may be empty, with `first` added to their row numbers."""
+        """Yield clean blocks, which may be empty, with `first` added to their row numbers.
+
+        With a `check`, rows that need nothing else are yielded as they were read. The check is
+        asked when the next block is, and a bad value is refused then.
+        """
+        # A row of little or no weight would not show its bad value.
+        check = check if self.only_checks and data.weights is None else None
         names = () if self.raw else self.preprocessor.covariates
         cursor = CovariateCursor(data.rows, names, start, stop)
         for at, rows, (labels, weights, groups) in data.read(start, stop, block_rows):
             count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
             totals = None if self.raw else self.preprocessor.totals_in(rows)
-            if not self.raw:
+            later = check if type(rows) is np.ndarray else None
+            if not (self.raw or later):
                 ignored = self._has_ignored_values(rows, first, at)
                 with located(data.rows, at, self.preprocessor):
                     rows, kept, covariates = self.preprocessor.begin(rows, cursor.take(count))
@@ -88,6 +105,26 @@ class BlockReader:
                 with located(data.rows, at, self.preprocessor), counted_among(block.kept):
                     block = self._finished(block, covariates)
             yield block, RowCounts(count, dropped, ignored, totals)
+            if later and count and not later():
+                self._has_ignored_values(rows, first, at)
+                with located(data.rows, at, self.preprocessor):
+                    self.preprocessor.begin(rows, {})
+
+    def with_long_blocks(self, cost: Cost, source: Source) -> Cost:
+        """Return the cost with its long blocks, or with none if a copy must stay in cache."""
+        short, long = cost.block_rows, cost.long_block_rows
+        if long > short and self.only_checks and not source.info.sparse:
+            more = source.read_bytes(long) - source.read_bytes(short)
+            if more <= long * source.info.row_bytes:
+                return replace(cost, block_rows=long)
+        return replace(cost, long_block_rows=0)
+
+    @property
+    def only_checks(self) -> bool:
+        """Whether dense rows either come out as they were read, or are refused."""
+        it = self.preprocessor
+        parts = (it.prepare, it.feature_map, it.selected, it.blank)
+        return not self.raw and it.missing == "error" and all(part is None for part in parts)
 
     def _finished(self, block: Block, covariates: dict[str, Array]) -> Block:
         if is_pending(self.preprocessor.prepare):

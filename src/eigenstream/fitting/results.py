@@ -59,7 +59,8 @@ def scores(
         for_gaps(fit, missing, side),
     )
     names = score_names(fit, side) if names is None else tuple(names)
-    function, linear = (gaps or solution).project, isinstance(solution, Linear)
+    linear = isinstance(solution, Linear)
+    function = solution.affine if linear and not gaps else (gaps or solution).project
     if len(names) < solution.n_components:
         function = partial(_first, function, len(names))
     if fit.method.inputs == 2 and isinstance(X, Source):

@@ -7,6 +7,8 @@ then always the mean of a fair part of the class, and the scatter about it is at
 times the scatter about the true mean, in whatever order the rows come.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, dense, is_sparse
@@ -22,9 +24,12 @@ from eigenstream.products.base import Backends
 from eigenstream.products.batch import Batch, middle_of
 from eigenstream.products.blas import add_gram, mirror, panels
 from eigenstream.products.dense import group_sums
-from eigenstream.products.native import chosen_kernel
+from eigenstream.products.native import chosen_kernel, has_tile
 from eigenstream.products.sparse import add_sparse_sums
 from eigenstream.records import record
+
+# A value this near to a shift that is this small has a finite square.
+_SAFE_VALUE = 1e150
 
 
 @record("sums-job")
@@ -40,12 +45,15 @@ class SumsReduction:
         # Blocks that stay in cache centre fastest, but each also pays for its classes and, in
         # float32, for adding its product to the total.
         fewest = 4096 if self.labelled or self.precision == "single" else 2048
+        # A tile cuts a block into strips itself. A narrow block must be long to take some time.
+        long = min(2**28 // width**2, 2**22 // width, 2**17) if has_tile() else 0
         return Cost(
             summary=matrix + 24 * width,
             per_row=12 * width + 64,
             block_rows=min(max(fewest, 2**19 // width), 2**15),
             accumulator=matrix // 2 if self.precision == "single" else 0,
             on_device=device_bytes(width),
+            long_block_rows=long,
         )
 
     def start(self, width: int, headroom: int) -> "SumsAccumulator":
@@ -83,12 +91,18 @@ class SumsAccumulator:
         # Set while every block has been 8-bit: the sums are then exact integers about this shift.
         self._byte_shift: int | None = None
         self._on_device: DeviceSums | None = None
+        self._largest_shift = 0.0
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")
     def add(self, block: Block) -> None:
         rows, weights = block.rows, block.weights
         if isinstance(rows, DeviceRows):
             self._on_device = self._reduction.plus_on_device(self._on_device, block, self._headroom)
+            return
+        if self._is_routine(block):
+            self._backend.add([self._gram], Batch(rows, self._shifts, None, None, self._sums))
+            self._counts[0] += len(rows)
+            self._rows += len(rows)
             return
         present, groups, counts = self._classes_of(block)
         at = _compact(present)
@@ -107,6 +121,14 @@ class SumsAccumulator:
             self._sums[at] = sums
         self._counts[at] += counts
         self._rows += len(block)
+
+    @property
+    def check(self) -> Callable[[], bool] | None:
+        """What shows that no value so far was bad, unless each class has its own matrix."""
+        return None if self._reduction.per_class else self._all_finite
+
+    def _all_finite(self) -> bool:
+        return bool(self._largest_shift < _SAFE_VALUE and self._gram.trace() < _SAFE_VALUE**2)
 
     def finish(self) -> Sums:
         if self._on_device is None:
@@ -138,6 +160,13 @@ class SumsAccumulator:
         within = FullScatter(mirror(self._gram))
         return Sums(classes, counts, self._shifts, self._sums, within, scatters, self._rows)
 
+    def _is_routine(self, block: Block) -> bool:
+        """Return whether a block is of the one class, dense and unweighted, and moves no shift."""
+        if self._reduction.labelled or self._reduction.per_class or block.weights is not None:
+            return False
+        started = self._rows > 0 and self._byte_shift is None and type(block.rows) is np.ndarray
+        return started and bool(self._counts[0] + len(block.rows) <= self._limits[0])
+
     def _classes_of(self, block: Block) -> tuple[Indices, Indices | None, Array]:
         """Return the block's class numbers, each row's place in those, and their weights."""
         m, weights = len(block), block.weights
@@ -160,11 +189,13 @@ class SumsAccumulator:
         while self._reduction.per_class and len(self._class_grams) < k:
             self._class_grams.append(np.zeros((d, d)))
         if k > room:
-            more = max(k - room, room // 4)
-            self._counts = np.pad(self._counts, (0, more))
-            self._limits = np.pad(self._limits, (0, more))
-            self._shifts = np.pad(self._shifts, ((0, more), (0, 0)))
-            self._sums = np.pad(self._sums, ((0, more), (0, 0)))
+            room += max(k - room, room // 4)
+            self._counts, self._limits = (
+                _lengthened(self._counts, room),
+                _lengthened(self._limits, room),
+            )
+            self._shifts = _lengthened(self._shifts, room)
+            self._sums = _lengthened(self._sums, room)
 
     def _grams_of(self, numbers: Indices) -> list[Matrix]:
         """Return the matrix of each of these classes, or the one that all share."""
@@ -181,8 +212,7 @@ class SumsAccumulator:
         counts: Array,
     ) -> None:
         zeros = np.zeros((0, self._width)) if self._zeros is None else self._zeros
-        more = len(self._counts) - len(zeros)
-        self._zeros = np.pad(zeros, ((0, more), (0, 0))) if more else zeros
+        self._zeros = _lengthened(zeros, len(self._counts))
         filled = np.zeros((len(present), self._width))
         add_sparse_sums(chosen_kernel(), rows, groups, weights, filled, ones=True)
         self._zeros[_compact(present)] += counts[:, None] - filled
@@ -199,18 +229,14 @@ class SumsAccumulator:
         due = self._counts[present] + counts > self._limits[present]
         if not due.any():
             return
-        groups = np.zeros(rows.shape[0], np.intp) if groups is None else groups
-        moving, at = present[due], np.flatnonzero(due[groups])
-        # A new class starts from its heaviest row: a light one may lie arbitrarily far away.
-        at = at[np.lexsort([groups[at]] if weights is None else [-weights[at], groups[at]])]
-        places = (np.cumsum(due) - 1)[groups[at]]
-        firsts = np.searchsorted(places, np.arange(len(moving)))
-        new = self._counts[moving] == 0
+        # Any fixed share of a class's unweighted rows gives a good enough mean, at less cost.
+        at, places = _sample(rows.shape[0], groups, due, GROWTH // 2 if weights is None else 1)
+        if weights is not None:
+            # A new class starts from its heaviest row: a light one may lie arbitrarily far away.
+            at = at[np.lexsort([-weights[at], places])]
+        moving = present[due]
+        firsts, new = np.searchsorted(places, np.arange(len(moving))), self._counts[moving] == 0
         self._shifts[moving[new]] = dense(rows[at[firsts[new]]])
-        if weights is None:
-            # Any fixed share of a class's rows gives a good enough mean, at less cost.
-            sampled = (np.arange(len(at)) - firsts[places]) % (GROWTH // 2) == 0
-            at, places = at[sampled], places[sampled]
         some_weights = None if weights is None else weights[at]
         totals = self._counts[moving] + counts[due]
         old, counts = self._shifts[moving], self._counts[moving]
@@ -233,6 +259,7 @@ class SumsAccumulator:
         self._sums[moving] -= counts[:, None] * (shifts - old)
         self._correct(moving[~new], self._sums, 1.0)
         self._shifts[moving], self._limits[moving] = shifts, GROWTH * basis
+        self._largest_shift = max(self._largest_shift, shifts.max(), -shifts.min())
 
     def _correct(self, numbers: Indices, sums: Matrix, sign: float) -> None:
         """Add sign·ssᵀ/n for each of the given classes."""
@@ -271,6 +298,29 @@ class SumsAccumulator:
                     gram[band, band.start :] -= left[:, band].T @ right[:, band.start :]
             self._shifts[some], self._sums[some] = self._byte_shift + steps, rests
         self._limits, self._byte_shift = GROWTH * self._counts, None
+
+
+def _lengthened(array: Array, length: int) -> Array:
+    """Return an array with zeros after its rows, up to this length."""
+    if length == len(array):
+        return array
+    longer = np.zeros((length, *array.shape[1:]))
+    longer[: len(array)] = array
+    return longer
+
+
+def _sample(count: int, groups: Indices | None, due: Array, step: int) -> tuple[Indices, Indices]:
+    """Return every `step`th row of each group that is due, and its group's place among those."""
+    if groups is None:
+        at = np.arange(0, count, step)
+        return at, np.zeros(len(at), np.intp)
+    # NumPy sorts the narrowest integers in linear time.
+    order = np.argsort(groups.astype(np.min_scalar_type(len(due))), kind="stable")
+    sizes = np.bincount(groups, minlength=len(due))
+    starts, taken = (np.cumsum(sizes) - sizes)[due], -(-sizes[due] // step)
+    places = np.repeat(np.arange(len(taken)), taken)
+    within = np.arange(len(places)) - (np.cumsum(taken) - taken)[places]
+    return order[starts[places] + step * within], places
 
 
 def _is_whole(rows: Rows) -> bool:

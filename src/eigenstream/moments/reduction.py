@@ -30,6 +30,8 @@ class Cost:
     """How many values a row holds, if the reduction takes sparse blocks as they are."""
     on_device: int | None = None
     """What one accumulator holds on a device, if it takes blocks of `DeviceRows`."""
+    long_block_rows: int = 0
+    """More rows for a block, if it is dense and nothing copies it: each block takes the GIL."""
 
 
 class Outgrown(InputError):
@@ -48,7 +50,11 @@ S_co = TypeVar("S_co", bound=Summary, covariant=True)
 
 
 class Accumulator(Protocol[S_co]):
-    """The private, mutable state of one task."""
+    """The private, mutable state of one task.
+
+    One whose sums show a bad value may have a `check`, which spares the reader a sweep of its own:
+    see `BlockReader.blocks`.
+    """
 
     def add(self, block: Block) -> None:
         """Take in a block of at least one row."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, Vector, by_column, is_sparse, values_of
 from eigenstream.prepare.faults import BadValue, MissingValue
+from eigenstream.products.column_steps import in_one_sweep
 
 _LARGEST = float(np.sqrt(np.finfo(np.float64).max))
 FOR_FEW_GAPS = 'Pass missing="drop" to leave such rows out, or missing="mean" to fill the gaps.'
@@ -27,6 +28,9 @@ def fill_or_drop(
     rows: Rows, columns: Indices, missing: str, fill: Vector | None, masked: Array | bool
 ) -> tuple[Rows, Array | None]:
     """Return a block of these input `columns` with gaps filled or dropped, and the rows kept."""
+    fill = None if fill is None or missing in ("error", *KEEP_GAPS) else fill[columns]
+    if fill is not None and (filled := in_one_sweep(rows, fill=fill)) is not None:
+        return filled, None
     values = values_of(rows)
     huge = np.isinf(values) if values.itemsize < 8 else np.abs(values) > _LARGEST
     bad = huge | np.isnan(values) if missing == "error" else huge
@@ -44,7 +48,7 @@ def fill_or_drop(
         return rows, None
     if fill is not None:
         rows = rows.astype(np.float64)
-        np.copyto(values_of(rows), by_column(fill[columns], rows), where=gaps)
+        np.copyto(values_of(rows), by_column(fill, rows), where=gaps)
         return rows, None
     if not is_sparse(rows):
         kept: Any = ~gaps.any(axis=1)

@@ -51,6 +51,7 @@ from eigenstream.prepare.steps import (
 )
 from eigenstream.prepare.totals import column_totals, with_shares_of_total
 from eigenstream.prepare.units import Units
+from eigenstream.products.column_steps import in_one_sweep
 from eigenstream.records import difference, record
 
 
@@ -381,16 +382,31 @@ class Preprocessor:
         if self.keeps_sparse:
             return self.sparse_form.rows(rows, covariates)
         if self.prepare is not None and not is_pending(self.prepare):
-            if (fit := self._column_fit) is not None:
-                rows = (fit if places is None else fit.take(places)).apply(rows, covariates)
-            values = values_of(rows)
-            if self.prepare.clip is not None:
-                np.clip(values, -self.prepare.clip, self.prepare.clip, out=values)
-            if self.weights is not None:
-                weights = self._used_weights
-                values *= by_column(weights if places is None else weights[places], rows)
+            rows = self._by_column(rows, covariates, places)
         if self.feature_map is not None:
             rows = self.feature_map(rows) if rows.shape[0] else np.empty((0, self.width))
+        return rows
+
+    def _by_column(
+        self, rows: Rows, covariates: Mapping[str, Array], places: Indices | None
+    ) -> Rows:
+        """Return the rows after `regress_out`, `scale`, `clip` and `feature_weights`."""
+        fit, clip = self._column_fit, None if self.prepare is None else self.prepare.clip
+        weights = None if self.weights is None else self._used_weights
+        if places is not None:
+            fit, weights = fit and fit.take(places), None if weights is None else weights[places]
+        if fit is not None and fit.regression is None:
+            done = in_one_sweep(
+                rows, shift=fit.means, scales=fit.scales, clip=clip, weights=weights
+            )
+            if done is not None:
+                return done
+        rows = rows if fit is None else fit.apply(rows, covariates)
+        values = values_of(rows)
+        if clip is not None:
+            np.clip(values, -clip, clip, out=values)
+        if weights is not None:
+            values *= by_column(weights, rows)
         return rows
 
     def empty_in(self, rows: Rows) -> Indices:

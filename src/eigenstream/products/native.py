@@ -152,6 +152,12 @@ def _kernel_named(wanted: str, names: tuple[str, ...]) -> Kernel | None:
     )
 
 
+def has_tile() -> bool:
+    """Return whether the kernel in use multiplies dense rows itself."""
+    kernel = chosen_kernel()
+    return kernel is not None and kernel.has_tile
+
+
 def kernel_name() -> str:
     """Return the name of the kernel in use."""
     kernel = chosen_kernel()
