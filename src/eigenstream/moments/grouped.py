@@ -62,7 +62,8 @@ class GroupedReduction:
             one,
             per_row=one.per_row + 8 * width + 64,
             # Each group of a block pays for a summary and a merge.
-            block_rows=4 * one.block_rows,
+            block_rows=max(4 * one.block_rows, min(2**22 // width, 2**17)),
+            summary=_of_several(one.summary),
             accumulator=one.accumulator + 2 * one.summary,
             on_device=None,
         )
@@ -217,7 +218,7 @@ class GroupedSumsReduction:
     def cost(self, width: int) -> Cost:
         cost = self.as_classes.cost(width)
         # Each group of a block pays to load its matrix.
-        return replace(cost, block_rows=4 * cost.block_rows)
+        return replace(cost, block_rows=4 * cost.block_rows, summary=_of_several(cost.summary))
 
     def start(self, width: int, headroom: int) -> "GroupedSumsAccumulator":
         return GroupedSumsAccumulator(self.as_classes.start(width, headroom), width, headroom)
@@ -246,6 +247,11 @@ class GroupedSumsAccumulator:
             sums = replace(sums, **{name: getattr(sums, name)[order] for name in by_class})
         sums = replace(sums, classes=self._numbering.classes)
         return GroupedSums(sums, self._rows[order], self._room)
+
+
+def _of_several(summary: int) -> int:
+    """Return the size to plan for. Narrow groups come in numbers, which calls for fewer tasks."""
+    return max(summary, min(32 * summary, 2**20))
 
 
 def _group_bytes(width: int) -> int:
