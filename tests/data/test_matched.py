@@ -161,8 +161,7 @@ def test_letter_case_does_not_matter_unless_it_tells_two_columns_apart(form):
 @forms
 def test_absent_columns_can_be_read_as_gaps(form):
     columns = Columns.of(es.open(cells()), np.array(USED)).with_absent_as_gaps()
-    expected = X * np.isin(range(10), SOME[:-1])
-    expected[:, 7] = np.nan
+    expected = np.where(np.isin(range(10), SOME[:-1]), X, np.nan)
     np.testing.assert_array_equal(
         rows_of(matched(es.open(form(cells(SOME[:-1]))).current(), columns)), expected
     )

@@ -202,9 +202,7 @@ def _changed(source: Source, wanted: Array | None, change: Change) -> Source:
 def _wanted_of_source(view: View, wanted: Array | None) -> Array | None:
     """Return which columns of its source a view needs, to give those that are wanted of it."""
     if isinstance(view, ChosenColumns):
-        needed = np.zeros(view.source.width, bool)
-        needed[view.numbers if wanted is None else view.numbers[wanted]] = True
-        return needed
+        return view.needs(wanted)
     keeps_columns = type(view).read is View.read or isinstance(view, ChosenRows | Masked)
     return wanted if keeps_columns else None
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from eigenstream.blocks import Array, Indices, Rows, take_columns
 from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import ColumnChoice, Source
@@ -40,6 +42,12 @@ class ChosenColumns(View):
     def select(self, choice: ColumnChoice) -> Source:
         """The numbers are those of the source's columns as they are."""
         return self
+
+    def needs(self, wanted: Array | None) -> Array:
+        """Return which columns of the source it takes to give those that are wanted, or all."""
+        needed = np.zeros(self.source.width, bool)
+        needed[self.numbers if wanted is None else self.numbers[wanted]] = True
+        return needed
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for chunk in self.source.read(start, stop, block_rows):

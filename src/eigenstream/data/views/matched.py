@@ -77,6 +77,9 @@ class Padded(ChosenColumns):
     def over(self, source: Source) -> Source:
         return Padded(source, self._all, self.feature_names, self._gaps)
 
+    def needs(self, wanted: Array | None) -> Array:
+        return super().needs(None if wanted is None else wanted[self._places])
+
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for rows in super().read(start, stop, block_rows):
             shape = rows.shape[0], self.width
