@@ -28,7 +28,8 @@ def _scores(bench: Bench) -> None:
     }
     rows = []
     for name, (ours, theirs) in pairs.items():
-        for n, calls in ((1000, 200), (len(X), 1)):
+        # Each turn has several calls: BLAS's threads spin for a while after scikit-learn's last.
+        for n, calls in ((1000, 1000), (len(X), 8)):
             contenders = {
                 "ours": partial(_repeated, ours, X[:n], calls),
                 "theirs": partial(_repeated, theirs, X[:n], calls),

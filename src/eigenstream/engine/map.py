@@ -24,7 +24,7 @@ from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.runners import Threads, runner_for
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
-from eigenstream.products.projection import Affine
+from eigenstream.products.projection import Affine, AfterAffine
 
 _CHUNK_BYTES = 2**22
 _MOST_CHUNKS = 50_000
@@ -56,16 +56,20 @@ class RowFunction:
         return math.prod(self.row_shape) * self.dtype.itemsize + self.masks
 
     @property
-    def affine(self) -> Affine | None:
+    def affine(self) -> Affine | AfterAffine | None:
         """The function, if it is one that checks dense rows and writes its result in one sweep."""
-        return self.function if isinstance(self.function, Affine) else None
+        return self.function if isinstance(self.function, Affine | AfterAffine) else None
 
     def cost(self, entries: int | None) -> Cost:
         values = 2 * self.preprocessor.width + 2 * math.prod(self.row_shape) + self.scratch
         per_row = 8 * values + self.preprocessor.row_bytes(entries)
         # A block that stays sparse needs many rows for its values to outweigh the calls on it.
         fewest = 256 if not entries or self.preprocessor.fills else max(2**18 // entries, 256)
-        long = min(2**22 // self.preprocessor.width, 2**17) if self.affine else 0
+        long = (
+            min(2**22 // max(self.preprocessor.width, 4 * self.scratch), 2**17)
+            if self.affine
+            else 0
+        )
         return Cost(0, per_row, min(max(2**22 // per_row, fewest), 2**14), long_block_rows=long)
 
     def empty(self, rows: int) -> Array:
@@ -127,6 +131,9 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     cost = reader.with_long_blocks(function.cost(source.info.entries), source)
     # A task's result counts as its summary. Data in memory gets its result in memory regardless.
     sized = replace(cost, summary=0 if source.info.in_memory else _CHUNK_BYTES)
+    if source.info.in_memory:
+        # These tasks cost little to start, so there may be enough of them to even out the load.
+        sized = replace(sized, long_block_rows=0)
     given, layout = source, Layout()
     source = layout.of(Data(source), function.preprocessor, sized, runner).rows
     plan = plan_pass(Data(source), sized, runner, SolveCost())

@@ -84,7 +84,7 @@ def predictions(fit: Fit, X: Any) -> Any:
         "masks": masks,
         "on_device": True,
     }
-    return apply(fit, X, fit.solved.predict, (), classes.dtype, **details)
+    return apply(fit, X, fit.solved.predictor, (), classes.dtype, **details)
 
 
 def by_class(fit: Fit, X: Any, function: Callable[[Rows], Array], on_device: bool = True) -> Any:

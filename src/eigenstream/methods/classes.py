@@ -1,5 +1,6 @@
 """What the Gaussian classifiers share: classes, priors, and the decisions made from evidence."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ class Posteriors:
         values = self.evidence(rows)
         xp, send = namespace_of(rows)
         return xp.take(send(self.classes), xp.argmax(values, axis=1))
+
+    @property
+    def predictor(self) -> Callable[[Rows], Array]:
+        """`predict`, in the form that is fastest for many rows."""
+        return self.predict
 
     def probabilities(self, rows: Rows) -> Matrix:
         xp = namespace_of(rows)[0]

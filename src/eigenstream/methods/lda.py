@@ -30,7 +30,7 @@ from eigenstream.methods.whitening import ALL_CONSTANT, Whitening, whiten_within
 from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import mirror
-from eigenstream.products.projection import Affine, centred_product
+from eigenstream.products.projection import Affine, AfterAffine, centred_product
 from eigenstream.records import record
 
 
@@ -66,6 +66,14 @@ class Discriminants(Linear, Posteriors):
 
     def evidence(self, rows: Rows) -> Matrix:
         return self._decision(rows) + namespace_of(rows)[1](self.intercepts)
+
+    @property
+    def predictor(self) -> AfterAffine:
+        return AfterAffine(self._decision, self._most_probable, self.predict)
+
+    @np.errstate(invalid="ignore")
+    def _most_probable(self, decisions: Matrix) -> Array:
+        return self.classes.take((decisions + self.intercepts).argmax(axis=1))
 
     @cached_property
     def _decision(self) -> Affine:

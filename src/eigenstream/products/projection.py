@@ -1,5 +1,6 @@
 """The product of centred rows with a matrix, as `transform` and `predict` need it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,6 +80,28 @@ class Affine:
             flat = centred.ravel(order="K")
             squares += 4 * (flat @ flat)
         return bool(squares < np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class AfterAffine:
+    """A function of rows that needs only an affine map of them, whose sweep can check them too."""
+
+    affine: Affine
+    function: Callable[[Matrix], Array]
+    """From the map to the result, in NumPy."""
+    whole: Callable[[Rows], Array]
+    """From any rows to the result, on a device too."""
+
+    def __call__(self, rows: Rows) -> Array:
+        return self.whole(rows)
+
+    def write(self, rows: Array, out: Array) -> bool:
+        """Do as `Affine.write` does. A bad value leaves `out` with no meaning."""
+        clean = self.affine.write(
+            rows, mapped := np.empty((len(rows), self.affine.matrix.shape[1]))
+        )
+        out[...] = self.function(mapped)
+        return clean
 
 
 def centred_product(rows: Rows, origin: Vector, offset: Vector, matrix: Matrix) -> Matrix:
