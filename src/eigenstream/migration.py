@@ -257,7 +257,10 @@ class OldModules(MetaPathFinder, Loader):
 
 def as_old_fit(fit: Fields, manifest: Fields, sources: Mapping[str, Any]) -> Fields:
     """Return the description of a fit as an old checkpoint's manifest would hold it."""
-    settings, data = dict(fit["settings"]), fit["data"]
+    from eigenstream.storage.identity import identity
+
+    settings = dict(fit["settings"])
+    data = {role: identity(source, role, may_grow=False) for role, source in sources.items()}
     if "earlier fit" in settings:
         # It is a digest of records, which have changed. `OldPasses` allows for that.
         settings["earlier fit"] = manifest["fit"]["settings"].get("earlier fit")
@@ -273,7 +276,7 @@ def _first_identity(source: Any, role: str) -> Fields:
     from eigenstream.records import digest
     from eigenstream.storage.identity import contents, identity
 
-    facts = identity(source, role)
+    facts = identity(source, role, may_grow=False)
     del facts["options"]
     if isinstance(source, ChainSource):
         return facts | {"stamp": digest([_first_identity(part, "") for part in source.parts])}

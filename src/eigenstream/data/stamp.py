@@ -4,7 +4,7 @@ An open source whose stamp is out of date is opened afresh. A pass or a lazy tas
 stamp out of date is refused, since the offsets and scales that it holds may be another file's.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,12 @@ class FileVersion:
     """None for a folder, and for a file that is not watched."""
     live: bool = False
     """It is open for writing, by a library that keeps the values that were counted readable."""
+    harmless: Callable[[], bool] | None = field(default=None, compare=False, repr=False)
+    """Tells whether a change has left the rows that were opened as they were, as an append does."""
+
+    def is_intact(self) -> bool:
+        """Return whether the rows that were opened can still be read."""
+        return self.is_current() or (self.harmless is not None and self.harmless())
 
     def is_current(self) -> bool:
         if self.version is None:
@@ -40,10 +46,23 @@ class FileVersion:
         return replace(self, version={key: was for key, was in facts if key.startswith("inode")})
 
 
-class ChunkFiles(Protocol):
-    """The chunks of an array. They are too many for a task to watch, so a read checks its own."""
+class GrowingArray(Protocol):
+    """An array in a folder, with too many chunks for a task to watch. A read checks its own."""
 
-    def is_current(self) -> bool: ...
+    url: str
+    key: str
+    """What `lengths.taking` knows it by."""
+    length: int
+    """How many of its rows were taken."""
+
+    def is_current(self) -> bool:
+        """Return whether to open it again would give the same."""
+
+    def is_settled(self, key: str) -> bool:
+        """Return whether a file of the folder holds some of those rows, and no append writes it."""
+
+    def unsettled(self) -> str:
+        """Return a digest of what those rows owe to the other files."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +74,7 @@ class Stamp:
     """The arguments of `open` that have taken effect, as values that a record can hold."""
     markers: tuple[FileVersion, ...] = ()
     """Further files that tell of a change, such as the metadata in a folder."""
-    chunks: tuple[ChunkFiles, ...] = field(default=(), compare=False, repr=False)
+    arrays: tuple[GrowingArray, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
     def of(cls, *locations: Location, versioned: bool = True, live: bool = False) -> "Stamp":
@@ -68,13 +87,13 @@ class Stamp:
     @classmethod
     def joined(cls, stamps: Iterable["Stamp"]) -> "Stamp":
         files, options, markers = list[FileVersion](), dict[str, Any](), list[FileVersion]()
-        chunks = list[ChunkFiles]()
+        arrays = list[GrowingArray]()
         for stamp in stamps:
             files += stamp.files
             options |= stamp.options
             markers += stamp.markers
-            chunks += stamp.chunks
-        return cls(tuple(files), options, tuple(markers), tuple(chunks))
+            arrays += stamp.arrays
+        return cls(tuple(files), options, tuple(markers), tuple(arrays))
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -88,8 +107,8 @@ class Stamp:
     def watching(self, *others: "Stamp") -> "Stamp":
         """Return the stamp, made to go out of date with these others too."""
         more = Stamp.joined(others)
-        markers, chunks = (*self.markers, *more._watched), (*self.chunks, *more.chunks)
-        return replace(self, markers=markers, chunks=chunks)
+        markers, arrays = (*self.markers, *more._watched), (*self.arrays, *more.arrays)
+        return replace(self, markers=markers, arrays=arrays)
 
     def unwatched(self) -> "Stamp":
         """Return the stamp of the same files, for a source that leaves others to check them."""
@@ -97,11 +116,12 @@ class Stamp:
 
     def is_current(self) -> bool:
         """Return whether no file has been written since."""
-        return not _first_changed(self._watched) and all(it.is_current() for it in self.chunks)
+        files = [replace(file, harmless=None) for file in self._watched]
+        return not _first_changed(files) and all(it.is_current() for it in self.arrays)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Refuse what is read within, if a file has been written by the end of it."""
+        """Refuse what is read within, if its rows may have been written by the end of it."""
         files = [file.as_live() if file.live else file for file in self._watched]
         try:
             yield
@@ -124,9 +144,9 @@ class Stamp:
 
 def _first_changed(files: list[FileVersion]) -> FileVersion | None:
     if sum(not file.location.is_local for file in files) < 2:
-        return next((file for file in files if not file.is_current()), None)
+        return next((file for file in files if not file.is_intact()), None)
     with ThreadPoolExecutor(OVERLAP) as pool:
-        current = pool.map(FileVersion.is_current, files)
+        current = pool.map(FileVersion.is_intact, files)
         return next((file for file, same in zip(files, current, strict=True) if not same), None)
 
 

@@ -8,12 +8,13 @@ import os
 import re
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from eigenstream import migration
 from eigenstream.blocks import Array
 from eigenstream.data.data import Data
+from eigenstream.data.lengths import taking
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import check_target
@@ -37,11 +38,16 @@ class Checkpoint:
         self._seeds_given = 0
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        self._terms = ExitStack()
 
     def __enter__(self) -> Self:
+        # A fit that resumes takes the rows that it began with, though its arrays have grown.
+        manifest = self._read(self.folder / _MANIFEST)[1] if self._files(_PASS) else None
+        self._terms.enter_context(taking((manifest or {}).get("lengths", {})))
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        self._terms.close()
         self._writer.shutdown()
         if self._manifest is not None and not (failure and self._files(_PASS)):
             self._remove(self._manifest["made_folder"])
@@ -58,7 +64,7 @@ class Checkpoint:
             "data": {role: identity(source, role) for role, source in sources.items()},
         }
         if self._manifest is None:
-            self._manifest = self._resumed(fit, sources) or self._begun(fit)
+            self._manifest = self._resumed(fit, sources) or self._begun(fit, data)
         return digest(fit["data"])
 
     def seed(self, drawn: int) -> int:
@@ -105,8 +111,10 @@ class Checkpoint:
             self._old_passes = migration.OldPasses(stored, fit)
         return manifest | {"fit": fit}
 
-    def _begun(self, fit: dict[str, Any]) -> dict[str, Any]:
+    def _begun(self, fit: dict[str, Any], data: Data) -> dict[str, Any]:
         manifest = {"fit": fit, "seeds": [], "made_folder": not self.folder.exists()}
+        arrays = (array for source in data.sources for array in source.stamp.arrays)
+        manifest["lengths"] = {array.key: array.length for array in arrays}
         save_record(manifest, self.folder / _MANIFEST)
         return manifest
 

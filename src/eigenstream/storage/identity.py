@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from eigenstream.data.source import Source
-from eigenstream.data.stamp import FileVersion
+from eigenstream.data.stamp import FileVersion, GrowingArray
 from eigenstream.data.views.chain import ChainSource
 from eigenstream.records import digest
 
@@ -20,8 +20,11 @@ _BLOCK_BYTES = 2**20
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
 
 
-def identity(source: Source, role: str) -> dict[str, Any]:
-    """Return facts that differ if the rows do. Paths go in only as digests, with no credential."""
+def identity(source: Source, role: str, may_grow: bool = True) -> dict[str, Any]:
+    """Return facts that differ if the rows do. Paths go in only as digests, with no credential.
+
+    If it `may_grow`, they stay the same after an append to a Zarr array.
+    """
     local = any("://" not in path for path in source.stamp.paths) and source.name != role
     return {
         "name": os.path.realpath(source.name) if local else source.name,
@@ -29,20 +32,26 @@ def identity(source: Source, role: str) -> dict[str, Any]:
         "type": str(source.dtype),
         "list of columns": source.feature_names,
         "Dask name": ", ".join(array.name for array in source.info.lazy),
-        "stamp": contents(source),
+        "stamp": contents(source, may_grow=may_grow),
         "options": dict(source.stamp.options),
     }
 
 
-def contents(source: Source, listed: Callable[[FileVersion], bool] = bool) -> str:
+def contents(
+    source: Source, listed: Callable[[FileVersion], bool] = bool, may_grow: bool = False
+) -> str:
     """Return a digest of the values if they are in memory, and else of the files' sizes and times.
 
     Where the files say too little, as for a slice of a memmap, the first rows are read too. Only
     the `listed` files are looked at.
     """
     if isinstance(source, ChainSource):
-        return digest([identity(part, "") for part in source.parts])
-    files = [_unordered(_files_at(file)) if listed(file) else 0 for file in source.stamp.files]
+        return digest([identity(part, "", may_grow) for part in source.parts])
+    arrays = {array.url: array for array in source.stamp.arrays if may_grow}
+    files = [
+        _unordered(_versions(file, arrays.get(file.url))) if listed(file) else 0
+        for file in source.stamp.files
+    ]
     if source.info.in_memory and not files:
         return digest(_checksum(source, source.n_rows))
     unsure = source.info.in_memory or source.info.lazy or not (files and all(files))
@@ -54,6 +63,20 @@ def contents(source: Source, listed: Callable[[FileVersion], bool] = bool) -> st
 def _unordered(files: Iterable[tuple[Any, ...]]) -> int:
     """Return a checksum of a listing of any length, in any order."""
     return sum(int.from_bytes(blake2b(repr(file).encode()).digest()) for file in files)
+
+
+def _versions(file: FileVersion, array: GrowingArray | None) -> Iterator[tuple[Any, ...]]:
+    """Yield what tells of a change at a path, or nothing if its files cannot be listed."""
+    if array is None:
+        yield from _files_at(file)
+        return
+    folder, listed = file.location.path if "://" in file.url else file.url, False
+    for facts in _files_at(file):
+        listed = True
+        if array.is_settled(facts[0][len(folder) + 1 :].replace(os.sep, "/")):
+            yield facts
+    if listed:
+        yield (array.unsettled(),)
 
 
 def _files_at(file: FileVersion) -> Iterator[tuple[Any, ...]]:

@@ -8,6 +8,7 @@ import zarr
 
 from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.labelled.opening import is_labelled, open_variable, side_by_side
+from eigenstream.data.labelled.results import SAMPLES
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 from eigenstream.formats.zarr.reader import ZarrSource, open_member
@@ -51,6 +52,13 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
 
 def _with_axes(rows: ZarrSource, request: Request) -> Source:
-    if not (is_labelled(rows.array) or rows.image):
+    labelled = is_labelled(rows.array) or rows.image
+    first = (0, ZarrVariable(rows).dims[0]) if labelled else (0,)
+    # An image does not grow, and its last rows are often empty.
+    in_order = request.samples is None or all(axis in first for axis in request.samples)
+    image = rows.image or SAMPLES in rows.array.attrs
+    if in_order and not (image or request.labels) and request.nodata is None:
+        rows = rows.arrived()
+    if not labelled:
         return as_matrix(rows, request)
     return open_variable(_as_variable(rows, request), request)

@@ -9,6 +9,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, islice, product, starmap
 from typing import Any
@@ -20,13 +21,17 @@ from eigenstream.blocks import Array
 from eigenstream.data.absent_chunks import AbsentChunks
 from eigenstream.data.reading import reading
 from eigenstream.data.source import Box
+from eigenstream.data.stamp import changed_error
 from eigenstream.formats.zarr.objects import Objects, Part, Watermark
 from eigenstream.io.remote import OVERLAP
 
 Index = tuple[int, ...]
+Locate = Callable[[list[Index], bool], list[Part | None]]
+"""Says where chunks are stored, if asked after reading the indexes of their shards afresh."""
 
 _ABSENT = 2**64 - 1
 _MOST_PROBES = 10_000
+_SHARD_TRIES = 8
 
 
 def setting(step: dict[str, Any], name: str, default: Any = None) -> Any:
@@ -55,6 +60,8 @@ class Chunks:
         """What the latest `survey` found, if it could tell."""
         self._watermark: Watermark | None = None
         """The state of the files on disk at the first `survey`, to which every read is held."""
+        self.was_appended_to: Callable[[str, int], bool] | None = None
+        """For the watermark, if the array may grow."""
         self.edges: list[int] | None = None
         """The first row of each band, and the row count, if chunks vary in size."""
         if meta.get("chunk_grid", {"name": "regular"})["name"] != "regular":
@@ -96,6 +103,47 @@ class Chunks:
     def first_row(self, band: int) -> int:
         return self.edges[band] if self.edges else min(band * self.chunk_rows, self.array.shape[0])
 
+    @property
+    def object_rows(self) -> int:
+        """How many rows a stored object holds, be it a chunk or a shard."""
+        return self.chunk_rows * (self.per_shard or (1,))[0]
+
+    @cached_property
+    def tail_start(self) -> int:
+        """The first row of the objects that an append would write again, or else the row count."""
+        rows = self.array.shape[0]
+        return rows if self.edges else rows - rows % self.object_rows
+
+    def tail_keys(self) -> list[str]:
+        if self.tail_start == self.array.shape[0]:
+            return []
+        bands, *across = self.object_counts
+        return [self.key((bands - 1, *at)) for at in product(*map(range, across))]
+
+    def is_before_tail(self, key: str) -> bool:
+        """Return whether a key is that of a chunk or shard that no append writes."""
+        if (match := self._template.fullmatch(key)) is None:
+            return False
+        return bool(self.edges) or int(match[1]) < self.tail_start // self.object_rows
+
+    def stored_bands(self) -> int:
+        """Return how many bands there are up to the last that has a chunk, if the store says."""
+        objects, last = self.objects(), tuple(count - 1 for count in self.counts)
+        with reading(self.name, self.first_row(last[0]), self.array.shape[0]):
+            (part,) = self._parts(objects, {}, [last])
+            with suppress(EOFError):
+                if part and next(iter(objects.fetch([(*part[:2], 1)]))) is not None:
+                    return self.counts[0]
+            if (stored := self._stored(objects)) is None:
+                return self.counts[0]
+            indexes = list(stored)
+        band = max((index[0] for index in indexes), default=-1)
+        if self.per_shard is None:
+            return band + 1
+        shards = self._in_shards(objects, [index for index in indexes if index[0] == band])
+        ends = (corner[0] + held.nonzero()[0].max(initial=-1) + 1 for corner, held in shards)
+        return int(max(ends, default=0))
+
     def fetcher(
         self, skip: int = 0, length: int | None = None
     ) -> Callable[[list[Index]], Iterator[Array | None]]:
@@ -105,12 +153,17 @@ class Chunks:
         """
         objects, tables = self.objects(), dict[Index, Array | None]()
 
-        def fetch(indexes: list[Index]) -> Iterator[Array | None]:
+        def locate(indexes: list[Index], afresh: bool) -> list[Part | None]:
+            if afresh:
+                tables.clear()
             parts = self._parts(objects, tables, indexes)
-            if length is not None:
-                parts = [part and (part[0], part[1] + skip, length) for part in parts]
+            if length is None:
+                return parts
+            return [part and (part[0], part[1] + skip, length) for part in parts]
+
+        def fetch(indexes: list[Index]) -> Iterator[Array | None]:
             seen = False
-            for index, stored in zip(indexes, objects.fetch(parts), strict=True):
+            for index, stored in zip(indexes, self._fetch(objects, locate, indexes), strict=True):
                 if stored is None:
                     # A store that is removed or unmounted takes its metadata with it.
                     seen = seen or self.objects().whole(self.marker) is not None
@@ -122,6 +175,30 @@ class Chunks:
                 yield stored
 
         return fetch
+
+    def _fetch(self, objects: Objects, locate: Locate, indexes: list[Index]) -> Iterator[Array | None]:
+        if objects.distant and any(map(self._may_move, indexes)):
+            yield from self._while_still(objects, locate, indexes)
+            return
+        for index, stored in zip(indexes, objects.fetch(locate(indexes, False)), strict=True):
+            if objects.met_append and self._may_move(index):
+                yield from self._while_still(objects, locate, [index])
+            else:
+                yield stored
+
+    def _may_move(self, index: Index) -> bool:
+        """Return whether a chunk is in a shard that an append would lay out afresh."""
+        return self.per_shard is not None and index[0] * self.chunk_rows >= self.tail_start
+
+    def _while_still(self, objects: Objects, locate: Locate, indexes: list[Index]) -> list[Array | None]:
+        """Return chunks that lay at the same place in their shards before and after the read."""
+        parts = locate(indexes, False)
+        for _ in range(_SHARD_TRIES):
+            found = [None if stored is None else stored.copy() for stored in objects.fetch(parts)]
+            before, parts = parts, locate(indexes, True)
+            if parts == before:
+                return found
+        raise changed_error(self.name)
 
     def _parts(
         self, objects: Objects, tables: dict[Index, Array | None], indexes: list[Index]
@@ -185,9 +262,11 @@ class Chunks:
         with reading(self.name, 0, self.array.shape[0]):
             if objects.on_disk:
                 now = self._on_disk()
-                self._watermark = self._watermark or now
-                whole = now.files == math.prod(self._object_counts)
-            stored = _every(self._object_counts) if whole else self._stored(objects)
+                self._watermark = self._watermark or replace(
+                    now, was_appended_to=self.was_appended_to
+                )
+                whole = now.files == math.prod(self.object_counts)
+            stored = _every(self.object_counts) if whole else self._stored(objects)
         if stored is None:
             self.absent = None
         elif self.per_shard is None:
@@ -202,26 +281,34 @@ class Chunks:
         return self.absent
 
     def stored_boxes(self) -> Iterator[Box]:
-        """Yield the part of the array that each stored chunk holds."""
+        """Return the part of the array that each stored chunk holds."""
         objects = self.objects()
         stored: Iterable[Any] = self._stored(objects) or ()
         if self.per_shard is not None:
             shards = self._in_shards(objects, stored)
             stored = (at for corner, held in shards for at in (corner + np.argwhere(held)).tolist())
-        for index in stored:
-            if self.edges:
-                ends = zip(index, self._all_edges, strict=True)
-                yield tuple(slice(edges[i], edges[i + 1]) for i, edges in ends)
-            else:
-                sizes = zip(index, self.shape, self.array.shape, strict=True)
-                yield tuple(slice(i * size, min((i + 1) * size, n)) for i, size, n in sizes)
+        return map(self.box_of, stored)
+
+    def box_of(self, index: Iterable[int]) -> Box:
+        """Return the part of the array that a chunk holds."""
+        if self.edges:
+            ends = zip(index, self._all_edges, strict=True)
+            return tuple(slice(edges[i], edges[i + 1]) for i, edges in ends)
+        sizes = zip(index, self.shape, self.array.shape, strict=True)
+        return tuple(slice(i * size, min((i + 1) * size, n)) for i, size, n in sizes)
+
+    @cached_property
+    def _template(self) -> re.Pattern[str]:
+        """Matches the key of an object, with a group for each number of its index."""
+        pattern = self.key((7,) * len(self.counts))
+        return re.compile(re.escape(pattern).replace("7", "(0|[1-9][0-9]*)"))
 
     @cached_property
     def _all_edges(self) -> list[list[int]]:
         return [[0, *accumulate(sizes)] for sizes in self.array.write_chunk_sizes]
 
     def _on_disk(self) -> Watermark:
-        objects, counts = self.objects(), self._object_counts
+        objects, counts = self.objects(), self.object_counts
         pattern = self.key((7,) * len(counts)).replace("7", "{}")
         # To ask for each file is quicker than to list them, unless some are absent.
         files = latest = 0
@@ -234,24 +321,23 @@ class Chunks:
         return Watermark(self.name, files, latest)
 
     @cached_property
-    def _object_counts(self) -> Index:
+    def object_counts(self) -> Index:
         per_object = self.per_shard or (1,) * len(self.counts)
         return tuple(-(-n // each) for n, each in zip(self.counts, per_object, strict=True))
 
     def _stored(self, objects: Objects) -> Iterable[Index] | None:
         """Return the indexes of the objects that are there, or None if the store will not say."""
-        counts, pattern = self._object_counts, self.key((7,) * len(self.counts))
+        counts = self.object_counts
         try:
             keys = set(objects.keys())
         except (PermissionError, NotImplementedError):
             keys = set()
         if self.marker in keys:
-            template = re.compile(re.escape(pattern).replace("7", "(0|[1-9][0-9]*)"))
             # A store that makes its chunks on demand, as tifffile's does, lists none of them.
             first = self.key((0,) * len(counts))
             if first not in keys and objects.whole(first) is not None:
                 return None
-            found = filter(None, map(template.fullmatch, keys))
+            found = filter(None, map(self._template.fullmatch, keys))
             indexes = (tuple(map(int, match.groups())) for match in found)
             return (index for index in indexes if all(map(int.__lt__, index, counts)))
         # A web server lists nothing, but can be asked for a byte of each.

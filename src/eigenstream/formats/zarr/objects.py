@@ -1,10 +1,10 @@
 """The stored bytes of a Zarr array, from a local folder or any other store."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,19 @@ class Watermark:
     name: str
     files: int
     latest: int
+    was_appended_to: Callable[[str, int], bool] | None = field(default=None, compare=False)
+    """Tells, from a file's key and its new time, whether it still holds the rows that it did."""
 
-    def check(self, path: str, status: os.stat_result) -> None:
-        """Refuse a file that has been written since."""
+    def check(self, key: str, path: str, status: os.stat_result) -> bool:
+        """Refuse a file whose rows have been written since. Return whether it has more rows."""
         if status.st_ctime_ns <= self.latest:
-            return
+            return False
         # A new mode or link changes neither time. An older file moved here changes the folder's.
-        if max(status.st_mtime_ns, Path(path).parent.stat().st_mtime_ns) > self.latest:
-            raise changed_error(self.name)
+        if max(status.st_mtime_ns, Path(path).parent.stat().st_mtime_ns) <= self.latest:
+            return False
+        if self.was_appended_to and self.was_appended_to(key, status.st_ctime_ns):
+            return True
+        raise changed_error(self.name)
 
 
 class Objects:
@@ -53,6 +58,8 @@ class Objects:
         self._root = f"{store.root}/{self._prefix}" if type(store) is LocalStore else None
         self._fs = getattr(store, "fs", None)
         self._buffer: Array = np.empty(0, np.uint8)
+        self.met_append = False
+        """It has read a file on disk that an append has written again."""
 
     @property
     def on_disk(self) -> bool:
@@ -116,7 +123,7 @@ class Objects:
             # After the read, to notice a write during it, which also explains any error better.
             with file:
                 if self._watermark:
-                    self._watermark.check(path, os.fstat(file.fileno()))
+                    self.met_append |= self._watermark.check(key, path, os.fstat(file.fileno()))
         return self._buffer[:length]
 
     def _request(self, part: Part | None) -> Array | None:

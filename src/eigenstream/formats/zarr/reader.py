@@ -1,11 +1,11 @@
 """Reading the rows of a Zarr array."""
 
+import copy
 import math
 import posixpath
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,13 +20,17 @@ from eigenstream.data.absent_chunks import Chunked
 from eigenstream.data.chunks import Slot
 from eigenstream.data.info import Info
 from eigenstream.data.labelled.opening import only_member
+from eigenstream.data.lengths import terms_for
 from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
+from eigenstream.formats.zarr.arrival import Arrival
 from eigenstream.formats.zarr.chunks import Chunks
-from eigenstream.formats.zarr.decoding import PlainDecoder, codec_names, layout_of
+from eigenstream.formats.zarr.decoding import FastDecoder, PlainDecoder, codec_names, layout_of
+from eigenstream.formats.zarr.growth import Growth, key_of
 from eigenstream.formats.zarr.multiscale import Multiscale
 from eigenstream.formats.zarr.store import arrays_in, node_at
 from eigenstream.io.location import Location
@@ -39,7 +43,8 @@ _OVERLAP_BYTES = 2**23
 class ZarrSource(Chunked):
     """An array, decoded by the fast path if that covers it and by zarr-python if not."""
 
-    def __init__(self, array: Any, name: str) -> None:
+    def __init__(self, array: Any, name: str, most: int | None = None) -> None:
+        """Of an array that has more than `most` rows, the rest are left out."""
         if not array.ndim:
             raise InputError(f"{name} holds a single value, not rows.")
 
@@ -48,6 +53,10 @@ class ZarrSource(Chunked):
         # A ZipStore that was opened for writing empties its file when it is unpickled.
         local = location is None or location.in_process or isinstance(array.store, ZipStore)
         folder = None if location is None or array.path else location.parent
+        zipped = isinstance(array.store, ZipStore) or hasattr(_file_system(array.store), "of")
+        self.declared, self._unwritten, self._growth = array.shape[0], False, None
+        held = None if location is None or zipped else terms_for(key_of(location))[0]
+        array = _shortened(array, min(n for n in (self.declared, held, most) if n is not None))
         dtype = np.dtype(array.dtype)
         self.info = Info(name, array.shape[0], array.shape[1:], dtype, local=local, folder=folder)
         self.array, self._chunks = array, Chunks(array, name)
@@ -64,8 +73,42 @@ class ZarrSource(Chunked):
         )
         plain = self.layout is not None and self.layout.decode is codecs.plain
         self._describe(sliceable=plain and self.info.in_place and self._chunks.objects().on_disk)
-        if location is not None:
-            self.stamp = _stamp(location, self._chunks)
+        if self.n_rows < self.declared:
+            self._describe(follow=partial(_first_rows, self.declared, self.n_rows))
+        if location is not None and zipped:
+            self.stamp = Stamp.of(location, live=not array.store.read_only)
+        elif location is not None:
+            read = partial(_box, name, self.layout, copy.copy(self._chunks), self.info.sliceable)
+            self._growth = Growth(location, self._chunks, read, self.declared)
+            self._chunks.was_appended_to = self._growth.was_appended_to
+            self.stamp = self._growth.stamp()
+
+    def arrived(self) -> "ZarrSource":
+        """Return a matrix without the last rows, if an append has yet to write them."""
+        if self._growth is None or self.location is None or self._chunks.edges:
+            return self
+        held, surely = terms_for(self._growth.key)
+        if held is not None or not self.n_rows or self.width < 2 or self.dtype.kind not in "iuf":
+            return self
+        if (rows := Arrival(self.location, self._chunks, self.box).rows(surely)) == self.n_rows:
+            return self
+        source = ZarrSource(self.array, self.name, rows)
+        source._unwritten = True
+        return source
+
+    def beside(self, array: Any, name: str) -> "ZarrSource":
+        """Return the source of an array along the same rows, less those that are left out here."""
+        return ZarrSource(array, name, self.n_rows if array.shape[0] <= self.declared else None)
+
+    def warnings(self) -> list[str]:
+        if not self._unwritten:
+            return super().warnings()
+        return [
+            f"{self.name}: rows {self.n_rows:,} to {self.declared - 1:,} are not written yet, and "
+            "were left out. If no append is under way, copy or write the data again, or open it "
+            'with nodata="none" (--nodata none) to take the fill value as data.',
+            *super().warnings(),
+        ]
 
     @classmethod
     def of(cls, array: Any) -> "ZarrSource":
@@ -101,17 +144,7 @@ class ZarrSource(Chunked):
         return grid.read_bytes(rows) * (2 - on_disk) + 2 * grid.chunk_bytes
 
     def box(self, box: Box) -> Array:
-        if self.layout is None or self.layout.grid.fortran:
-            values = self.array[box]
-            self._chunks.check(box)
-            return values
-        load = partial(self.layout.load, self._chunks.fetcher())
-        part = self._load_part if self.info.sliceable else None
-        return self.layout.grid.box(self.name, load, box, part)
-
-    def _load_part(self, skip: int, slots: list[Slot]) -> None:
-        assert self.layout is not None
-        self.layout.load(self._chunks.fetcher(skip, slots[0][1].nbytes), slots)
+        return _box(self.name, self.layout, self._chunks, self.info.sliceable, box)
 
     def boundary(self, row: int) -> int:
         if (edges := self._chunks.edges) is None:
@@ -122,10 +155,13 @@ class ZarrSource(Chunked):
         if self.array.path:
             inner = posixpath.join(posixpath.dirname(self.array.path), name)
             container = self.name.removesuffix(self.array.path).rstrip("/") or self.name
-            return open_member(self.array.store, container, inner, Request(labels=True))
+            found = open_member(self.array.store, container, inner, Request(labels=True))
+            return self.beside(found.array, found.name) if self.info.follow else found
         return super().sibling(name)
 
     def survey(self) -> tuple[str, Any] | None:
+        if self._growth is not None:
+            self._growth.begin()
         gaps, fill = self._chunks.survey(), self.array.fill_value
         absent = gaps and gaps.describe(self._chunks.first_row, self.first_axis)
         return (absent, self.dtype.type() if fill is None else fill) if absent else None
@@ -159,21 +195,30 @@ class ZarrSource(Chunked):
                 yield range(band, band + 1), max(edges[band], start), min(edges[band + 1], stop)
 
 
-def _stamp(location: Location, chunks: Chunks) -> Stamp:
-    """Return the stamp of an array's folder, or of the zip file that holds it.
+def _box(name: str, layout: FastDecoder | None, chunks: Chunks, sliceable: bool, box: Box) -> Array:
+    if layout is None or layout.grid.fortran:
+        with reading(name, box[0].start, box[0].stop):
+            values = chunks.array[box]
+        chunks.check(box)
+        return values
 
-    The metadata says how all the chunks are decoded. On a disk each chunk is checked as it is read,
-    and the first is watched too, for arrays that another library reads.
-    """
-    array = chunks.array
-    if isinstance(array.store, ZipStore) or hasattr(_file_system(array.store), "of"):
-        return Stamp.of(location, live=not array.store.read_only)
-    keys = [".zarray", ".zattrs"] if array.metadata.zarr_format == 2 else ["zarr.json"]
-    if location.is_local:
-        keys.append(chunks.key((0,) * array.ndim))
-    stamp = Stamp.of(location, versioned=False)
-    stamp = replace(stamp, chunks=(chunks,)) if chunks.objects().on_disk else stamp
-    return stamp.watching(Stamp.of(*(location / key for key in keys)))
+    def load_part(skip: int, slots: list[Slot]) -> None:
+        layout.load(chunks.fetcher(skip, slots[0][1].nbytes), slots)
+
+    load = partial(layout.load, chunks.fetcher())
+    return layout.grid.box(name, load, box, load_part if sliceable else None)
+
+
+def _shortened(array: Any, rows: int) -> Any:
+    """Return an array as it would be with only its first rows. Nothing is written."""
+    if rows == array.shape[0]:
+        return array
+    metadata = array.metadata.update_shape((rows, *array.shape[1:]))
+    return zarr.Array(zarr.AsyncArray(metadata, array.store_path))
+
+
+def _first_rows(declared: int, rows: int, values: Source) -> Source:
+    return chosen_rows(values, range(rows)) if rows < values.n_rows <= declared else values
 
 
 def _file_system(store: Any) -> Any:

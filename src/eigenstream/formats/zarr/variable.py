@@ -49,7 +49,11 @@ class ZarrVariable(Variable):
                     return ZarrVariable(open_member(group.store, container, group.path, Request()))
         if not isinstance(node, zarr.Array) or not node.ndim:
             return None
-        return ZarrVariable(ZarrSource(node, posixpath.join(posixpath.dirname(self.name), name)))
+        name = posixpath.join(posixpath.dirname(self.name), name)
+        found = ZarrVariable(ZarrSource(node, name))
+        if self.rows.info.follow and found.dims[0] in (self.dims[0], *numbered(1)):
+            return ZarrVariable(self.rows.beside(node, name))
+        return found
 
     def sibling_names(self) -> list[str]:
         return list(arrays_in(self._node("")))
