@@ -46,12 +46,16 @@ def update(
     forget: Annotated[
         float | None, Option(metavar="FACTOR", help="First scale the weight of the rows so far.")
     ] = None,
+    only_new: Annotated[
+        bool, Option("--only-new", help="Read only the files and rows that it has not counted.")
+    ] = False,
     metadata: Metadata = None,
 ) -> None:
     target, given = Location.of(model), steps.metadata(metadata)
     require_model_file(target)
     with steps.running(run), locked(target):
-        settings, fit = _able(steps.load_model(model), target.name)
+        saved = _able(steps.load_model(model), target.name)
+        settings, fit = saved.settings, saved.fit
         if forget is not None:
             fit = fit.scaled(decay_factor(forget))
         if labels is None and fit.method.labelled:
@@ -60,9 +64,14 @@ def update(
             )
         require_second(fit, target.name, y, needed=True)
         second = labels if y is None else second_input(y, y_reading)
-        fit = driver.partial_fit(fit, settings, steps.open_data(data, reading), second, weights)
+        rows = steps.open_data(data, reading)
+        after = driver.partial_fit(fit, settings, rows, second, weights, only_new)
+        # With no new rows nothing is forgotten either, so a job that is run again changes nothing.
+        idle = only_new and after.summary is fit.summary
+        fit = saved.fit if idle else after
         fit = fit if metadata is None else fit.with_metadata(given)
-        steps.save(Saved(settings, fit), model, True, fit.metadata)
+        if not idle or metadata is not None:
+            steps.save(Saved(settings, fit), model, True, fit.metadata)
         printing.show_model(fit, run)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Block, Rows, Vector
 from eigenstream.data.data import Data
+from eigenstream.data.row_hashes import WantedRows
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import CovariateCursor
 from eigenstream.errors import InputError
@@ -36,12 +37,15 @@ class RowCounts:
     """Some column that the model leaves out as empty had a value."""
     totals: Vector | None = None
     """What each input column added to the rows' totals, if the preprocessor asks."""
+    hashes: tuple[Array, ...] = ()
+    """Those of the rows that the reader was asked to hash."""
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         ignored = self.ignored or other.ignored
         known = [part for part in (self.totals, other.totals) if part is not None]
         totals = np.sum(known, axis=0) if known else None
-        return RowCounts(self.rows + other.rows, self.dropped + other.dropped, ignored, totals)
+        rows, dropped = self.rows + other.rows, self.dropped + other.dropped
+        return RowCounts(rows, dropped, ignored, totals, self.hashes + other.hashes)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class BlockReader:
     """The preprocessor's empty columns are a guess, so stop at a block that contradicts it."""
     raw: bool = False
     """Leave the rows as they were read, gaps and all."""
+    to_hash: WantedRows | None = None
 
     def blocks(
         self,
@@ -74,6 +79,7 @@ class BlockReader:
         cursor = CovariateCursor(data.rows, names, start, stop)
         for at, rows, (labels, weights, groups) in data.read(start, stop, block_rows):
             count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
+            hashes = self.to_hash.in_block(at, rows, labels, weights) if self.to_hash else ()
             totals = None if self.raw else self.preprocessor.totals_in(rows)
             later = check if type(rows) is np.ndarray else None
             if not (self.raw or later):
@@ -104,7 +110,7 @@ class BlockReader:
                     covariates = {name: values[chosen] for name, values in covariates.items()}
                 with located(data.rows, at, self.preprocessor), counted_among(block.kept):
                     block = self._finished(block, covariates)
-            yield block, RowCounts(count, dropped, ignored, totals)
+            yield block, RowCounts(count, dropped, ignored, totals, hashes)
             if later and count and not later():
                 self._has_ignored_values(rows, first, at)
                 with located(data.rows, at, self.preprocessor):

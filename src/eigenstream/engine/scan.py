@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.data.data import Data
+from eigenstream.data.row_hashes import sample_of
 from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
 from eigenstream.engine.layout import Layout
@@ -63,6 +64,7 @@ class Scan:
         `settings` are the user's parameters, which a checkpoint must share to be resumed. Steps
         that have yet to be learned are learned here, as they decide how wide the rows are.
         """
+        self._sample = sample_of(data)
         if isinstance(data, Data) and preprocessor.covariates:
             data = replace(data, rows=with_covariates(data.rows, preprocessor.covariates)).aligned()
         # Steps that were learned have fixed which columns are empty.
@@ -244,7 +246,11 @@ class Scan:
                 reading = (reader.preprocessor, reader.guessing, reader.raw)
                 key = digest((self._identity, reduction, *reading))
                 checkpoint = PassCheckpoint(self._checkpoint, key, self._paces[type(reduction)])
+            if sample := self._sample if data is self.data else None:
+                reader = replace(reader, to_hash=sample.wanted)
             reduced = Pass(data, reduction, reader, layout=self._layout).run(solve_cost, checkpoint)
+            if sample:
+                sample.found, self._sample = reduced.row_counts.hashes, None
         elif self.passes:
             raise InputError(
                 "This fit reads the rows more than once, which an iterator cannot give. "

@@ -183,13 +183,18 @@ class Model(PickledByName, BaseEstimator):
 class IncrementalModel(Model):
     """A model that keeps a summary of its rows, and so can take in more."""
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, only_new: bool = False
+    ) -> Self:
         """Learn from more rows, of any number. If they are refused, the model stays as it was.
 
         Parameters
         ----------
         X, y, sample_weight
             As for `fit`.
+        only_new : bool
+            Read only the files and the rows that the model has not counted. Without it, stored
+            rows that it has counted are refused. Arrays in memory always count.
 
         Returns
         -------
@@ -203,7 +208,9 @@ class IncrementalModel(Model):
         array([2., 0.])
         """
         settings = self._settings
-        return self._take(lambda: driver.partial_fit(self._so_far, settings, X, y, sample_weight))
+        return self._take(
+            lambda: driver.partial_fit(self._so_far, settings, X, y, sample_weight, only_new)
+        )
 
     def merge(self, other: Self) -> Self:
         """Return a new model, with this one's parameters, fitted to the rows of both.

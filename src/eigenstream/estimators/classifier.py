@@ -21,7 +21,13 @@ class Classifier(ClassifierMixin, IncrementalModel):
         return super().fit(X, y, sample_weight)
 
     def partial_fit(  # type: ignore[override]
-        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        only_new: bool = False,
     ) -> Self:
         """Learn from more rows, of any number. If they are refused, the model stays as it was.
 
@@ -31,6 +37,8 @@ class Classifier(ClassifierMixin, IncrementalModel):
             As for `fit`.
         classes : ignored
             Classes may arrive at any time, so it is accepted and not needed.
+        only_new : bool
+            As for `PCA.partial_fit`: read only the stored rows that the model has not counted.
 
         Returns
         -------
@@ -43,7 +51,7 @@ class Classifier(ClassifierMixin, IncrementalModel):
         ['high', 'low']
         """
         _warn_of_a_column(y)
-        return super().partial_fit(X, y, sample_weight)
+        return super().partial_fit(X, y, sample_weight, only_new=only_new)
 
     def predict(self, X: Any) -> Any:
         """Return the most probable class of each row.

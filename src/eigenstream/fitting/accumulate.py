@@ -7,6 +7,7 @@ from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, as_flag, one_of
 from eigenstream.fitting.adding import planner_for, reduce_sums
+from eigenstream.fitting.counting import Counting
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, fresh_data
 from eigenstream.fitting.missing import require_rule
@@ -80,11 +81,16 @@ def accumulate(
     one_of("precision", precision, ("double", "single"))
     reduction = SumsReduction(data.labels is not None, per_class, precision)
     settings = {"estimator": "accumulate", "per_class": per_class, "precision": precision}
-    scan = Scan(data, preprocessor_for(data.rows, prepare, missing), settings=settings)
+    with (counting := Counting(data)).sampling():
+        scan = Scan(data, preprocessor_for(data.rows, prepare, missing), settings=settings)
     if by is None:
-        return Moments(reduce_sums(scan, reduction, _NoSolve()), scan.preprocessor, precision)
-    groups = reduce_groups(scan, reduction, _NoSolve())
-    return {key: Moments(sums, scan.preprocessor, precision) for key, sums in groups.items()}
+        sums = reduce_sums(scan, reduction, _NoSolve())
+        return Moments(sums, scan.preprocessor, precision, counting.record())
+    groups, counted = reduce_groups(scan, reduction, _NoSolve()), counting.record()
+    return {
+        key: Moments(sums, scan.preprocessor, precision, counted.of_group(by, key, len(groups)))
+        for key, sums in groups.items()
+    }
 
 
 @resumable
@@ -101,12 +107,21 @@ def fit_groups(settings: Settings, X: Any, y: Any, weights: Any, by: Any) -> dic
             "group at a time with --rows."
         )
     data, preprocessor = first_data(settings, X, y, weights, by)
-    scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
+    with (counting := Counting(data)).sampling():
+        scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
     method = settings.method.bound_to((scan.preprocessor,))
     groups = reduce_groups(scan, method.reduction(settings.precision), method)
-    sides, files = (scan.preprocessor,), tuple(files_in(data))
+    sides, files, counted = (scan.preprocessor,), tuple(files_in(data)), counting.record()
     return {
-        key: Fit(sides, method, RunningSums(sums), settings.precision, scan.passes, inputs=files)
+        key: Fit(
+            sides,
+            method,
+            RunningSums(sums),
+            settings.precision,
+            scan.passes,
+            inputs=files,
+            counted=counted.of_group(by, key, len(groups)),
+        )
         for key, sums in groups.items()
     }
 

@@ -5,15 +5,17 @@ The estimator classes and the commands both call these functions, and add nothin
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from eigenstream.data.data import Data
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import NEEDS_TWO_PASSES, NOT_LEARNED, Scan
-from eigenstream.errors import InputError
+from eigenstream.errors import InputError, as_flag
 from eigenstream.fitting import em, landmarks, missing, pairs, small, strategy
 from eigenstream.fitting.adding import reduce_sums, with_rows
+from eigenstream.fitting.counted import NOTHING
+from eigenstream.fitting.counting import Counting, as_arrived
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, later_data
 from eigenstream.fitting.moments import Moments, lowest_precision
@@ -42,11 +44,13 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
         _require_room_for_window(settings, sides)
         scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
         found = _of_sums(settings, scan, sides)
-        return _solved(replace(found, passes=passes + found.passes).with_inputs(inputs.files))
+        found = replace(found, passes=passes + found.passes, counted=Counting(inputs.data).record())
+        return _solved(found.with_inputs(inputs.files))
     if method.draws_landmarks:
         landmarks.require_two_readings(settings, X)
     data, preprocessor = first_data(settings, X, y, weights)
-    scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
+    with (counting := Counting(data)).sampling():
+        scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
     if method.draws_landmarks:
         if not method.learns:
             return landmarks.fit_manifold(settings, scan).with_inputs(files_in(data))
@@ -57,12 +61,19 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
         if settings.missing == "em"
         else _by_solver(settings, scan)
     )
+    if found.summary is not None:
+        found = replace(found, counted=counting.record())
     return _solved(found.with_inputs(files_in(data)))
 
 
 @resumable
 def partial_fit(
-    so_far: Fit | None, settings: Settings, X: Any, y: Any = None, weights: Any = None
+    so_far: Fit | None,
+    settings: Settings,
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    only_new: bool = False,
 ) -> Fit:
     """Return the fit of some more rows, and of those so far if there are any."""
     if so_far and weights is None and (after := small.with_batch(so_far, settings, X, y)):
@@ -72,21 +83,31 @@ def partial_fit(
     if settings.missing == "em":
         raise InputError(missing.EM_NEEDS_ALL_ROWS.format("partial_fit"))
     so_far = so_far and with_settings(so_far, settings)
+    only_new, counted = as_flag("only_new", only_new), so_far.counted if so_far else NOTHING
     if settings.method.pairs:
-        inputs = pairs.Inputs(settings, X, y, weights)
+        opening: Any = partial(pairs.Inputs, settings, X, y, weights)
+        inputs = as_arrived(opening, X, y, weights) if only_new else opening()
         sides = inputs.sides_after(so_far.sides if so_far else None)
         _require_learned(sides)
-        data, through, files = inputs.pairs(sides), pairs.joint(settings, sides), inputs.files
+        data, through, files = inputs.data, pairs.joint(settings, sides), inputs.files
     else:
-        data, through = _more_rows(so_far, settings, X, y, weights)
+        opening = partial(_more_rows, so_far, settings, X, y, weights)
+        data, through = as_arrived(opening, X, y, weights) if only_new else opening()
         sides, files = (through,), files_in(data)
+    counting, lag = Counting(data, counted), settings.params.get("lag", 0)
+    if only_new and not counting.leave_out_counted(bool(so_far and so_far.count), lag) and so_far:
+        return so_far
+    data = inputs.pairs(sides, data=counting.data) if settings.method.pairs else counting.data
     before = so_far or _empty(settings, sides)
     method = before.method if sides == before.sides else settings.method.bound_to(sides)
-    if isinstance(summary := before.next_summary(), Sketch):
-        summary = strategy.with_rows(summary, Scan(data, through, frozen=True), method.half_life)
-    else:
-        summary = with_rows(summary, data, through, method, settings.precision)
-    after = before.with_call(summary, sides=sides, method=method).with_inputs(files)
+    with counting.sampling():
+        if isinstance(summary := before.next_summary(), Sketch):
+            scan = Scan(data, through, frozen=True)
+            summary = strategy.with_rows(summary, scan, method.half_life)
+        else:
+            summary = with_rows(summary, data, through, method, settings.precision)
+    after = before.with_call(summary, sides=sides, method=method, counted=counting.record())
+    after = after.with_inputs(files)
     if after.classes is not before.classes:
         _warn_of_look_alikes(after, before)
     return small.noted(after, settings)
@@ -108,7 +129,9 @@ def fit_moments(settings: Settings, moments: Moments) -> Fit:
     method = settings.method.bound_to(sides)
     require_weights_kept(sides[0], getattr(method, "standardize", False))
     _require_room_for_window(settings, sides)
-    return _solved(Fit(sides, method, RunningSums(sums), moments._precision))
+    return _solved(
+        Fit(sides, method, RunningSums(sums), moments._precision, counted=moments._counted)
+    )
 
 
 def merge(settings: Settings, fits: Sequence[Fit]) -> Fit:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from eigenstream.blocks import Array, Matrix, Rows
 from eigenstream.engine.runners import solving_threads
 from eigenstream.errors import InputError
+from eigenstream.fitting.counted import NOTHING, Counted
 from eigenstream.fitting.missing import EM_NEEDS_ALL_ROWS
 from eigenstream.fitting.moments import Moments, lowest_precision, merged_preprocessor
 from eigenstream.fitting.settings import Settings
@@ -71,6 +72,8 @@ class Fit:
     """With `solve_every`: how many rows have come since `found` was solved."""
     found_from: Sums | None = None
     """And the sums that it was solved from, for a classifier, whose distances need them."""
+    counted: Counted = NOTHING
+    """Which stored rows it has counted."""
     signs_from: Matrix | None = None
     """Once the user has edited components: the latest that were known, whose signs are kept."""
     weight: float | None = None
@@ -127,7 +130,7 @@ class Fit:
 
     def moments(self) -> Moments:
         sums = replace(self.sums, windowed=True) if self.method.window else self.sums
-        return Moments(sums, self.preprocessor, self.precision)
+        return Moments(sums, self.preprocessor, self.precision, self.counted)
 
     def learning(self) -> RunningSums | Sketch:
         """Return the summary, or refuse a fit that cannot go on learning."""
@@ -253,6 +256,7 @@ class Fit:
             precision,
             solver=self.solver,
             signs_from=self._signs_to_keep(),
+            counted=self.counted + other.counted,
         )
         return both.with_inputs(self.inputs, other.inputs)
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from eigenstream.blocks import EPSILON, Array, Indices, Matrix, Vector, read_only
 from eigenstream.engine.scan import NEEDS_TWO_PASSES
 from eigenstream.errors import InputError, Unavailable, listing
+from eigenstream.fitting.counted import NOTHING, Counted
 from eigenstream.moments.pairwise import PairwiseSums
 from eigenstream.moments.scatter import FullScatter
 from eigenstream.moments.sums import Sums
@@ -57,6 +58,7 @@ class Moments:
     _sums: Sums
     _preprocessor: Preprocessor
     _precision: str = "double"
+    _counted: Counted = NOTHING
     metadata_: Any = None
 
     # Without this, a NumPy number times these would be an array of objects.
@@ -199,7 +201,12 @@ class Moments:
         array([200.,   2.])
         """
         places = _places(columns, self._preprocessor.names())
-        return Moments(self._sums.select(places), self._preprocessor.only(places), self._precision)
+        counted = (
+            self._counted if self._preprocessor.prepare else replace(self._counted, narrowed=True)
+        )
+        return Moments(
+            self._sums.select(places), self._preprocessor.only(places), self._precision, counted
+        )
 
     def save(
         self,
@@ -231,7 +238,8 @@ class Moments:
         other = other._in_order_of(self)
         preprocessor = merged_preprocessor(self._preprocessor, other._preprocessor)
         precision = lowest_precision(self._precision, other._precision)
-        return Moments(self._sums + other._sums, preprocessor, precision)
+        counted = self._counted + other._counted
+        return Moments(self._sums + other._sums, preprocessor, precision, counted)
 
     def __radd__(self, other: int) -> "Moments":
         """Let `sum` start from its 0."""
@@ -247,7 +255,9 @@ class Moments:
                 "Moments in single precision have too few digits to be subtracted. Accumulate both "
                 'with precision="double".'
             )
-        return Moments(self._sums - other._sums, preprocessor)
+        return Moments(
+            self._sums - other._sums, preprocessor, _counted=self._counted - other._counted
+        )
 
     def __mul__(self, factor: float) -> "Moments":
         if not isinstance(factor, Real):

@@ -44,6 +44,8 @@ class Inputs:
         self._first = given if isinstance(given, Data) else next(given)
         self._y_is_matrix = getattr(y, "ndim", 1) > 1
         self.files = files_in(self._first)
+        self.data = self._first if self._batches is None else None
+        """The rows as they were given, unless they come in batches."""
 
     def frozen(self) -> tuple[Sides, int]:
         """Return what a fit to each input alone would do to its rows, and the most passes taken."""
@@ -64,8 +66,11 @@ class Inputs:
         self._register(sides)
         return sides
 
-    def pairs(self, sides: Sides, fresh: bool = False) -> Data | Stream:
-        """Return the pairs. In a `fresh` fit of batches, an empty column must stay empty."""
+    def pairs(self, sides: Sides, fresh: bool = False, data: Any = None) -> Data | Stream:
+        """Return the pairs, or those of only some of the `data`.
+
+        In a `fresh` fit of batches, an empty column must stay empty.
+        """
         batches, settings = self._batches, self._settings
         guessed = fresh and batches is not None
         readers = [BlockReader(side, guessed and side.blank is not None) for side in sides]
@@ -80,7 +85,7 @@ class Inputs:
             return _lagged(prepared[0], data.weights, int(settings.params["lag"]))
 
         if batches is None:
-            return paired(self._first)
+            return paired(data or self._first)
         every = map(paired, chain([self._first], batches))
         for pairs in every:
             if pairs.rows.n_rows:

@@ -176,7 +176,9 @@ class Chunks:
 
         return fetch
 
-    def _fetch(self, objects: Objects, locate: Locate, indexes: list[Index]) -> Iterator[Array | None]:
+    def _fetch(
+        self, objects: Objects, locate: Locate, indexes: list[Index]
+    ) -> Iterator[Array | None]:
         if objects.distant and any(map(self._may_move, indexes)):
             yield from self._while_still(objects, locate, indexes)
             return
@@ -190,7 +192,9 @@ class Chunks:
         """Return whether a chunk is in a shard that an append would lay out afresh."""
         return self.per_shard is not None and index[0] * self.chunk_rows >= self.tail_start
 
-    def _while_still(self, objects: Objects, locate: Locate, indexes: list[Index]) -> list[Array | None]:
+    def _while_still(
+        self, objects: Objects, locate: Locate, indexes: list[Index]
+    ) -> list[Array | None]:
         """Return chunks that lay at the same place in their shards before and after the read."""
         parts = locate(indexes, False)
         for _ in range(_SHARD_TRIES):
