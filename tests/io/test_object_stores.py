@@ -131,23 +131,22 @@ def test_two_updates_of_a_remote_model_lose_no_rows(bucket, environment):
 
     model = f"{bucket.url}/model.npz"
     es.PCA().fit(X).save(model)
-    np.save("X.npy", X)
+    np.save("a.npy", 2 * X), np.save("b.npy", 3 * X)
     bucket.server.delay = 0.01
     flags = Reading(), YReading(), Running(quiet=True)
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: update(model, ["X.npy"], *flags), "ab"))
+        list(pool.map(lambda name: update(model, [f"{name}.npy"], *flags), "ab"))
     assert es.load(model).n_samples_seen_ == 1200
     assert bucket.keys() == ["model.npz"]
 
 
-def test_the_lock_of_a_killed_remote_update_is_named(bucket, environment, monkeypatch):
+def test_the_lock_of_a_killed_remote_update_lapses(bucket, environment, monkeypatch):
     monkeypatch.setattr("eigenstream.io.locks.PATIENCE", 0)
     es.PCA().fit(X).save(f"{bucket.url}/model.npz")
     np.save("X.npy", X)
     bucket.fs.pipe_file(f"{bucket.url}/.model.npz.lock", b"locked")
-    assert "remove s3://" in refusal("update", f"{bucket.url}/model.npz", "X.npy")
-    bucket.fs.rm_file(f"{bucket.url}/.model.npz.lock")
     assert command("update", f"{bucket.url}/model.npz", "X.npy").status == 0
+    assert bucket.keys() == ["model.npz"]
 
 
 @pytest.mark.parametrize("path", ["r.zarr", "r.zarr/a/b", "r.h5", "r.h5/a/b", "r.npy"])

@@ -1,6 +1,9 @@
 """The commands that apply a saved model to data."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -29,11 +32,16 @@ from eigenstream.cli.second import (
     write_second_scores,
 )
 from eigenstream.data.files import files_of
+from eigenstream.data.result import Components
 from eigenstream.errors import InputError
 from eigenstream.fitting import components, regression, results
 from eigenstream.fitting import export as exporting
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.imputing import imputed
+from eigenstream.fitting.lineage import lineage_of, rows_to_append
+from eigenstream.formats.registry import destination_at
+from eigenstream.io.location import Location
+from eigenstream.io.locks import locked
 from eigenstream.methods.base import Method
 
 # For each thing that may be asked of a model: whether its method gives it, and what to say if not.
@@ -95,6 +103,9 @@ def transform(
             help="For a PCA, in place of its own rule. project goes by the values that are there."
         ),
     ] = None,
+    only_new: Annotated[
+        bool, Option("--only-new", help="Append to a Zarr result only the rows past its length.")
+    ] = False,
     y: Y = None,
     y_scores: YScores = None,
 ) -> None:
@@ -106,25 +117,35 @@ def transform(
         raise InputError("--impute writes whole rows. Leave out -k, --missing and the distances.")
     if (y is None) != (y_scores is None):
         raise InputError("--y and --y-scores go together. Give both, or neither.")
-    with steps.running(run):
+    if y is not None and (only_new or writing.append):
+        raise InputError("Only the scores of DATA can be appended. Leave out --y and --y-scores.")
+    with steps.running(run), ExitStack() as stack:
         fit = _able(model, distances or ["impute" if impute else "transform"])
         source = steps.open_data(data, reading)
         require_second(fit, model, y, needed=False)
+        kind = "impute" if impute else " ".join(distances) or "scores"
+        lineage: Any = partial(lineage_of, fit, kind)
+        if only_new:
+            steps.check_result_path(output, writing := replace(writing, append=True))
+            destination = destination_at(Location.of(output))
+            stack.enter_context(locked(destination.container))
+            whole, source = rows_to_append(fit, kind, source, output, *destination.so_far())
+            lineage = lambda _: lineage_of(fit, kind, whole)  # noqa: E731
         if y is not None and y_scores is not None:
             steps.check_distinct(output, y_scores)
             steps.check_result_path(output, writing, files_of([source]))
             check_second_path(y_scores, writing)
             write_second_scores(fit, source, second_input(y, y_reading), y_scores, writing)
+        own = Components()
         if impute:
-            _write(imputed(fit, source), output, source, None, run, writing)
+            result = imputed(fit, source)
         elif distances:
-            found = results.distances(fit, source, *distances, missing=missing)
-            _write(found, output, source, None, run, writing)
+            result = results.distances(fit, source, *distances, missing=missing)
         else:
             names = _first_names(fit, n_components)
-            scores = results.scores(fit, source, names, missing=missing)
+            result = results.scores(fit, source, names, missing=missing)
             own = components.components_of(fit, names)
-            _write(scores, output, source, own, run, writing)
+        _write(result, output, source, replace(own, lineage=lineage), run, writing)
 
 
 def predict(

@@ -152,6 +152,9 @@ class Writing:
         Option("--keep-shape", help="Give the result the input's sample axes, as an image has."),
     ] = False
     overwrite: Overwrite = False
+    append: Annotated[
+        bool, Option("--append", help="Add the rows to a Zarr result, or make it.")
+    ] = False
 
 
 @dataclass(frozen=True)

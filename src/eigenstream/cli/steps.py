@@ -129,11 +129,13 @@ def check_distinct(*outputs: str | None) -> None:
 
 def check_result_path(path: str, flags: Writing, inputs: frozenset[str] = frozenset()) -> None:
     """Refuse, before any work, a path that a result of these files cannot be written at."""
-    from eigenstream.engine.write import checked_destination
+    from eigenstream.engine.write import checked_destination, require_appendable
 
     place, keep = Location.of(path), items(flags.keep) or ()
     destination = checked_destination(place, keep, flags.dtype, flags.keep_shape)
-    replace(destination, inputs=inputs).check(flags.overwrite)
+    if flags.append:
+        require_appendable(destination, flags.keep_shape, flags.overwrite)
+    replace(destination, inputs=inputs).check(flags.overwrite or flags.append)
 
 
 def write_result(result: Any, path: str, like: Any, model: Any, flags: Writing) -> None:
@@ -147,6 +149,7 @@ def write_result(result: Any, path: str, like: Any, model: Any, flags: Writing) 
         dtype=flags.dtype,
         keep_shape=flags.keep_shape,
         overwrite=flags.overwrite,
+        append=flags.append,
     )
 
 

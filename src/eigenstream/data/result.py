@@ -14,6 +14,9 @@ from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.prepare.grid import Grid
 
+LINEAGE = "eigenstream_lineage"
+"""The attribute in which a Zarr result has digests of its input and its axes."""
+
 
 @dataclass(frozen=True)
 class Components:
@@ -30,6 +33,8 @@ class Components:
     """The files that the model learned from, which the result may not replace."""
     centered: bool = True
     """The mean is taken from each row before it is projected."""
+    lineage: Callable[[Source], dict[str, Any] | None] | None = None
+    """Gives, from the input, what a result that may grow records of that and of the model."""
 
     def first(self, count: int) -> "Components":
         """Return the same of only the leading components."""
@@ -67,6 +72,8 @@ class Result:
     """With `keep_shape`: the lengths of the axes that count the rows."""
     keeps_type: bool = False
     """It is stored in its own type, even if it is masked."""
+    lineage: dict[str, Any] | None = None
+    """Digests of its input and its axes, for a destination that can be appended to."""
 
     @property
     def gap_value(self) -> int | None:

@@ -36,6 +36,7 @@ from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
 from eigenstream.io.location import Location
+from eigenstream.io.locks import locked
 
 
 def write(
@@ -48,6 +49,7 @@ def write(
     dtype: DTypeLike | None = None,
     keep_shape: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> None:
     """Store a result block by block. If that fails, the path stays as it was.
@@ -81,6 +83,9 @@ def write(
     overwrite : bool
         Replace an earlier result. Nothing that the result is made from is ever replaced, nor a
         folder or an HDF5 file that holds more than a result.
+    append : bool
+        Add the rows to a Zarr array of the same width and type, or make it. They appear in one
+        step, and jobs that are reading the array are not disturbed.
     storage_options : dict, optional
         Passed to fsspec, such as the keys and endpoint of an object store.
 
@@ -97,6 +102,8 @@ def write(
     overwrite, keep_shape = as_flag("overwrite", overwrite), as_flag("keep_shape", keep_shape)
     kept = [keep] if isinstance(keep, str) else list(keep or ())
     destination = checked_destination(Location.of(path, storage_options), kept, dtype, keep_shape)
+    if append := as_flag("append", append):
+        require_appendable(destination, keep_shape, overwrite)
     keep_shape = keep_shape or destination.keeps_shape
     if isinstance(result, OpenSource):
         like = result if like is None else like
@@ -107,19 +114,25 @@ def write(
     source = _input(like, lazy, keep_shape or destination.knows_rows, storage_options)
     inputs = files_of(filter(None, (rows, source))) | components.fitted_on
     destination = replace(destination, inputs=inputs)
-    destination.check(overwrite)
+    destination.check(overwrite or append)
     if isinstance(values, Iterator):
-        values = _apart_from(destination, overwrite, values)
+        values = _apart_from(destination, overwrite or append, values)
     runner = runner_for(local=lazy is None or lazy.info.local)
     described = _in_memory(values) if lazy is None else _lazy(lazy, runner)
     described = _with_ids(_named(described, names, components), source, kept)
+    given = described.like or described.origin
+    if destination.grows and given and components.lineage and not keep_shape:
+        described = replace(described, lineage=components.lineage(given))
     if lazy and destination.is_table:
         described = with_ids_at_once(described, lazy, runner)
     with monitored("Writing", described.n_rows) as monitor:
         described = replace(described, blocks=_checked(described, monitor))
         described = in_form(described, dtype, keep_shape)
         shared = runner.remote and not keep_shape
-        if shared and lazy and _can_share(lazy) and isinstance(destination, Chunked):
+        if append:
+            with locked(destination.container):
+                destination.append(described)
+        elif shared and lazy and _can_share(lazy) and isinstance(destination, Chunked):
             with destination.chunk_writer(described, overwrite) as writer:
                 if dtype is not None:
                     writer.put = converting(writer.put, described)
@@ -140,6 +153,14 @@ def checked_destination(
     if keep_shape:
         destination.require_axes()
     return destination
+
+
+def require_appendable(destination: Destination, keep_shape: bool, overwrite: bool) -> None:
+    """Refuse to append where that is not possible, or with an option that says otherwise."""
+    destination.require_growth()
+    if keep_shape or overwrite:
+        other = "keep_shape (--keep-shape)" if keep_shape else "overwrite (--overwrite)"
+        raise InputError(f"Rows cannot be appended with {other}. Leave that out.")
 
 
 def _apart_from(destination: Destination, overwrite: bool, blocks: Iterator[Any]) -> Iterator[Any]:

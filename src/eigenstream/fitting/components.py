@@ -12,6 +12,7 @@ from eigenstream.data.labelled.results import as_labelled_maps
 from eigenstream.data.result import Components
 from eigenstream.errors import InputError, listing
 from eigenstream.fitting.fit import Fit
+from eigenstream.fitting.lineage import lineage_of
 
 # Of the figures, those that a file of scores holds.
 _IN_RESULTS = (
@@ -46,7 +47,13 @@ def components_of(fit: Fit, names: Sequence[str] | None = None, side: int = 0) -
     columns, names = fit.sides[side], score_names(fit, side) if names is None else tuple(names)
     makers = _map_makers(fit, side)
     whole = Components(
-        names, kept, makers, columns.grid, columns.feature_names, frozenset(fit.inputs)
+        names,
+        kept,
+        makers,
+        columns.grid,
+        columns.feature_names,
+        frozenset(fit.inputs),
+        lineage=None if side else partial(lineage_of, fit, "scores"),
     )
     return whole.first(len(names))
 

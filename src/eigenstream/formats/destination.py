@@ -38,6 +38,8 @@ class Destination:
     """It has rows of its own, among which those of a result are placed."""
     streams: ClassVar[bool] = False
     """`store` never seeks, so for a remote result it is given an upload in place of a path."""
+    grows: ClassVar[bool] = False
+    """Rows can be added to a result that is there."""
 
     @classmethod
     def takes(cls, container: Location, inner: str) -> bool:
@@ -66,6 +68,14 @@ class Destination:
                 "Write .zarr, .nc, .h5, .npy or .tif."
             )
 
+    def require_growth(self) -> None:
+        """Refuse a format that cannot be appended to in one step."""
+        if not self.grows:
+            raise InputError(
+                f"Rows can be appended only to a Zarr array, and {self.container.name} is not one. "
+                "Write .zarr, or a file for each batch."
+            )
+
     def require_type(self, dtype: np.dtype) -> None:
         """Refuse a type that the format cannot store."""
 
@@ -88,6 +98,14 @@ class Destination:
         else:
             with staged(target, overwrite) as draft:
                 self.store(result, draft)
+
+    def append(self, result: Result) -> None:
+        """Add the result's rows to those that are there, if any are, or leave all as it was."""
+        raise NotImplementedError
+
+    def so_far(self) -> tuple[int, Any]:
+        """Return how many rows there are to append to, and their lineage."""
+        raise NotImplementedError
 
     def store(self, result: Result, path: Any) -> None:
         """Write the result at a new local path, or to an upload."""

@@ -129,14 +129,18 @@ def staged(
         _flush(final.parent)
 
 
-def put_metadata(target: Location, data: bytes) -> None:
-    """Store a small file in one step. It belongs to a store, so any writer of that may renew it."""
+def put_metadata(target: Location, data: bytes, drafts: Location | None = None) -> None:
+    """Store a small file in one step. It belongs to a store, so any writer of that may renew it.
+
+    On a disk it is first written in its own folder, or else in that of `drafts`.
+    """
     make_parents(target)
     if not target.is_local:
         target.ask(target.fs.pipe_file, target.path, data)
         return
     final = Path(target.path)
-    with _draft_folder(final.parent, final.name) as at:
+    aside = (final.parent, final.name) if drafts is None else (Path(drafts.url), "appended")
+    with _draft_folder(*aside) as at:
         (draft := at / final.name).write_bytes(data)
         _flush(draft)
         with suppress(FileNotFoundError, InputError):

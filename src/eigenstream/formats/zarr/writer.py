@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from zarr.storage import MemoryStore
 
 from eigenstream.blocks import Array
 from eigenstream.data.reading import in_blocks_of
-from eigenstream.data.result import Result
+from eigenstream.data.result import LINEAGE, Result
 from eigenstream.errors import InputError
 from eigenstream.formats.destination import Chunked, ChunkWriter, not_a_group
+from eigenstream.formats.zarr.append import append_to, array_at
+from eigenstream.formats.zarr.arrival import WRITTEN_ROWS
 from eigenstream.formats.zarr.axes import Axes, axis_names, naming
 from eigenstream.formats.zarr.folder import ARRAY_METADATA, array_metadata, holds_one_array, keys_in
 from eigenstream.formats.zarr.groups import changing, renew_copies
@@ -42,7 +45,7 @@ _FORM = ("n_rows", "row_shape", "dtype", "masked", "keeps_type")
 
 
 class ZarrWriter(Chunked):
-    named = True
+    named = grows = True
 
     def check(self, overwrite: bool) -> None:
         check_target(self.container / self.inner, overwrite, self.inputs, _is_result)
@@ -60,6 +63,21 @@ class ZarrWriter(Chunked):
             else:
                 store_group(result, draft)
         return None
+
+    def append(self, result: Result) -> None:
+        target = self.container / self.inner
+        if (array := array_at(target)) is None:
+            # Its chunks are sized for the rows to come, and replace any that a kill has left.
+            self.write(replace(result, n_rows=None), overwrite=True)
+            return
+        with writing(target), changing(target, self._groups, self._version):
+            append_to(array, target, result)
+
+    def so_far(self) -> tuple[int, Any]:
+        array = array_at(self.container / self.inner)
+        return (
+            (array.shape[0], array.attrs.get(LINEAGE)) if getattr(array, "ndim", 0) else (0, None)
+        )
 
     @contextmanager
     def chunk_writer(self, result: Result, overwrite: bool) -> Iterator[ChunkWriter]:
@@ -169,7 +187,10 @@ class _Encoder:
     def metadata(self, axes: Axes) -> dict[str, bytes]:
         """Return the objects that describe the rows so far, with the one that matters last."""
         shape, held = (self.rows, *self._chunk.shape[1:]), dict[str, Any]()
-        described = naming(axes(shape), self.layout[0], **self.result.attributes)
+        attributes = self.result.attributes | {WRITTEN_ROWS: self.rows}
+        if self.result.lineage:
+            attributes[LINEAGE] = self.result.lineage
+        described = naming(axes(shape), self.layout[0], **attributes)
         self._create(MemoryStore(held), shape=shape, **described)
         return {key: held[key].to_bytes() for key in ARRAY_METADATA[::-1] if key in held}
 
