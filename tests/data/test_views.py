@@ -132,7 +132,7 @@ def test_a_model_remembers_its_sample_axes():
     np.testing.assert_allclose(model.transform(CUBE), expected, atol=1e-12)
     assert command("transform", "m.npz", path, "-o", "scores.csv").status == 0
     np.testing.assert_allclose(pd.read_csv("scores.csv"), expected, atol=1e-12)
-    assert model.partial_fit(path).n_samples_seen_ == 1200
+    assert model.partial_fit(saved("npy", 2 * CUBE)).n_samples_seen_ == 1200
 
 
 def test_chunks_with_no_chosen_row_are_not_read():

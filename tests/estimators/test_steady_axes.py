@@ -132,7 +132,7 @@ def test_a_bad_reference_is_refused(params, reason):
 def test_the_commands_align_to_a_model_file_and_keep_a_window():
     table = pd.DataFrame(X, columns=list("abcdef"))
     table.to_csv("all.csv", index=False)
-    table[:200].to_csv("some.csv", index=False)
+    (table[:200] + 1).to_csv("some.csv", index=False)
     table[list("bacdef")].to_csv("swapped.csv", index=False)
     reference = es.PCA(3).fit(table)
     reference.components_ = reference.components_[ORDER] * SIGNS[:, None]

@@ -452,6 +452,7 @@ def test_the_command_line():
     assert f"krylov in {found['n_passes']} pass" in command("info", "model.npz").out
     assert "keeps no sums" in refusal("update", "model.npz", path)
     facts("pca", path, "-k", 3, "--solver", "sketch", "-o", "a.npz")
-    facts("pca", path, "-k", 3, "--solver", "sketch", "-o", "b.npz")
-    assert facts("update", "a.npz", path)["n_samples_seen"] == 120
+    np.save("b.npy", 2 * X), np.save("c.npy", 3 * X)
+    facts("pca", "b.npy", "-k", 3, "--solver", "sketch", "-o", "b.npz")
+    assert facts("update", "a.npz", "c.npy")["n_samples_seen"] == 120
     assert facts("merge", "a.npz", "b.npz", "-o", "c.npz")["n_samples_seen"] == 180

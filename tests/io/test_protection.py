@@ -230,8 +230,9 @@ def test_warnings_are_listed_and_strict_writes_nothing():
     assert list(files()) == [Path("X.npy")]
     (warning,) = facts(*line, "--quiet")["warnings"]
     assert "1 of 60 rows" in warning
+    np.save("more.npy", 2 * np.load("X.npy"))
     before = files()
-    assert "--strict" in refusal("update", "m.npz", "X.npy", "--strict")
+    assert "--strict" in refusal("update", "m.npz", "more.npy", "--strict")
     assert "more than once" in refusal("merge", "m.npz", "m.npz", "-o", "both.npz", "--strict")
     assert files() == before
     assert facts("info", "m.npz", "--strict")["warnings"] == []
@@ -242,6 +243,7 @@ def test_warnings_are_listed_and_strict_writes_nothing():
 def test_strict_stops_at_a_warning_of_the_solver_before_an_update_is_saved():
     np.save("X.npy", np.column_stack([X, X[:, 0]]))
     assert command("pca", "X.npy", "--whiten", "-o", "m.npz").status == 0
+    np.save("more.npy", 2 * np.load("X.npy"))
     before = files()
-    assert "rank" in refusal("update", "m.npz", "X.npy", "--strict")
+    assert "rank" in refusal("update", "m.npz", "more.npy", "--strict")
     assert files() == before

@@ -241,7 +241,7 @@ def test_a_tables_covariates_are_not_among_its_columns(kind):
     data = {"parquet": "all.parquet", "csv": "all.csv", "files": "part*.csv"}.get(kind, table)
     pca = es.PCA(3, prepare=steps).fit(data)
     assert_fits(pca, data, by_hand(steps))
-    assert pca.partial_fit(data).n_samples_seen_ == 2 * N
+    assert pca.partial_fit(data, sample_weight=2).n_samples_seen_ == 3 * N
     assert len(es.accumulate(data, prepare=steps).mean) == 12
 
 
