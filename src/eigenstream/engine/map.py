@@ -65,6 +65,9 @@ class RowFunction:
         per_row = 8 * values + self.preprocessor.row_bytes(entries)
         # A block that stays sparse needs many rows for its values to outweigh the calls on it.
         fewest = 256 if not entries or self.preprocessor.fills else max(2**18 // entries, 256)
+        if self.preprocessor.keeps_gaps:
+            # The systems of a block's rows are solved together, in a few hundred calls.
+            fewest = min(max(2**19 // self.preprocessor.width_in, 64), 2048)
         long = (
             min(2**22 // max(self.preprocessor.width, 4 * self.scratch), 2**17)
             if self.affine

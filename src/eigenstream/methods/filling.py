@@ -79,7 +79,15 @@ class WithGaps:
         if _is_complete(rows):
             return self.solution.project(rows)
         centred = self._centred(rows)
-        return _unless_empty(self.solution.project(self._nearest(rows, centred)), centred)
+        # This spares filling the rows for which least squares serves, as a rule nearly all.
+        others = self._has_few(centred) | (centred.gaps.counts == 0)
+        scores = np.empty((len(rows), self.solution.n_components))
+        if not others.all():
+            systems = self._least_squares
+            scores = systems.solve(centred.gaps, centred.values @ systems.matrix.T).z @ self._scoring
+        if others.any():
+            scores[others] = self.solution.project(self.impute(rows[others]))
+        return _unless_empty(scores, centred)
 
     def mahalanobis(self, rows: Rows) -> Vector:
         """Return T² by the covariance that scores from these columns have, so that it stays χ²."""
@@ -122,13 +130,22 @@ class WithGaps:
 
     def _nearest(self, rows: Array, centred: Centred) -> Matrix:
         """Fill by least squares, except in a row whose values are too few to leave a residual."""
-        few = rows.shape[1] - centred.gaps.counts <= len(self._least_squares.matrix)
+        few = self._has_few(centred)
         if (few | (centred.gaps.counts == 0)).all():
             return self._expected(rows, centred)
         filled = self._filled(rows, centred, centred.solve(self._least_squares)[0])
         if few.any():
             filled[few] = self.impute(rows[few])
         return filled
+
+    def _has_few(self, centred: Centred) -> Array:
+        return centred.values.shape[1] - centred.gaps.counts <= len(self._least_squares.matrix)
+
+    @cached_property
+    def _scoring(self) -> Matrix:
+        """What turns the solution of a least-squares system into scores."""
+        matrix, scale = self._least_squares.matrix, self.axes.scale
+        return (matrix if scale is None else matrix * scale) @ self.solution.affine.matrix
 
     def _filled(self, rows: Array, centred: Centred, values: Vector) -> Matrix:
         places, filled = centred.gaps.places, rows.astype(np.float64, order="C")

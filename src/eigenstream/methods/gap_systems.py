@@ -51,7 +51,7 @@ class GapSystems:
             ]
             return self._by_pattern(flags, kinds, products, weights)
         factors = _cholesky(self._systems(gaps))
-        z = self._refined(partial(_substituted, factors), products.T)
+        z = self._refined(partial(_substituted, factors), np.ascontiguousarray(products.T))
         pivots = np.einsum("iim->im", factors)
         inverses = np.empty((0, 0)) if weights is None else _summed_inverses(factors, weights)
         return Solved(z.T, 2 * np.log(pivots).sum(axis=0), inverses)
