@@ -113,8 +113,18 @@ def test_the_command_fits_and_its_scores_are_projected():
 
 @pytest.mark.slow
 def test_clouded_images_give_the_components_of_clear_ones():
-    images = fashion_mnist()[2][:4000]
-    pca, true = es.PCA(10, missing="em").fit(rows := clouded(images)), es.PCA(10).fit(images)
-    assert_allclose(pca.explained_variance_, true.explained_variance_, rtol=0.039)
-    assert largest_angle(pca.components_[:5], true.components_[:5]) < 2.6
-    assert np.sqrt(np.square(pca.impute(rows) - images)[np.isnan(rows)].mean()) < 40
+    images = fashion_mnist()[2][:3000]
+    rows, true = clouded(images), es.PCA(10).fit(images)
+    pca, by_means = (es.PCA(10, missing=rule).fit(rows) for rule in ("em", "mean"))
+
+    def errors(model, filled):
+        return np.array(
+            [
+                np.abs(model.explained_variance_ / true.explained_variance_ - 1).max(),
+                largest_angle(model.components_[:5], true.components_[:5]),
+                np.sqrt(np.square(filled - images)[np.isnan(rows)].mean()),
+            ]
+        )
+
+    shares = errors(pca, pca.impute(rows)) / errors(by_means, by_means.mean_.reshape(28, 28))
+    assert (shares < [0.25, 0.25, 0.65]).all()

@@ -84,7 +84,9 @@ class WithGaps:
         scores = np.empty((len(rows), self.solution.n_components))
         if not others.all():
             systems = self._least_squares
-            scores = systems.solve(centred.gaps, centred.values @ systems.matrix.T).z @ self._scoring
+            scores = (
+                systems.solve(centred.gaps, centred.values @ systems.matrix.T).z @ self._scoring
+            )
         if others.any():
             scores[others] = self.solution.project(self.impute(rows[others]))
         return _unless_empty(scores, centred)

@@ -5,7 +5,7 @@ entry. Rows without gaps give plain sums, which turn into these only when the tw
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,7 +64,8 @@ class PairwiseSums(Sums):
             raise InputError("Pairwise moments have no labels. Accumulate both without them.")
         parts = sums.count, sums.offsets.T, sums.freedom
         spread: Any = (it if it is None else np.broadcast_to(it, (sums.width,) * 2) for it in parts)
-        return cls(**vars(sums) | {"scatter": FullScatter(sums.within)}, pairs=Pairs(*spread))
+        own: Any = {field.name: getattr(sums, field.name) for field in fields(sums)}
+        return cls(**own | {"scatter": FullScatter(sums.within)}, pairs=Pairs(*spread))
 
     @property
     def empty(self) -> Array:
