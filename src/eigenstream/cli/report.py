@@ -31,6 +31,9 @@ def report(
         str | None,
         Option(metavar="NAME", help="The labels of --test, if not stored as --labels names them."),
     ] = None,
+    groups: Annotated[
+        str | None, Option(metavar="NAME", help="Hold the rows of each group out together.")
+    ] = None,
     standardize: Annotated[
         bool, Option("--standardize", help="Scale each column to variance 1 first.")
     ] = False,
@@ -58,6 +61,7 @@ def report(
             source,
             labels,
             test=held if test_labels is None else (held, test_labels),
+            groups=groups,
             standardize=standardize,
             center=center,
             metric=metric,

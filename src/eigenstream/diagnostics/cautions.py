@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from eigenstream.blocks import Array, Matrix, Vector
+from eigenstream.blocks import Array, Vector
 from eigenstream.diagnostics.classification import Classification, are_unequal
 from eigenstream.diagnostics.held_out import HeldOutCounts
 from eigenstream.diagnostics.spectrum import Spectrum
@@ -50,7 +50,7 @@ def about_columns(sums: Sums, spectrum: Spectrum, names: Sequence[object]) -> It
             "Constant columns change no result. Leave them out with Prepare(select=...) "
             "(--select), and check that they were meant to be constant.",
         )
-    if copies := _copies(sums.total(), spectrum.deviations * np.sqrt(sums.rows - 1)):
+    if copies := _copies(sums.pooled(), spectrum.deviations * np.sqrt(sums.rows - 1)):
         pairs = [f"{names[copy]!r} repeats {names[first]!r}" for copy, first in copies[:5]]
         yield Caution(
             "duplicate_columns",
@@ -138,9 +138,18 @@ def _loud_columns(variances: Vector) -> list[int]:
     return []
 
 
-def _copies(scatter: Matrix, norms: Vector) -> list[tuple[int, int]]:
+def _copies(sums: Sums, norms: Vector) -> list[tuple[int, int]]:
     """Return each column whose correlation with an earlier one is ±1, with the first such one."""
-    norms, copies = np.where(norms > 0, norms, np.inf), list[tuple[int, int]]()
+    varying, copies = np.flatnonzero(norms), list[tuple[int, int]]()
+    norms = np.where(norms > 0, norms, np.inf)
+    if sums.factor is not None:
+        # To compare every pair would take d² steps. Copies agree on a few random mixes of the rows.
+        mixes = np.random.default_rng(0).normal(size=(6, len(sums.factor))) @ sums.factor / norms
+        marks = np.round(mixes * np.sign(mixes[0]), 5)[:, varying] + 0.0
+        _, firsts, places = np.unique(marks, return_index=True, return_inverse=True, axis=1)
+        pairs = zip(varying.tolist(), varying[firsts[places.ravel()]].tolist(), strict=True)
+        return [(column, first) for column, first in pairs if first < column]
+    scatter = sums.within
     for part in panels(len(norms)):
         alike = np.abs(scatter[part]) / norms / norms[part, None] > 1 - 1e-12
         columns, firsts = np.arange(part.start, part.stop), alike.argmax(axis=1)

@@ -1,6 +1,6 @@
 """Whether to reduce, and to how many components.
 
-The choice rests on the spectrum of all the rows, so their order cannot sway it.
+The choice rests on the spectrum of all the rows, as far as held-out rows bear it out.
 """
 
 from dataclasses import dataclass
@@ -27,9 +27,9 @@ class Choice:
     reason: str
 
 
-def choose(spectrum: Spectrum) -> Choice:
-    """Return the k at the spectrum's gap, or a trade-off if it has none."""
-    d, variances, edge = spectrum.width, spectrum.variances, noise_edge(spectrum)
+def choose(spectrum: Spectrum, edge: int) -> Choice:
+    """Return the k at the spectrum's gap, or a trade-off if it has none. `edge` are above noise."""
+    d, variances = spectrum.width, spectrum.variances
     flat = not edge or variances[0] < max(1.1 * variances[edge], 2.5 * variances[edge:].mean())
     k = _gap(spectrum, 0 if flat else edge)
     if k is None and flat:
@@ -59,7 +59,8 @@ def noise_edge(spectrum: Spectrum) -> int:
     """Return how many eigenvalues in a row are too large to be the largest of equal noise.
 
     Each is tested against the noise level of itself and those after it, in the manner of
-    Kritchman and Nadler, with Johnstone's centre and scale for a Wishart matrix.
+    Kritchman and Nadler, with Johnstone's centre and scale for a Wishart matrix. Rows that
+    differ in size, as cells do, give noise far larger eigenvalues, so the count must be confirmed.
     """
     variances, before = spectrum.variances / spectrum.variances[0], np.arange(spectrum.rank)
     # Columns or rows that repeat others add no noise of their own.

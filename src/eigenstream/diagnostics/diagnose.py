@@ -1,8 +1,8 @@
 """`diagnose`: the passes and the solves, in order.
 
 The first pass keeps the sums of each fold and a sample. Those give every held-out figure but
-accuracy, which takes the second. With test data, the first pass has one fold, and the second
-reads the test rows.
+accuracy, which takes the second. With test data, the folds only confirm the noise edge, and the
+second pass reads the test rows.
 """
 
 import re
@@ -18,11 +18,18 @@ from eigenstream.diagnostics.choice import SHARES, choose, for_recall, for_share
 from eigenstream.diagnostics.classification import classification
 from eigenstream.diagnostics.diagnosis import Diagnosis
 from eigenstream.diagnostics.exhibits import Exhibits, LeadingAxes, sample_reduction
-from eigenstream.diagnostics.folds import FOLDS, FoldsReduction, SeveralReductions
+from eigenstream.diagnostics.folds import (
+    FOLDS,
+    Folding,
+    FoldsReduction,
+    SeveralReductions,
+    folding_for,
+    short_rows,
+)
 from eigenstream.diagnostics.quadratic import try_qda
 from eigenstream.diagnostics.retrieval import recall_in_sample, search_for
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.diagnostics.trials import Fit, Trial, solve_bytes, solving
+from eigenstream.diagnostics.trials import Fit, Settings, Trial, held_out_of, solve_bytes, solving
 from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
@@ -43,6 +50,7 @@ def diagnose(
     y: Any = None,
     *,
     test: Any = None,
+    groups: Any = None,
     standardize: bool = False,
     prepare: Prepare | None = None,
     missing: str = "error",
@@ -65,6 +73,9 @@ def diagnose(
     test : data or (data, labels), optional
         Held-out rows to use instead of folds. With labels, the pair `(X_test, y_test)`, or rows
         that store their labels under the name `y`.
+    groups : array, path or name, optional
+        A key for each row, as for `by` in `accumulate`. The rows of a group, such as one patient's,
+        are held out together. By default pixels and times are held out in runs of rows.
     standardize, prepare, missing, center
         As for `PCA`.
     metric : "euclidean", "cosine" or "inner_product"
@@ -89,38 +100,44 @@ def diagnose(
     3
     """
     settings = inputs.checked_settings(standardize, center, priors, metric, recall)
-    data = inputs.training_data(X, y, prepare)
+    data = inputs.training_data(X, y, prepare, groups)
     require_rule(missing, name="diagnose")
     preprocessor = preprocessor_for(data.rows, prepare, missing, standardize)
     test_data = None if test is None else inputs.held_out_data(test, y, data, preprocessor)
     # The other settings change only the later passes, whose checkpoints are named by content.
     scan = Scan(data, preprocessor, settings={"standardize": standardize})
-    sums, folds, sample = _first_pass(scan, FOLDS if test is None else 1)
+    folding = folding_for(scan)
+    sums, folds, sample = _first_pass(scan, folding)
     preprocessor, rows = scan.preprocessor, data.rows
 
     def training_scan() -> Scan:
         again = isinstance(data, Data)
-        return scan if again else Scan(inputs.training_data(X, y, prepare), preprocessor, True)
+        return (
+            scan if again else Scan(inputs.training_data(X, y, prepare, groups), preprocessor, True)
+        )
 
     with solving():
         whole = Fit.of(sums, replace(settings, rounding=preprocessor.rounding))
     spectrum = whole.spectrum
     if not spectrum.rank:
         raise InputError(f"{rows.name}: every column is constant, so there is no variance.")
-    choice, recalls = choose(spectrum), None
+    rules = {f"variance_{share}": for_share(spectrum, share) for share in SHARES}
+    trial, edge, recalls = None, noise_edge(spectrum), None
+    tried = choose(spectrum, edge).components
+    if test is None and recall is None:
+        trial = Trial.on_folds(whole, folds, [tried, *rules.values()], folding)
+    on_folds = trial.held_out if trial else held_out_of(folds, whole.settings, spectrum.rank)
+    choice = choose(spectrum, edge := on_folds.confirmed(edge))
     if recall is not None:
         search = search_for(sample, spectrum, metric)
         recalls = search.recall(training_scan().reduce(search))
         choice = for_recall(spectrum, recalls, recall, metric)
     k = choice.components
-    rules = {f"variance_{share}": for_share(spectrum, share) for share in SHARES}
     with solving():
         found = list(cautions.about_columns(sums, spectrum, preprocessor.names()))
         standardized = None
         if recall is None and any(caution.kind == "dominant_column" for caution in found):
-            standardized = choose(
-                Spectrum.of(sums, True, settings.center, preprocessor.rounding)
-            ).components
+            standardized = _standardized_k(sums, folds, whole.settings)
         neighbours = recalls[k] if recalls else recall_in_sample(sample, spectrum, metric, k)
         if recalls:
             found += cautions.about_search(metric, recalls[spectrum.rank], recall)
@@ -130,11 +147,14 @@ def diagnose(
         exhibits = _exhibits(rows, preprocessor, whole, sample)
 
     if test_data is None:
-        trial = Trial.on_folds(whole, folds, [k, *rules.values()])
+        if trial is None or (k != tried and trial.reduction is not None):
+            del trial
+            trial = Trial.on_folds(whole, folds, [k, *rules.values()], folding)
         del folds, sample
         if trial.reduction is not None:
             trial = trial.scored(training_scan())
     else:
+        del folds
         test_scan = Scan(test_data, preprocessor, True)
         trial = Trial.on_test(whole, test_scan, [k, *rules.values()])
     held, counts, by_class = trial.held_out, trial.held_counts, None
@@ -146,14 +166,14 @@ def diagnose(
         if any(cautions.unequal_spreads(reduction.classes, counts)):
             # Test rows from an iterator are used up.
             if test is None:
-                qda = try_qda(training_scan, None, sums, settings.balanced)
+                qda = try_qda(training_scan, None, sums, settings.balanced, folding)
             elif isinstance(test_data, Data):
-                qda = try_qda(training_scan, lambda: test_scan, sums, settings.balanced)
+                qda = try_qda(training_scan, lambda: test_scan, sums, settings.balanced, Folding(1))
         by_class = classification(sums, preprocessor, reduction, counts, settings.balanced, qda)
         found += cautions.about_classes(by_class, counts, preprocessor.names())
 
     n, d = sums.rows, sums.width
-    rules["noise_edge"] = noise_edge(spectrum)
+    rules["noise_edge"] = edge
     rules["held_out_likelihood"] = held.most_likely(d)
     return Diagnosis(
         worth_reducing=choice.worthwhile,
@@ -179,7 +199,15 @@ def diagnose(
         cautions=found,
         classification=by_class,
         _exhibits=exhibits,
+        held_out=folding.unit if test is None else "test",
     )
+
+
+def _standardized_k(sums: Sums, folds: tuple[Sums, ...], settings: Settings) -> int:
+    """Return the k that would be recommended with `standardize`."""
+    spectrum = Spectrum.of(sums, True, settings.center, settings.rounding)
+    held = held_out_of(folds, replace(settings, standardize=True), spectrum.rank)
+    return choose(spectrum, held.confirmed(noise_edge(spectrum))).components
 
 
 def _without_folders(name: str) -> str:
@@ -205,16 +233,15 @@ def _exhibits(rows: Source, preprocessor: Preprocessor, whole: Fit, sample: Samp
     )
 
 
-def _first_pass(scan: Scan, count: int) -> tuple[Sums, tuple[Sums, ...], Sample]:
-    """Return the sums of all the rows and of `count` folds, and a sample, if they can serve."""
-    name, d = scan.data.rows.name, scan.preprocessor.width
-    reduction = SeveralReductions(
-        (FoldsReduction(scan.data.labels is not None, count), sample_reduction(d))
-    )
-    by_fold, sample = scan.reduce(reduction, SolveCost(solve_bytes(d, count), _TOO_WIDE)).parts
+def _first_pass(scan: Scan, folding: Folding) -> tuple[Sums, tuple[Sums, ...], Sample]:
+    """Return the sums of all the rows and of each fold, and a sample, if they can serve."""
+    name, d, short = scan.data.rows.name, scan.preprocessor.width, short_rows(scan)
+    of_folds = FoldsReduction(scan.data.labels is not None, folding, short=short)
+    reduction = SeveralReductions((of_folds, sample_reduction(d, short)))
+    by_fold, sample = scan.reduce(reduction, SolveCost(solve_bytes(d, short), _TOO_WIDE)).parts
     folds: tuple[Sums, ...] = by_fold.parts
     sums = reduce(add, folds)
-    if sums.rows < FOLDS or any(sums.rows - fold.rows < 2 for fold in folds if count > 1):
+    if sums.rows < FOLDS or any(sums.rows - fold.rows < 2 for fold in folds):
         raise InputError(f"{name} has {sums.rows} usable rows, too few to judge by. Give more.")
     if sums.classes is not None:
         k = len(sums.classes)
@@ -223,7 +250,7 @@ def _first_pass(scan: Scan, count: int) -> tuple[Sums, tuple[Sums, ...], Sample]
                 f"The labels put the {sums.rows:,} rows of {name} in {k:,} class(es), which leaves "
                 "nothing to predict. Give labels that are classes, or none."
             )
-        if not scan.planned(reduction).fits(needed := solve_bytes(sums.width, count, k)):
+        if not scan.planned(reduction).fits(needed := solve_bytes(sums.width, short, k)):
             raise InputError(
                 f"The labels have {k:,} classes, and to compare them takes {in_bytes(needed)}. "
                 "Check that the labels are classes, or raise the budget with memory=."

@@ -55,6 +55,6 @@ class Exhibits:
     lda: LeadingAxes | None
 
 
-def sample_reduction(width: int) -> SampleReduction:
-    """Return the reduction that draws the sample, whose size depends on nothing but the width."""
-    return SampleReduction(min(max(2**21 // width, 500), 2000))
+def sample_reduction(width: int, rows: int | None = None) -> SampleReduction:
+    """Return the reduction that draws the sample, whose size depends on the width alone."""
+    return SampleReduction(min(max(2**21 // width, 500), 2000, rows or 2000))

@@ -9,6 +9,7 @@ from eigenstream.blocks import Vector
 from eigenstream.diagnostics.cautions import Caution
 from eigenstream.diagnostics.classification import Classification
 from eigenstream.diagnostics.exhibits import Exhibits
+from eigenstream.diagnostics.folds import FOLDS
 from eigenstream.diagnostics.words import counted, percent
 
 
@@ -51,6 +52,8 @@ class Findings:
     cautions: list[Caution]
     classification: Classification | None
     _exhibits: Exhibits
+    held_out: str = "rows"
+    """What was held out together: single "rows", "runs" of them, "groups", or the "test" data."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as values that strict JSON takes: None for what is not finite."""
@@ -58,7 +61,7 @@ class Findings:
 
     def __repr__(self) -> str:
         k = self.recommended_components
-        lines = [f"{self._headline}. {self.reason}", *self._advice]
+        lines = [f"{self._headline}. {self._lead}", *self._advice]
         if self.worth_reducing:
             lines.append(
                 f"At k = {k:,} there are {percent(self.storage_saved)} fewer numbers to store, "
@@ -70,6 +73,7 @@ class Findings:
             f"The effective rank is {self.effective_rank:,.1f}. The noise edge gives k = "
             f"{rules['noise_edge']:,}, and held-out likelihood {rules['held_out_likelihood']:,}."
         )
+        lines += [self._how_held_out] if self.held_out in ("runs", "groups") else []
         lines += [f"Caution: {caution.message} {caution.remedy}" for caution in self.cautions]
         return "\n".join(lines)
 
@@ -80,27 +84,57 @@ class Findings:
                 "The columns seem to be in different units, so standardize them first "
                 f"(--standardize), and then keep {counted(k, 'component')}"
             )
+        if found := self._classifier:
+            some = counted(found.components or 0, "component")
+            return f"Worth reducing, with {str(found.method).upper()} to {some}"
         if not self.worth_reducing:
-            helps = self.classification is not None and self.classification.method is not None
-            return "Not worth reducing" + " with PCA alone" * helps
+            return "Not worth reducing"
         return f"Worth reducing, to {counted(self.recommended_components, 'component')}"
 
     @property
+    def _classifier(self) -> Classification | None:
+        """What the labels say, if it leads the verdict."""
+        found = self.classification
+        return found if found and found.method and self.standardized_components is None else None
+
+    @property
+    def _lead(self) -> str:
+        """The reason for the headline."""
+        return (self._classifier or self).reason
+
+    @property
+    def _how_held_out(self) -> str:
+        return {
+            "rows": f"Held-out figures come from {FOLDS}-fold cross-validation over all the rows.",
+            "runs": "The rows are pixels or times, whose neighbours are alike, so held-out figures "
+            f"come from {FOLDS} separate regions or runs of rows. Give groups= to choose others.",
+            "groups": f"Held-out figures come from {FOLDS} folds of whole groups.",
+            "test": f"Held-out figures come from {counted(self.n_test_samples or 0, 'test row')}.",
+        }["test" if self.n_test_samples else self.held_out]
+
+    @property
     def _advice(self) -> list[str]:
-        """The sentences that follow the reason."""
-        advice = [] if self.classification is None else [self.classification.reason]
+        """The sentences that follow the lead."""
+        advice = []
         if self.trade_off:
             low, middle, high = (self.rules[f"variance_{share}"] for share in (90, 95, 99))
             likeliest = self.rules["held_out_likelihood"]
             fewer = 0 < likeliest <= self.recommended_components / 2
-            advice.insert(
-                0,
+            advice.append(
                 "The spectrum has no gap, so k is a trade-off: 90% of the variance takes "
                 f"{counted(low, 'component')}, 95% takes {middle:,} and 99% takes {high:,}."
                 + f" Held-out rows favour fewer: their likelihood peaks at {likeliest:,}."
                 * fewer,
             )
-        return advice
+        if (found := self._classifier) is None:
+            return advice + ([] if self.classification is None else [self.classification.reason])
+        k = self.recommended_components
+        alone = f"Without the labels, PCA is not worth it. {self.reason}"
+        if self.worth_reducing:
+            alone = f"Without the labels, PCA would keep {k:,}. {self.reason}"
+            for accuracy in found.pca_accuracy[found.pca_components == k]:
+                alone += f" LDA on those gets {percent(accuracy)} right."
+        return [alone, *advice]
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix
-from eigenstream.diagnostics.folds import by_fold
+from eigenstream.diagnostics.folds import Folding
 from eigenstream.diagnostics.nested import FoldModels
 from eigenstream.moments.labels import common_type
 from eigenstream.moments.reduction import Cost
@@ -43,6 +43,9 @@ class HeldOutReduction:
     """A few axes, along which the classes' spreads are measured."""
     centres: tuple[Matrix, ...]
     """For each fold, the class means along the probes, as that fold's models centre them."""
+    folding: Folding
+    held: int
+    """How many numbers the sums and axes of all the rows take, which stay in memory."""
 
     @cached_property
     def pca_rungs(self) -> tuple[int, ...]:
@@ -61,13 +64,13 @@ class HeldOutReduction:
         )
         rungs = max(len(model.pca.rungs) + len(model.lda.rungs) + 1 for model in self.fold_models)
         # Folds take their turns, so only a fold's share of a block is in the buffers at once.
-        per_row = 8 * (2 * width + 2 * scores + 4 * probes + 2 * k + 2 * rungs) // folds + 64
+        turns = folds if self.folding.unit == "rows" else 1
+        per_row = 8 * (2 * width + 2 * scores + 4 * probes + 2 * k + 2 * rungs) // turns + 64
         return Cost(
             summary=8 * k * (k + probes + folds + rungs),
             per_row=per_row,
             block_rows=min(max(2**23 // per_row, 256 * folds), 2**15),
-            # The sums and axes of all the rows stay in memory during the pass.
-            accumulator=sum(sizes) + max(sizes) + 8 * width * (2 * width + 3 * k),
+            accumulator=sum(sizes) + max(sizes) + 8 * (self.held + 3 * width * k),
         )
 
     def start(self, width: int, headroom: int) -> "HeldOutAccumulator":
@@ -88,7 +91,7 @@ class HeldOutAccumulator:
 
     def add(self, block: Block) -> None:
         reduction, k = self._reduction, len(self._squares)
-        for fold, held in by_fold(block, len(reduction.fold_models)):
+        for fold, held in reduction.folding.split(block):
             assert held.labels is not None
             truth, numbers = class_numbers(reduction.classes, held.labels), self._numbers[fold]
             families, probed = reduction.fold_models[fold].choices(held, reduction.probes)

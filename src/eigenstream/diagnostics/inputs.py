@@ -20,14 +20,14 @@ from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare
 
 
-def training_data(X: Any, y: Any, prepare: Prepare | None) -> Data | Stream:
+def training_data(X: Any, y: Any, prepare: Prepare | None, groups: Any) -> Data | Stream:
     """Return the data to diagnose, unless it can be read only once."""
     if is_read_once(X):
         raise InputError(
             "diagnose reads X twice, and an iterator can be read only once. "
             "Store the batches first, with es.write."
         )
-    return fresh_data(X, y, None, prepare)
+    return fresh_data(X, y, None, prepare, by=groups)
 
 
 def held_out_data(

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Vector
-from eigenstream.diagnostics.spectrum import Spectrum
+from eigenstream.diagnostics.spectrum import Spectrum, scatter_along
 from eigenstream.methods.eigen import is_constant
 from eigenstream.methods.lda import LdaMethod
 from eigenstream.moments.sums import Sums
@@ -140,7 +140,7 @@ def fisher_axes(sums: Sums, balanced: bool, shrinkage: str | None = None) -> Mat
 def column_scatters(sums: Sums) -> Matrix:
     """Return the diagonals of S_b and of S_w, as two rows."""
     between = sums.counts @ np.square(sums.deviations(*sums.centre()))
-    return np.array([between, sums.within.diagonal()])
+    return np.array([between, sums.squares()])
 
 
 def _whitened_principal_axes(sums: Sums, spectrum: Spectrum) -> Matrix:
@@ -149,7 +149,7 @@ def _whitened_principal_axes(sums: Sums, spectrum: Spectrum) -> Matrix:
     if not axes.size:
         return axes
     axes /= np.sqrt(spectrum.variances[: axes.shape[1]])
-    within = axes.T @ sums.within @ axes
+    within = scatter_along(sums, axes)
     within /= sums.count
     within.flat[:: len(within) + 1] += _FLOOR
     variances = within.diagonal().copy()

@@ -11,7 +11,6 @@ from eigenstream.diagnostics import plots
 from eigenstream.diagnostics.classification import Classification, ranking
 from eigenstream.diagnostics.exhibits import Exhibits, LeadingAxes
 from eigenstream.diagnostics.findings import Findings
-from eigenstream.diagnostics.folds import FOLDS
 from eigenstream.diagnostics.plots import CLASS_STYLES, ORANGE, Line
 from eigenstream.diagnostics.retrieval import NEIGHBOURS
 from eigenstream.diagnostics.words import counted, percent
@@ -66,7 +65,6 @@ def render(diagnosis: Findings) -> str:
     return environment.from_string(_template()).render(
         it=diagnosis,
         shown=shown,
-        folds=FOLDS,
         neighbours=min(NEIGHBOURS, (len(groups) - 1) // 2),
         rules=_rules(diagnosis),
         curves=_curves(diagnosis),

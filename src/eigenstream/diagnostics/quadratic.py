@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices
-from eigenstream.diagnostics.folds import FOLDS, FoldsReduction, by_fold, without
+from eigenstream.diagnostics.folds import Folding, FoldsReduction, without
 from eigenstream.diagnostics.held_out import class_numbers
 from eigenstream.diagnostics.trials import solving
 from eigenstream.engine.scan import Scan
@@ -40,6 +40,7 @@ class RightAnswersReduction:
 
     solutions: tuple[Any, ...]
     classes: Array
+    folding: Folding
 
     def cost(self, width: int) -> Cost:
         k = len(self.classes)
@@ -56,7 +57,7 @@ class RightAnswersAccumulator:
 
     def add(self, block: Block) -> None:
         solutions, classes = self._reduction.solutions, self._reduction.classes
-        for fold, held in by_fold(block, len(solutions)):
+        for fold, held in self._reduction.folding.split(block):
             assert held.labels is not None
             truth = class_numbers(classes, held.labels)
             right = class_numbers(classes, solutions[fold].predict(held.rows)) == truth
@@ -67,12 +68,16 @@ class RightAnswersAccumulator:
 
 
 def try_qda(
-    training: Callable[[], Scan], test: Callable[[], Scan] | None, sums: Sums, balanced: bool
+    training: Callable[[], Scan],
+    test: Callable[[], Scan] | None,
+    sums: Sums,
+    balanced: bool,
+    folding: Folding,
 ) -> Quadratic | None:
     """Return how QDA does on held-out rows, or None if the budget or the rows do not allow it."""
     assert sums.classes is not None
-    scan, count = training(), FOLDS if test is None else 1
-    reduction = FoldsReduction(True, count, per_class=True)
+    scan, count = training(), folding.count
+    reduction = FoldsReduction(True, folding, per_class=True)
     # The folds' scatters and their solutions, then one fold's training sums, twice, and its work.
     if not scan.planned(reduction).fits(8 * (4 * count + 4) * len(sums.classes) * sums.width**2):
         return None
@@ -89,6 +94,6 @@ def try_qda(
         except InputError:
             continue
         del folds, fitted
-        right = (test or training)().reduce(RightAnswersReduction(solutions, sums.classes))
+        right = (test or training)().reduce(RightAnswersReduction(solutions, sums.classes, folding))
         return Quadratic('QDA(shrinkage="auto")' if shrinkage else "QDA()", right.by_class)
     return None

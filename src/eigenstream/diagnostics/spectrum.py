@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Vector
-from eigenstream.methods.covariance import divide_columns, total_covariance
+from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import above_rounding, with_fixed_signs
-from eigenstream.methods.low_rank import range_eigenpairs
+from eigenstream.methods.low_rank import mixed_axes, range_eigenpairs
+from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import add_gram, mirror, panels
 
@@ -29,25 +30,41 @@ class Spectrum:
     @classmethod
     def of(cls, sums: Sums, standardize: bool, center: bool, rounding: float) -> "Spectrum":
         origin, offset = sums.centre()
-        covariance, deviations = total_covariance(sums, rounding if standardize else EPSILON)
+        resolution = rounding if standardize else EPSILON
+        deviations = column_deviations(sums, resolution)
         constant = deviations == 0
         scale = np.where(constant | (not standardize), 1.0, deviations)
         if constant.all():
-            return cls(sums.rows, origin, offset, deviations, scale, np.empty(0), covariance[:0])
-        most = sums.rows - center
+            nothing = np.empty(0), np.empty((0, sums.width))
+            return cls(sums.rows, origin, offset, deviations, scale, *nothing)
+        mean = np.zeros((1, sums.width))
         if not center:
-            add_gram(covariance, (origin + offset)[None], sums.rows / (sums.rows - 1))
-            mirror(covariance)
+            mean += (origin + offset) * np.sqrt(sums.rows / (sums.rows - 1))
             origin = offset = np.zeros_like(origin)
         # Solving at unit size keeps the squares in LAPACK within range.
-        size = (np.sqrt(covariance.diagonal()) / scale).max()
-        divide_columns(covariance, scale * size)
-        values, vectors = range_eigenpairs(covariance, sums.rows)
-        del covariance
-        rank = min(np.count_nonzero(above_rounding(values[::-1], sums.width)), most)
-        components = with_fixed_signs(np.ascontiguousarray(vectors.T[::-1][:rank]))
+        size = (np.hypot(deviations, mean[0]) / scale).max()
+        factor = None if sums.factor is None else sums.pooled().factor
+        if factor is None:
+            covariance = total_covariance(sums, resolution)[0]
+            if not center:
+                add_gram(covariance, mean)
+                mirror(covariance)
+            divide_columns(covariance, scale * size)
+            values, vectors = range_eigenpairs(covariance, sums.rows)
+            del covariance
+        else:
+            factor = np.vstack([factor, mean])
+            factor[:-1] *= ~constant / np.sqrt(sums.rows - 1)
+            factor /= scale * size
+            values, vectors = range_eigenpairs(gram(factor.T), sums.width)
+        rank = min(np.count_nonzero(above_rounding(values[::-1], sums.width)), sums.rows - center)
+        components = np.ascontiguousarray(vectors.T[::-1][:rank])
+        if factor is not None:
+            components = mixed_axes(components, factor)
         variances = values[::-1][:rank] * size**2
-        return cls(sums.rows, origin, offset, deviations, scale, variances, components)
+        return cls(
+            sums.rows, origin, offset, deviations, scale, variances, with_fixed_signs(components)
+        )
 
     @property
     def rank(self) -> int:
@@ -95,14 +112,13 @@ class HeldOut:
     @classmethod
     def of(cls, fitted: Spectrum, held: Sums, most: int) -> "HeldOut":
         """Return the totals for k up to `most`, which the held-out rows' sums alone decide."""
-        scatter, shift = held.total(), held.deviations(fitted.origin, fitted.offset)
-        shift = held.counts @ shift / held.count
-        total = float((scatter.diagonal() + held.count * shift**2) @ fitted.scale**-2.0)
+        held = held.pooled()
+        shift = held.deviations(fitted.origin, fitted.offset)[0]
+        total = float((held.squares() + held.count * shift**2) @ fitted.scale**-2.0)
         along = np.zeros(fitted.rank)
         for part in panels(fitted.rank):
             axes = fitted.components[part] / fitted.scale
-            along[part] = np.einsum("ij,ij->i", axes @ scatter, axes)
-            along[part] += held.count * (axes @ shift) ** 2
+            along[part] = scatter_along(held, axes.T).diagonal() + held.count * (axes @ shift) ** 2
         errors = above_rounding(total - _running(along), fitted.width)
         likelihoods = _likelihoods(fitted, held.rows, along, errors)
         more = max(most - fitted.rank, 0)
@@ -114,9 +130,22 @@ class HeldOut:
         """Return the k of the highest likelihood. To keep every axis is the model of one fewer."""
         return int(np.nan_to_num(self.likelihoods[:width], nan=-np.inf).argmax())
 
+    def confirmed(self, k: int) -> int:
+        """Return how many of the first k axes to keep, past which these rows are less likely."""
+        likelihoods = np.nan_to_num(self.likelihoods[: k + 1], nan=-np.inf)
+        if not np.isfinite(likelihoods[-1]):
+            # A fold has no noise left to judge by.
+            return k
+        return int(np.flatnonzero(likelihoods >= likelihoods.max() - np.sqrt(self.rows))[-1])
+
     def __add__(self, other: "HeldOut") -> "HeldOut":
         likelihoods = self.likelihoods + other.likelihoods
         return HeldOut(self.rows + other.rows, self.errors + other.errors, likelihoods)
+
+
+def scatter_along(sums: Sums, axes: Matrix) -> Matrix:
+    """Return the within-class scatter of the scores on the columns of `axes`."""
+    return axes.T @ sums.within @ axes if sums.factor is None else gram(sums.factor @ axes)
 
 
 def _likelihoods(fitted: Spectrum, rows: int, along: Vector, errors: Vector) -> Vector:

@@ -1,6 +1,5 @@
 """Fitting to some rows, from their sums alone, and judging the fit on others."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,14 +10,21 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Indices, Matrix
 from eigenstream.diagnostics.exhibits import sample_reduction
-from eigenstream.diagnostics.folds import SeveralReductions, without
+from eigenstream.diagnostics.folds import (
+    FOLDS,
+    Folding,
+    FoldsReduction,
+    SeveralReductions,
+    quietly,
+    short_rows,
+    without,
+)
 from eigenstream.diagnostics.held_out import HeldOutCounts, HeldOutReduction, class_numbers
 from eigenstream.diagnostics.nested import FoldModels, fisher_axes, rungs_up_to
-from eigenstream.diagnostics.spectrum import HeldOut, Spectrum
+from eigenstream.diagnostics.spectrum import HeldOut, Spectrum, scatter_along
 from eigenstream.engine.runners import solving_threads
 from eigenstream.engine.scan import Scan
-from eigenstream.errors import EigenstreamWarning, InputError
-from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.errors import InputError
 from eigenstream.moments.sums import Sums
 
 _PROBES = 8
@@ -29,18 +35,21 @@ _SHRINKAGE_ROWS = 100
 @contextmanager
 def solving() -> Iterator[None]:
     """Solve quietly: the solvers' warnings are about models that the user never sees."""
-    with warnings.catch_warnings(), solving_threads():
-        warnings.simplefilter("ignore", EigenstreamWarning)
+    with quietly(), solving_threads():
         yield
 
 
-def solve_bytes(width: int, folds: int, classes: int = 0) -> int:
-    """Return the most memory that is held between the passes, the sums and sample included."""
-    d, k, sample = width, classes, sample_reduction(width).size
+def solve_bytes(width: int, short: int | None, classes: int = 0) -> int:
+    """Return the most memory that is held between the passes, the sums and sample included.
+
+    `short` is the number of rows, if the sums are factors.
+    """
+    d, k, folds, sample = width, classes, FOLDS, sample_reduction(width).size
     # The folds' sums, then those of all the rows and of the training rows, their axes, and work.
-    numbers = (folds + 8) * d * d + sample * (3 * d + 1024)
+    numbers = short * (9 * d + 4 * short) + 32 * d if short else (folds + 8) * d * d
+    numbers += min(sample, short or sample) * (3 * d + 1024)
     if classes:
-        nested = (d + k) * (min(d, k * len(rungs_up_to(d))) + 2 * min(d, k))
+        nested = (d + k) * (min(short or d, k * len(rungs_up_to(d))) + 2 * min(d, k))
         numbers += (folds + 1) * nested + (2 * folds + 12) * k * d + 3 * k * k
     return 8 * numbers
 
@@ -84,19 +93,34 @@ class Fit:
         balanced = self.settings.balanced
         return [FoldModels.of(self.sums, self.spectrum, self.fisher, *rungs, balanced, shrink)]
 
-    def held_out_reduction(self, fold_models: list[FoldModels]) -> HeldOutReduction | None:
+    def held_out_reduction(
+        self, fold_models: list[FoldModels], folding: Folding
+    ) -> HeldOutReduction | None:
         """Return the pass that scores some classifiers, and measures spreads along leading axes."""
         sums, spectrum = self.sums, self.spectrum
         if self.fisher is None or sums.classes is None:
             return None
         axes = spectrum.axes(_PROBES)
-        within = np.einsum("ij,ij->j", axes, sums.within @ axes) / sums.count
+        within = scatter_along(sums, axes).diagonal() / sums.count
         axes /= np.sqrt(np.maximum(within, 1e-12 * spectrum.variances[:_PROBES]))
         probes = np.hstack([self.fisher[:, :_PROBES], axes])
         centres = tuple(
             sums.deviations(model.origin, model.offset) @ probes for model in fold_models
         )
-        return HeldOutReduction(tuple(fold_models), sums.classes, probes, centres)
+        held = 2 * sums.width * (sums.width if sums.factor is None else sums.rows)
+        return HeldOutReduction(tuple(fold_models), sums.classes, probes, centres, folding, held)
+
+
+def held_out_of(folds: tuple[Sums, ...], settings: Settings, most: int) -> HeldOut:
+    """Return how PCA alone fares on each fold, when it is fitted to the others."""
+    how = settings.standardize, settings.center, settings.rounding
+    totals = (
+        HeldOut.of(Spectrum.of(without(folds, i), *how), held, most)
+        for i, held in enumerate(folds)
+        if held.rows
+    )
+    with solving():
+        return reduce(add, totals)
 
 
 @dataclass(frozen=True)
@@ -110,7 +134,9 @@ class Trial:
     """The rows that the first pass found, by fold and class."""
 
     @classmethod
-    def on_folds(cls, whole: Fit, folds: tuple[Sums, ...], wanted: Sequence[int]) -> "Trial":
+    def on_folds(
+        cls, whole: Fit, folds: tuple[Sums, ...], wanted: Sequence[int], folding: Folding
+    ) -> "Trial":
         """Return all that the folds' sums tell, which leaves the classifiers for another pass."""
         totals, fold_models = [], []
         expected = np.zeros((len(folds), len(whole.sums.counts) + 1), np.intp)
@@ -124,7 +150,9 @@ class Trial:
                     expected[i, class_numbers(whole.sums.classes, held.classes)] = held.counts
                 del fit
             return cls(
-                reduce(add, totals), whole.held_out_reduction(fold_models), expected=expected
+                reduce(add, totals),
+                whole.held_out_reduction(fold_models, folding),
+                expected=expected,
             )
 
     def scored(self, scan: Scan) -> "Trial":
@@ -142,10 +170,12 @@ class Trial:
     def on_test(cls, whole: Fit, scan: Scan, wanted: Sequence[int]) -> "Trial":
         """Return the trial on the user's test rows, from one pass over them."""
         with solving():
-            reduction = whole.held_out_reduction(whole.fold_models(whole, wanted))
-        held, *held_counts = scan.reduce(
-            SeveralReductions((SumsReduction(), *filter(None, [reduction])))
+            reduction = whole.held_out_reduction(whole.fold_models(whole, wanted), Folding(1))
+        sums = FoldsReduction(False, Folding(1), short=short_rows(scan))
+        folds, *held_counts = scan.reduce(
+            SeveralReductions((sums, *filter(None, [reduction])))
         ).parts
+        (held,) = folds.parts
         if not held.rows:
             raise InputError(f"{scan.data.rows.name} has no usable rows. Give some, or no test=.")
         with solving():
