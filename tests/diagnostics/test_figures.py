@@ -103,8 +103,8 @@ def test_test_data_takes_the_place_of_folds():
     assert found.classification.all_features_accuracy == LDA().fit(X, y).score(rows, labels)
     assert found.n_test_samples == 120
     assert "4 test rows" in {it.kind: it.message for it in found.cautions}["unseen_classes"]
-    unlabelled = es.diagnose(X, test=rows)
-    np.testing.assert_allclose(unlabelled.log_likelihood, found.log_likelihood, rtol=1e-12)
+    for k, likelihood in enumerate(es.diagnose(X, test=rows).log_likelihood, 1):
+        assert likelihood == pytest.approx(reference_pca(X, k).score(rows), rel=1e-10)
 
 
 def test_figures_of_the_whole_data():

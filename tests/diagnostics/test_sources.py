@@ -156,7 +156,7 @@ def test_refusals(call, message):
 def test_what_the_budget_cannot_hold_is_refused():
     with es.options(memory="100MB"):
         with pytest.raises(es.InputError, match="diagnose fewer columns"):
-            es.diagnose(normal(10, 2000))
+            es.diagnose(np.broadcast_to(normal(1, 2000), (3000, 2000)))
         with pytest.raises(es.InputError, match="3,000 classes"):
             es.diagnose(normal(6000, 3), np.arange(6000) // 2)
 
