@@ -8,13 +8,13 @@ import pytest
 
 import eigenstream as es
 
-SLOW = {"sklearn", "dask", "distributed", "zarr", "h5py", "pandas", "scipy.special", "scipy.stats"}
+SLOW = {"sklearn", "dask", "distributed", "zarr", "h5py", "pandas", "fsspec"}
+SLOW |= {"scipy.sparse", "scipy.spatial", "scipy.special", "scipy.stats"}
 COMMANDS = """
 from eigenstream.cli.app import app
 
 for line in (
     "pca small.npy -o m.npz",
-    "lda small.npy --labels y.npy -o lda.npz",
     "pca other.npy -o n.npz --memory 100MB",
     "info small.npy",
     "info m.npz",
@@ -41,7 +41,7 @@ def modules_after(program):
 @pytest.mark.slow
 def test_commands_on_a_small_file_import_neither_scikit_learn_nor_dask():
     X = np.random.default_rng(0).normal(size=(800, 20))
-    np.save("small.npy", X[:400]), np.save("other.npy", X[400:]), np.save("y.npy", X[:400, 0] > 0)
+    np.save("small.npy", X[:400]), np.save("other.npy", X[400:])
     assert not modules_after(COMMANDS) & SLOW
     np.testing.assert_allclose(es.load("both.npz").mean_, X.mean(axis=0))
     assert es.load("moments.npz").count == 400

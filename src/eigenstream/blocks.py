@@ -1,12 +1,13 @@
 """Blocks of rows, dense or sparse, and names for the arrays that the code passes around."""
 
 import copy
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import issparse
 
 from eigenstream.devices.rows import DeviceRows
 from eigenstream.records import record
@@ -53,7 +54,8 @@ class Block:
 
 def is_sparse(rows: Rows) -> bool:
     """Return whether a block is a SciPy sparse array."""
-    return issparse(rows)
+    # SciPy imports a submodule when it is first used, which a dense job need never do.
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(rows)
 
 
 def dense(rows: Rows) -> Array:

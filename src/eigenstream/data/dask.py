@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from eigenstream.blocks import Indices, Rows
+from eigenstream.blocks import Indices, Rows, is_sparse
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
 from eigenstream.data.request import is_a
@@ -107,7 +106,7 @@ class DaskSource(Source):
             int(self.edges[-1]),
             row_shape,
             array.dtype,
-            entries=math.prod(row_shape) if issparse(array._meta) else None,
+            entries=math.prod(row_shape) if is_sparse(array._meta) else None,
             counted=counted,
             chunk_rows=max(*lengths, 1),
             local=self.provenance.local,
@@ -172,7 +171,7 @@ class _Window(Source):
                     "Correct the chunks= or dtype= that it was built with."
                 )
             parts.append(
-                (SparseSource if issparse(block) else MemorySource)(block, self.name, first)
+                (SparseSource if is_sparse(block) else MemorySource)(block, self.name, first)
             )
         return _Window(self, self._edges, parts)
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from fsspec import AbstractFileSystem
 
 from eigenstream.data.dask import Provenance
 from eigenstream.data.request import is_a
@@ -100,7 +99,9 @@ def _files_behind(item: Any) -> Iterable[str] | None:
     if is_a(item, "pyarrow.dataset", "FileFragment"):
         return _file_named(item.path)
     unrelated = str(type(item).__module__).partition(".")[0] in _UNRELATED
-    plain = isinstance(item, type | bytes | ModuleType | AbstractFileSystem)
+    plain = isinstance(item, type | bytes | ModuleType) or is_a(
+        item, "fsspec", "AbstractFileSystem"
+    )
     return () if unrelated or plain else None
 
 

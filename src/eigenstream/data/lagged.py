@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, pairwise, repeat
 from operator import itemgetter
 from typing import Any
 
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Rows, is_sparse, joined
 from eigenstream.data.labelled.field import Field

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
@@ -85,7 +85,7 @@ def csr_block(values: Array, columns: Array, pointers: Array, width: int) -> Row
         columns.astype(index, copy=False),
         (pointers - pointers[0]).astype(index, copy=False),
     )
-    block = csr_array(parts, shape=(len(pointers) - 1, width))
+    block = scipy.sparse.csr_array(parts, shape=(len(pointers) - 1, width))
     if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()

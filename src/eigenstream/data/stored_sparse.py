@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from scipy.sparse import csc_array
+import scipy
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.absent_chunks import LostChunksError
@@ -176,7 +176,9 @@ class StoredCsc(_Stored):
             parts = tuple(map(whole, self.parts, types))
             if parts[2][-1] < self.entries and not self.padded:
                 raise ValueError(_LEFT_OUT)
-            return SparseSource(csc_array(parts, shape=(self.n_rows, self.width)), self.name)
+            return SparseSource(
+                scipy.sparse.csc_array(parts, shape=(self.n_rows, self.width)), self.name
+            )
 
 
 def whole(source: Source, dtype: np.dtype) -> Array:

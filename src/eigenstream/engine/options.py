@@ -12,8 +12,6 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from eigenstream.devices.base import Device
 from eigenstream.errors import InputError, as_flag
 
@@ -128,7 +126,7 @@ def _size(memory: int | str | None) -> int | None:
 @cache
 def default_memory() -> int:
     """Return half of the machine's memory, or of a lower limit set on this process."""
-    limits = [psutil.virtual_memory().total]
+    limits = [_physical_memory()]
     for words in _cgroup_limits("memory.max", "memory/memory.limit_in_bytes"):
         limits += [int(word) for word in words if word.isdigit()]
     if os.name == "posix":
@@ -136,6 +134,14 @@ def default_memory() -> int:
 
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0) // 2
+
+
+def _physical_memory() -> int:
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    import psutil
+
+    return psutil.virtual_memory().total
 
 
 @cache

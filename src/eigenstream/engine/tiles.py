@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.data.dask import DaskSource
@@ -219,7 +219,7 @@ class SparseCopied(_Rebanded):
         entries = np.concatenate([part.view(np.uint8) for part in parts]).view(self._entry)
         del parts
         places = entries["row"] - start, entries["column"]
-        return coo_array((entries["value"], places), shape=(stop - start, self.width))
+        return scipy.sparse.coo_array((entries["value"], places), shape=(stop - start, self.width))
 
 
 class DaskTiles(View):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Block, Rows, dense, is_sparse
 from eigenstream.data.data import Data

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-from scipy.sparse import load_npz
+import scipy
 
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.checksum import Checksum
@@ -134,7 +134,7 @@ class _Loaded(CsrSource):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         with reading(self.name, 0, self.n_rows), self._location.open() as file:
-            matrix = load_npz(file)
+            matrix = scipy.sparse.load_npz(file)
             if matrix.format == "bsr":
                 matrix.check_format()
             rows = SparseSource(matrix, self.name)

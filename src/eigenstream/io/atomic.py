@@ -16,8 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from eigenstream.errors import InputError
 from eigenstream.io.location import Denied, Location
 from eigenstream.io.permissions import copy_permissions, require_replaceable
@@ -163,6 +161,8 @@ def _draft_folder(parent: Path, name: str) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{name[:40]}.{socket.gethostname()[:40]}."
     for folder in parent.glob(f"{glob.escape(prefix)}*.partial"):
+        import psutil
+
         owner = folder.name.removeprefix(prefix).split(".")[0]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,9 +12,6 @@ from glob import has_magic
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
 from eigenstream.errors import InputError, listing, require
 from eigenstream.io.remote import OVERLAP, RemoteFile, redacted, with_retries
 
@@ -37,15 +34,17 @@ class Location:
     """As the user gave it, less any credential, for messages."""
     path: str = field(repr=False)
     """As the file system takes it, and absolute, so that a worker finds the same file."""
-    fs: Any = field(repr=False)
+    _fs: Any = field(default=None, repr=False)
+    """None for a plain path, most of whose uses need not wait for fsspec to be imported."""
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> "Location":
         """Return the location of a path or URL, reached with fsspec's storage `options`."""
         text = os.fspath(path)
         if "://" not in text:
-            fs = fsspec.filesystem("file")
-            return cls(text.rstrip("/") or text, _absolute(text).as_posix(), fs)
+            return cls(text.rstrip("/") or text, _absolute(text).as_posix())
+        import fsspec
+
         # A cached listing would hide what another process has written since.
         name, options = redacted(text).rstrip("/"), {**(options or {}), "use_listings_cache": False}
         if text.startswith("s3://"):
@@ -65,13 +64,24 @@ class Location:
         raise InputError(f"{name} cannot be reached: {reason}. {_CHECK}")
 
     @property
+    def fs(self) -> Any:
+        """The file system, as fsspec has it."""
+        import fsspec
+
+        return fsspec.filesystem("file") if self._fs is None else self._fs
+
+    @property
     def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        if self._fs is None:
+            return True
+        from fsspec.implementations.local import LocalFileSystem
+
+        return isinstance(self._fs, LocalFileSystem)
 
     @property
     def in_process(self) -> bool:
         """Whether it is in this process's memory, where no worker can reach it."""
-        return self.fs.protocol == "memory"
+        return self._fs is not None and self._fs.protocol == "memory"
 
     @property
     def url(self) -> str:

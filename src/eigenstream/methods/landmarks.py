@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Indices, Matrix, Rows, Vector, dense, is_sparse, values_of
 from eigenstream.errors import InputError

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Matrix, Rows, Vector, dense, is_sparse
 from eigenstream.moments.reduction import Cost

@@ -7,7 +7,7 @@ keys. So it is the same for any chunking, and the samples of parts merge to that
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Block, Indices, Rows, Vector, is_sparse
 from eigenstream.errors import InputError, in_bytes

@@ -7,7 +7,7 @@ of the columns are folded into V before it, and into the result after it.
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Block, Matrix, Rows, Vector, is_sparse
 from eigenstream.moments.centring import Centred, Centring, centring_cost

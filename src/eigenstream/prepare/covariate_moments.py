@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Matrix, Rows, Vector, dense, is_sparse
 from eigenstream.moments.column_moments import ColumnMoments, centre

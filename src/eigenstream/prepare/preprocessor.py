@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import (
     EPSILON,

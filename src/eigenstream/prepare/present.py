@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import EPSILON, Array, Block, Indices, Matrix, Rows, Vector, dense
 from eigenstream.moments.column_moments import ColumnMoments

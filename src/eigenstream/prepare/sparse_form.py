@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Matrix, Rows, Vector, by_row, dense, is_sparse
 from eigenstream.moments.means import recentred

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Indices, Matrix, Rows, Vector
 from eigenstream.products.batch import Batch, middle_of

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Indices, Matrix
 from eigenstream.products.native import chosen_kernel

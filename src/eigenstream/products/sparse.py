@@ -7,7 +7,7 @@ deviation and so cannot cancel. Only well-filled columns are centred, and a bloc
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Indices, Matrix, Rows, Vector
 from eigenstream.products.batch import Batch

@@ -9,7 +9,7 @@ from typing import Any
 
 import deflate
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import FileVersion, GrowingArray

@@ -6,7 +6,7 @@ A band of rows is held in memory while the later ones go by. The same pass gathe
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Vector, is_sparse
 from eigenstream.moments.centring import STRIP_BYTES, Centred, Centring, centring_cost

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Rows, joined
 from eigenstream.data.data import Cursor

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Indices, Rows, is_sparse
 from eigenstream.data.source import ColumnChoice, Source

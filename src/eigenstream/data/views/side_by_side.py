@@ -5,7 +5,7 @@ from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from eigenstream.blocks import Array, Rows, is_sparse, joined
 from eigenstream.data.data import require_same_length
