@@ -1,4 +1,7 @@
 from .diagnostics.diagnose import diagnose as diagnose
+from .diagnostics.figures import plot_components as plot_components
+from .diagnostics.figures import plot_scores as plot_scores
+from .diagnostics.figures import plot_scree as plot_scree
 from .engine.options import options as options
 from .engine.write import write as write
 from .errors import EigenstreamWarning as EigenstreamWarning

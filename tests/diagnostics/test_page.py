@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import eigenstream as es
-from eigenstream.diagnostics.page import _plane
+from eigenstream.diagnostics.plots import plane_of
 from tests.support.commands import command, facts, refusal
 from tests.support.reference import blobs, normal, outside_file
 
@@ -98,7 +98,7 @@ def test_a_wind_field_has_its_loadings_drawn(browser):
 def test_maps_are_drawn_north_up():
     rising = np.broadcast_to(np.arange(5.0)[:, None], (5, 8))
     for latitudes in (rising, rising[::-1], rising.T):
-        np.testing.assert_array_equal(_plane(latitudes, latitudes)[0], rising[::-1])
+        np.testing.assert_array_equal(plane_of(latitudes, latitudes)[0], rising[::-1])
 
 
 def test_a_notebook_shows_the_same_page_in_a_frame():

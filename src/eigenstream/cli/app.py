@@ -26,6 +26,7 @@ _COMMANDS = {entry.command: ("fitting", entry.summary) for entry in METHODS.valu
     "compare": ("models", "Say what moved between the rows of two saved models."),
     "errors": ("models", "Print the standard errors of a PCA or an LDA, from the rows of its fit."),
     "report": ("report", "Say whether to reduce, to how many components, and what that loses."),
+    "plot": ("report", "Draw a model's variances and components, and the scores of data."),
     "info": ("models", "Describe a model, or data as eigenstream would read it."),
     "demo": ("demo", "Reduce and classify handwritten digits. Nothing is downloaded."),
 }

@@ -1,12 +1,13 @@
-"""`eigenstream report`."""
+"""The commands that draw: `report` and `plot`."""
 
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 import eigenstream as es
 from eigenstream.cli import printing, steps
-from eigenstream.cli.flags import Labels, Overwrite, Paths, Preparing, Reading, Running
+from eigenstream.cli.flags import Labels, ModelPath, Overwrite, Paths, Preparing, Reading, Running
+from eigenstream.diagnostics.figures import require_picture_path, write_figure
 from eigenstream.diagnostics.page import is_report, require_libraries
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import require_same_kind
@@ -73,3 +74,28 @@ def report(
             diagnosis.to_html(output, overwrite=overwrite)
     where = "" if output is None else f"\nThe report is in {output}."
     printing.show(diagnosis.to_dict() if run.json else {}, f"{diagnosis}{where}", run)
+
+
+def plot(
+    model: ModelPath,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="PICTURE", help="Where to write: .png, .svg or .pdf.")
+    ],
+    reading: Reading,
+    run: Running,
+    data: Annotated[
+        list[str] | None, Argument(metavar="[DATA...]", help="Rows whose scores to draw.")
+    ] = None,
+    labels: Labels = None,
+    kind: Annotated[
+        Literal["scree", "components", "scores"] | None, Option(help="Draw only this plot.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    if not data and (labels or kind == "scores"):
+        raise InputError("Scores and their labels need rows. Add DATA after the model.")
+    with steps.running(run):
+        target, saved = require_picture_path(output, overwrite), steps.load_model(model)
+        source = steps.open_data(data, reading) if data else None
+        write_figure(saved, source, labels, [kind] if kind else [], target)
+        printing.show({"output": output}, f"Wrote {output}", run)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, Indices, Matrix, Vector
+from eigenstream.blocks import Indices, Vector
 from eigenstream.diagnostics import plots
 from eigenstream.diagnostics.classification import Classification, ranking
 from eigenstream.diagnostics.exhibits import Exhibits, LeadingAxes
@@ -70,7 +70,7 @@ def render(diagnosis: Findings) -> str:
         curves=_curves(diagnosis),
         legend=legend,
         clouds={prefix: _cloud(view, prefix, groups) for prefix, view in views.items()},
-        loadings={prefix: _loadings(view, shown) for prefix, view in views.items()},
+        loadings={prefix: _loadings(view, prefix, shown) for prefix, view in views.items()},
         classes=by_class and _classes(by_class, shown),
     )
 
@@ -99,11 +99,17 @@ def _curves(findings: Findings) -> dict[str, str]:
     recalls = findings.recall_at_10 or {}
     recall = Line(np.array([*recalls.values()]), ks=np.array([*recalls]))
     return {
-        "recall": plots.against_k([recall], "Recall at 10", k, shares=True) if recalls else "",
-        "scree": plots.against_k([Line(variances)], "Variance", k, log=steep),
-        "kept": plots.against_k(kept, "Kept", k, shares=True),
-        "error": plots.against_k([Line(findings.reconstruction_error)], "Mean squared error", k),
-        "likelihood": plots.against_k([Line(likelihood)], "Log-likelihood, less the best", k),
+        "recall": plots.picture(plots.against_k, [recall], "Recall at 10", k, shares=True)
+        if recalls
+        else "",
+        "scree": plots.picture(plots.against_k, [Line(variances)], "Variance", k, log=steep),
+        "kept": plots.picture(plots.against_k, kept, "Kept", k, shares=True),
+        "error": plots.picture(
+            plots.against_k, [Line(findings.reconstruction_error)], "Mean squared error", k
+        ),
+        "likelihood": plots.picture(
+            plots.against_k, [Line(likelihood)], "Log-likelihood, less the best", k
+        ),
     }
 
 
@@ -112,9 +118,10 @@ def _groups(shown: Exhibits, by_class: Classification | None) -> tuple[Indices, 
     if by_class is None or shown.labels is None:
         return np.zeros(len(shown.pca.scores), np.intp), []
     sampled = np.flatnonzero(np.isin(by_class.classes, shown.labels))
-    largest = np.sort(sampled[ranking(by_class.class_counts[sampled])[: len(CLASS_STYLES)]])
-    styles = np.full(len(by_class.classes), -1)
-    styles[largest] = np.arange(len(largest))
+    styles = plots.class_styles(
+        by_class.classes, by_class.class_counts * np.isin(by_class.classes, shown.labels)
+    )
+    largest = np.flatnonzero(styles >= 0)
     named = zip(by_class.classes[largest].tolist(), CLASS_STYLES, strict=False)
     legend = [(name, colour, plots.outline(shape)) for name, (colour, shape) in named]
     if len(sampled) > len(largest):
@@ -125,38 +132,27 @@ def _groups(shown: Exhibits, by_class: Classification | None) -> tuple[Indices, 
 
 def _cloud(view: LeadingAxes, prefix: str, groups: Indices) -> str:
     labels = [f"{prefix}{i} ({percent(share)})" for i, share in enumerate(view.shares[:2], 1)]
-    return plots.cloud(view.scores, groups, labels, height=3.7)
+    return plots.picture(plots.cloud, view.scores, groups, labels, height=3.7)
 
 
-def _loadings(view: LeadingAxes, shown: Exhibits) -> list[dict[str, Any]]:
-    """Return each leading axis as a picture if rows are images or maps, and else as named bars."""
-    shape = shown.preprocessor.row_shape
-    if sum(length > 4 for length in shape) < 2 or shown.preprocessor.feature_names is not None:
+def _loadings(view: LeadingAxes, prefix: str, shown: Exhibits) -> list[dict[str, Any]]:
+    """Return the leading axes as pictures of a grid, curves along ordered columns, or bars."""
+    if order := plots.column_order(shown.preprocessor, view.loadings[0]):
+        names = [f"{prefix}{i} ({percent(share)})" for i, share in enumerate(view.shares[:3], 1)]
+        loadings = shown.preprocessor.as_maps(view.loadings[:3])
+        return [{"curves": plots.picture(plots.curves, *order, loadings, names)}]
+    if not plots.is_grid(shown.preprocessor):
         bars = (_bars(axis, np.abs(axis), shown, _BARS) for axis in view.loadings[:3])
         return [
             {"share": share, "bars": item} for share, item in zip(view.shares, bars, strict=False)
         ]
-    planes = (_plane(item, shown.latitudes) for item in shown.preprocessor.as_maps(view.loadings))
+    planes = (
+        plots.plane_of(item, shown.latitudes) for item in shown.preprocessor.as_maps(view.loadings)
+    )
     return [
         {"share": share, "picture": plots.field(plane), "slice": where, "shape": plane.shape}
         for share, (plane, where) in zip(view.shares, planes, strict=True)
     ]
-
-
-def _plane(values: Array, latitudes: Array | None) -> tuple[Matrix, str]:
-    """Return the slice across the two longest axes that weighs most, north up, and its index."""
-    across = tuple(sorted(np.argsort(values.shape, kind="stable")[-2:].tolist()))
-    weights = np.nansum(np.square(values), axis=across, keepdims=True)
-    heaviest = np.unravel_index(weights.argmax(), weights.shape)
-    index = tuple(slice(None) if i in across else int(at) for i, at in enumerate(heaviest))
-    plane = values[index]
-    if latitudes is not None:
-        latitudes = latitudes[index]
-        if np.ptp(latitudes[0]) > np.ptp(latitudes[:, 0]):
-            plane, latitudes = plane.T, latitudes.T
-        plane = plane[::-1] if latitudes[0, 0] < latitudes[-1, 0] else plane
-    where = ", ".join(":" if isinstance(at, slice) else str(at) for at in index)
-    return plane, f"[{where}]" if weights.size > 1 else ""
 
 
 def _bars(values: Vector, sizes: Vector, shown: Exhibits, count: int) -> list[tuple[Any, ...]]:
@@ -177,7 +173,9 @@ def _classes(found: Classification, shown: Exhibits) -> dict[str, Any]:
     names, totals = found.classes.tolist(), found.confusion.sum(axis=1)
     small = len(names) <= _CLASSES_IN_TABLE
     return {
-        "accuracy": plots.against_k(lines, "Held-out accuracy", found.components, levels, True),
+        "accuracy": plots.picture(
+            plots.against_k, lines, "Held-out accuracy", found.components, levels, True
+        ),
         "features": _bars(found.f_scores, found.f_scores, shown, _ITEMS_IN_LIST),
         "names": names,
         "totals": totals.tolist(),

@@ -30,6 +30,7 @@ from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import each_batch
 from eigenstream.methods.base import Linear
 from eigenstream.methods.filling import WithGaps
+from eigenstream.moments.reduction import Reduction, S
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
 
@@ -134,10 +135,24 @@ def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
         reduction = ScoreReduction(gaps, gaps.scratch)
     else:
         reduction = ScoreReduction(solution.orthogonal, solution.n_components)
+    return reduced(fit, reduction, through, X, y, weights, labelled).value()
+
+
+def reduced(
+    fit: Fit,
+    reduction: Reduction[S],
+    through: Preprocessor,
+    X: Any,
+    y: Any,
+    weights: Any,
+    labelled: bool,
+) -> S:
+    """Return a reduction's summary of rows that go through a fit's preprocessor."""
     data = as_data(with_known_samples(X, through), y, weights, through.columns, labelled)
-    require_labels(data, fit.method)
+    if labelled:
+        require_labels(data, fit.method)
     require_columns(data.rows, through, fit.method.name)
-    return Scan(data, through, frozen=True).reduce(reduction).value()
+    return Scan(data, through, frozen=True).reduce(reduction)
 
 
 def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
