@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from eigenstream.data.data import Data
 from eigenstream.engine.plan import SolveCost
-from eigenstream.engine.runners import solving_threads
+from eigenstream.engine.runners import runner_of, solving_threads
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError
 from eigenstream.fitting.adding import planner_for, reduce_decaying
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.settings import Settings
+from eigenstream.methods.low_rank import products_allowed
 from eigenstream.moments.decay import followed_by
-from eigenstream.moments.factored import SumsPlanner
+from eigenstream.moments.factored import FactoredReduction, SumsPlanner
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.wide.gram import ENTRY_COST, Gram, product_cost
+from eigenstream.wide.held_rows import fit_held_rows
 from eigenstream.wide.krylov import Krylov, takes_no_steps
 from eigenstream.wide.sketch import Sketch, SketchReduction
 from eigenstream.wide.standardizer import FEWER_COMPONENTS, count_for
@@ -42,8 +45,10 @@ def fit(settings: Settings, scan: Scan) -> Fit | None:
         if method.half_life or method.window or settings.missing == "pairwise":
             return None
         planner = planner_for(scan, method.reduction(settings.precision), method)
-        if not isinstance(scan.data, Data) or not (to_beat := _worth_of_sums(scan, planner)):
+        if not isinstance(scan.data, Data):
             return None
+        if not (to_beat := _worth_of_sums(scan, planner)):
+            return _of_held_rows(scan, method, planner)
     if not isinstance(scan.data, Data):
         raise InputError(
             f'solver="{solver}" reads the rows more than once, which an iterator cannot give. '
@@ -85,6 +90,25 @@ def _worth_of_sums(scan: Scan, planner: SumsPlanner) -> float:
         return 0
     cost = ENTRY_COST * n * width if factored else product_cost(width, n, entries * n / width)
     return cost / _FAR_LONGER
+
+
+def _of_held_rows(scan: Scan, method: Any, planner: SumsPlanner) -> Fit | None:
+    """Return the fit from a copy of short data, where that is smaller and faster than a factor."""
+    assert isinstance(scan.data, Data)
+    k, info = method.n_components, scan.data.rows.info
+    if not (isinstance(k, Integral) and products_allowed(scan.n_rows or 0, int(k))):
+        return None
+    if info.sparse or info.dtype.itemsize >= 8 or not takes_no_steps(scan.preprocessor):
+        return None
+    later, solve_bytes = planner.choose(scan.n_rows)
+    if not isinstance(later, FactoredReduction) or planner.checkpointed:
+        return None
+    # The copy is still there while the factor is made from it, and solved.
+    if runner_of(scan.data).remote or not planner.fits(later, solve_bytes * 3 // 2):
+        return None
+    sums, axes = fit_held_rows(scan, method, later)
+    precision = later.plain.precision
+    return Fit((scan.preprocessor,), method, sums, precision, scan.passes, found=axes)
 
 
 def _reading_cost(scan: Scan) -> float:

@@ -13,17 +13,19 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
+from eigenstream.data.raw import read_box
 from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.data.views.variants import Variant, with_variants
-from eigenstream.errors import InputError, require
+from eigenstream.errors import InputError
 from eigenstream.io.location import Location
 
 _FAM = ("fid", "iid", "father", "mother", "sex", "pheno")
 _BIM = ("chromosome", "sid", "cm_position", "bp_position", "allele_1", "allele_2")
 _NO_CALL = -127
+_HEADER_BYTES = 3
 _CHUNK_BYTES = 2**25
 _CHECKED_VARIANTS = 500
 
@@ -40,7 +42,6 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
             f"{location.name} is a PLINK file, which can be read only from a disk. "
             "Download it first, with its .fam and .bim."
         )
-    require("bed_reader", "plink")
     bim = _beside(location, ".bim")
     variants = [Variant(id, code, at, a, b) for code, id, _, at, a, b in _lines(bim)]
     source = BedSource(location, len(variants))
@@ -55,7 +56,7 @@ class BedSource(Source):
         self._fam, self._bim = _beside(location, ".fam"), _beside(location, ".bim")
         self.stamp = Stamp.of(location, self._fam, self._bim)
         n = sum(1 for _ in _lines(self._fam))
-        size, expected = Path(location.path).stat().st_size, 3 + -(-n // 4) * variants
+        size, expected = Path(location.path).stat().st_size, _HEADER_BYTES + -(-n // 4) * variants
         if size != expected:
             raise InputError(
                 f"{location.name} has {size:,} bytes, and the {n:,} samples and {variants:,} "
@@ -66,14 +67,18 @@ class BedSource(Source):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for low, high in block_ranges(start, stop, self._step(block_rows)):
-            chunk = self._calls((slice(low, high), slice(0, self.width)))
-            for at in range(0, len(chunk), block_rows):
-                yield _masked(np.ascontiguousarray(chunk[at : at + block_rows]))
+            # Turning the bytes is a quarter of the work of turning their calls.
+            chunk = np.ascontiguousarray(self._packed((slice(low, high), slice(0, self.width))).T)
+            end = low % 4 + high - low
+            for first in range(low % 4, end, block_rows):
+                last = min(first + block_rows, end)
+                calls = _unpacked(chunk[first // 4 : -(-last // 4)])
+                yield _masked(calls[first % 4 :][: last - first])
             del chunk
 
     def read_bytes(self, block_rows: int) -> int:
         rows = min(self._step(block_rows), self.n_rows) + 4 * min(block_rows, self.n_rows)
-        return (rows + 16) * self.width
+        return (rows + 32) * self.width + min(self.n_rows * self.width // 4, 2**21)
 
     def box(self, box: Box) -> Array:
         return _masked(self._calls(box))
@@ -109,11 +114,13 @@ class BedSource(Source):
         places, variants = -(-self.n_rows // 4) * 4, min(self.width, _CHECKED_VARIANTS)
         if not places or not variants:
             return
-        last, *spare = self._calls((slice(self.n_rows - 1, places), slice(0, variants)), places)
+        last, *spare = self._calls((slice(self.n_rows - 1, places), slice(0, variants)))
         more = any(np.ptp(calls.astype(int)) for calls in spare)
         fewer = self.n_rows % 4 != 1 and variants >= 100 and (last == 2).all()
         if fewer:
-            fewer = (self._calls((slice(self.n_rows - 1, self.n_rows), slice(None))) == 2).all()
+            fewer = (
+                self._calls((slice(self.n_rows - 1, self.n_rows), slice(0, self.width))) == 2
+            ).all()
         if more or fewer:
             remedy = (
                 ""
@@ -133,12 +140,34 @@ class BedSource(Source):
         """Return the rows to read at once: more than a block, as each read visits every variant."""
         return max(block_rows, min(_CHUNK_BYTES // max(self.width, 1), 16 * block_rows))
 
-    def _calls(self, box: Box, samples: int = 0) -> Array:
-        library = require("bed_reader", "plink")
-        with reading(self.name, box[0].start, box[0].stop):
-            shape = samples or self.n_rows, self.width
-            bed = library.open_bed(Path(self._bed.path), *shape, num_threads=1)
-            return bed.read(box, dtype="int8")
+    def _calls(self, box: Box) -> Array:
+        """Return the calls in a box, laid out by variant, as they are stored."""
+        samples = box[0]
+        calls = _CALLS_OF_BYTE.take(self._packed(box)).view(np.int8)
+        return calls[:, samples.start % 4 :][:, : samples.stop - samples.start].T
+
+    def _packed(self, box: Box) -> Array:
+        """Return, for each variant in a box, the bytes that hold its samples, four to a byte."""
+        samples, variants = box
+        places, strides = (
+            slice(samples.start // 4, -(-samples.stop // 4)),
+            [-(-self.n_rows // 4), 1],
+        )
+        with reading(self.name, samples.start, samples.stop), self._bed.open(False) as file:
+            return read_box(file, _HEADER_BYTES, strides, np.dtype(np.uint8), (variants, places))
+
+
+def _unpacked(packed: Array) -> Array:
+    """Return four rows of calls for each row of bytes. Codes 0 to 3 mean 2, no call, 1 and 0."""
+    calls = np.empty((len(packed), 4, packed.shape[1]), np.uint8)
+    for place in range(4):
+        codes = (packed >> 2 * place) & 3
+        # 1 with its top bit set is _NO_CALL.
+        calls[:, place] = (2 - (codes & 1) - (codes >> 1)) | (codes == 1) * np.uint8(128)
+    return calls.view(np.int8).reshape(4 * len(packed), packed.shape[1])
+
+
+_CALLS_OF_BYTE = _unpacked(np.arange(256, dtype=np.uint8)[:, None]).ravel().view(np.uint32)
 
 
 def _beside(bed: Location, ending: str) -> Location:

@@ -1,5 +1,6 @@
 """The eigenpairs of a scatter that comes from far fewer rows than it has columns."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,7 @@ from eigenstream.products.blas import thread_count
 _ROWS_FOR_A_VECTOR = 8
 # Even a spectrum that falls fast takes this many products to reach rounding error.
 _FEWEST_PRODUCTS = 14
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 96
 
 
 @dataclass(frozen=True)
@@ -41,38 +42,53 @@ class ScaledFactor:
         return rows
 
     def iterated(self, k: int) -> tuple[Vector, Matrix] | None:
-        """Return k eigenvalues of ZᵀZ and the vectors of those above 0, both good to rounding.
-
-        It is None if the product ZZᵀ is the quicker way to them, as for many or for pure noise.
-        """
-        space, size = Space.narrow(k), float(self.diagonal.max())
-        patience = len(self.factor) // (_ROWS_FOR_A_VECTOR * space.block)
-        if patience < _FEWEST_PRODUCTS or not size:
-            return None
-        zeros, last = np.zeros_like(self.last), self.last / np.sqrt(size)
-        centring = Centring(zeros, zeros, self.factors / np.sqrt(size))
-        shares = np.array_split(self.factor, thread_count())
-        with ThreadPoolExecutor(len(shares)) as pool:
-
-            def sweep(matrix: Matrix) -> Matrix:
-                first, *others = pool.map(partial(_swept, zeros, matrix), shares)
-                return sum(others, first)
-
-            def multiply(vectors: Matrix) -> Matrix:
-                return scatter_times(vectors, centring, sweep) + np.outer(vectors @ last, last)
-
-            found = lanczos(multiply, self.diagonal > 0, k, space, patience)
-        if not found.converged or found.fills(space.block):
-            return None
-        values = above_rounding(padded(found.values, k), len(last))
-        return values * size, found.vectors[: np.count_nonzero(values)]
+        """Return what the function `iterated` does for Z."""
+        starts = range(0, len(self.factor), _BLOCK_ROWS)
+        blocks = [Block(self.factor[at : at + _BLOCK_ROWS]) for at in starts]
+        zeros = np.zeros_like(self.last)
+        return iterated(blocks, Centring(zeros, zeros, self.factors), self.diagonal, k, self.last)
 
 
-def _swept(origin: Vector, matrix: Matrix, rows: Matrix) -> Matrix:
-    product = ScatterProduct(origin, matrix)
-    for at in range(0, len(rows), _BLOCK_ROWS):
-        product.add(Block(rows[at : at + _BLOCK_ROWS]))
-    return product.finish().matrix
+def products_allowed(rows: int, k: int) -> int:
+    """Return how many sweeps take as long as the n×n product, or 0 if so few could not do."""
+    products = rows // (_ROWS_FOR_A_VECTOR * Space.narrow(k).block)
+    return products if products >= _FEWEST_PRODUCTS else 0
+
+
+def iterated(
+    blocks: Sequence[Block], centring: Centring, diagonal: Vector, k: int, last: Vector
+) -> tuple[Vector, Matrix] | None:
+    """Return k eigenvalues of ZᵀZ and the vectors of those above 0, both good to rounding.
+
+    Z is the centred blocks and the row `last`, and ZᵀZ has this diagonal. The answer is None if
+    the product ZZᵀ is the quicker way to it, as it is for many pairs or for pure noise.
+    """
+    space, size = Space.narrow(k), float(diagonal.max())
+    if not (patience := products_allowed(sum(map(len, blocks)), k)) or not size:
+        return None
+    factors = np.ones(len(last)) if centring.factors is None else centring.factors
+    centring, last = centring.scaled(factors / np.sqrt(size)), last / np.sqrt(size)
+    threads = min(thread_count(), len(blocks))
+
+    def sweep_share(matrix: Matrix, share: int) -> Matrix:
+        product = ScatterProduct(centring.origin, matrix)
+        for block in blocks[share::threads]:
+            product.add(block)
+        return product.finish().matrix
+
+    def sweep(matrix: Matrix) -> Matrix:
+        first, *others = pool.map(partial(sweep_share, matrix), range(threads))
+        return sum(others, first)
+
+    def multiply(vectors: Matrix) -> Matrix:
+        return scatter_times(vectors, centring, sweep) + np.outer(vectors @ last, last)
+
+    with ThreadPoolExecutor(threads) as pool:
+        found = lanczos(multiply, diagonal > 0, k, space, patience)
+    if not found.converged or found.fills(space.block):
+        return None
+    values = above_rounding(padded(found.values, k), len(last))
+    return values * size, found.vectors[: np.count_nonzero(values)]
 
 
 def range_eigenpairs(matrix: Matrix, rows: int) -> tuple[Vector, Matrix]:

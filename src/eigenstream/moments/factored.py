@@ -127,7 +127,9 @@ class FactoredReduction:
             cost = self.plain.cost(width)
             return replace(cost, accumulator=cost.accumulator + 8 * width * width)
         # The tasks share out the rows, so their summaries take no more than one that read them all.
-        return Cost(0, 8 * width, max(2**19 // width, 4), 8 * width * (self.rows + 4))
+        # Each merge copies them, so a summary is given a cost that keeps the tasks to one a thread.
+        size = 8 * width * (self.rows + 4)
+        return Cost(size // 512, 8 * width, max(2**19 // width, 4), size)
 
     def start(self, width: int, headroom: int) -> "FactoredAccumulator":
         return FactoredAccumulator(self.plain, width, headroom, self.new_rows)

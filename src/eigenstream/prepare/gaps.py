@@ -115,7 +115,10 @@ def unmasked(rows: Rows) -> Rows:
         return rows
     if not np.ma.is_masked(rows):
         return rows.data
-    return np.where(rows.mask, np.float32(np.nan), rows.data)
+    # This is several times as fast as `np.where`.
+    values = rows.data.astype(np.result_type(np.float32, rows.dtype))
+    np.copyto(values, np.nan, where=rows.mask)
+    return values
 
 
 def all_finite(values: Array) -> bool:
