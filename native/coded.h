@@ -8,9 +8,9 @@
 
 enum {
     // The entries from one table to the next. The gap spreads the common ones over the cache sets.
-    TABLE_PITCH = LEVELS * LEVELS * LEVELS + 5,
+    TABLE_PITCH = LEVELS * LEVELS * LEVELS + 11,
     // The tables that are in use at once. Their common entries must stay in L1.
-    TABLES = 10,
+    TABLES = 8,
     RUN_ROWS = 3 * TABLES,
     ENTRY_VECTORS = 2,
     ENTRY_VALUES = ENTRY_VECTORS * VECTOR_BYTES / sizeof(double),

@@ -12,8 +12,7 @@ enum {
     // A patch is small, so that the processor can read the next while it multiplies this one.
     // Its sides are whole numbers of tiles.
     PATCH_ROWS = 12,
-    PATCH_COLUMNS = 24,
-    PATCHES_AHEAD = 3,
+    PATCH_COLUMNS = 48,
 };
 
 // Some columns of some rows, and their values less the origin.
@@ -43,9 +42,9 @@ INLINE void centre_patch_of(Type type, const Block *block, const Patch *patch) {
 static void read_patch(const Block *block, Patch *patch) {
     const char *corner = row_of(block, patch->top) + patch->left * block->item_size;
     const Index bytes = PATCH_COLUMNS * block->item_size;
-    for (Index at = PATCHES_AHEAD * bytes; at < (PATCHES_AHEAD + 1) * bytes; at += CACHE_LINE)
+    for (Index at = bytes; at < 2 * bytes; at += CACHE_LINE)
         for (Index r = 0; r < patch->rows; r++)
-            __builtin_prefetch(corner + r * block->stride + at, 0, 2);
+            __builtin_prefetch(corner + r * block->stride + at);
     patch->columns = smaller(PATCH_COLUMNS, block->width - patch->left);
     // Tiles read a whole patch, so one at an edge goes through the buffer.
     if (patch->plain && patch->rows == PATCH_ROWS && patch->columns == PATCH_COLUMNS) {
