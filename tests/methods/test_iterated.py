@@ -43,7 +43,7 @@ def test_equals_the_svd(answers, dtype, how):
     assert (answers, model.solver_, model.n_passes_) == ([True], "covariance", 1)
     np.testing.assert_allclose(model.explained_variance_, variances[:4], 0, 1e-13 * variances[0])
     np.testing.assert_allclose(model.explained_variance_ratio_[0], variances[0] / variances.sum())
-    assert_same_up_to_sign(model.components_, axes[:4], 1e-9)
+    assert_same_up_to_sign(model.components_.T, axes[:4].T, 1e-10)
     share = np.linalg.norm(variances[:4]) / np.linalg.norm(variances)
     assert model.information_ratio_ == pytest.approx(share, rel=1e-12)
 

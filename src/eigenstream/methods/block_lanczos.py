@@ -17,6 +17,8 @@ from eigenstream.moments.scatter_product import THIN, thin_width
 
 TOLERANCE = 1e-10
 MOST_PRODUCTS = 600
+# A residual of this share of its value leaves the value no error but that of rounding.
+_RESIDUAL = 1e-12
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ def lanczos(
     """Return the leading k eigenpairs, or as many as there are, of a matrix of about unit size.
 
     `multiply` takes and gives vectors as rows. The matrix is zero outside the columns `varies`.
-    The values are good to `TOLERANCE`. With `patience` the vectors too are good to rounding, and
-    it gives up as soon as its pace shows that they would take more products than that.
+    The values are good to `TOLERANCE`. With `patience` they are good to rounding and the vectors
+    nearly so, and it gives up once its pace shows that this would take more products than that.
     """
     basis = np.empty((space.capacity, len(varies)))
     projected = np.zeros((space.capacity, space.capacity))
@@ -106,7 +108,7 @@ def lanczos(
         del residual
         residuals = np.linalg.norm(coupling @ mix[last], axis=0)
         errors = residuals[:k] if patience else _errors(values, residuals, k)
-        allowed = rounding if patience else np.maximum(TOLERANCE * values[:k], rounding)
+        allowed = np.maximum((_RESIDUAL if patience else TOLERANCE) * values[:k], rounding)
         block = _beyond(block, basis[:used])
         # A random block can miss a weak direction, which its product then brings in.
         met = products > 1 and used > k and (errors <= allowed).all()
@@ -115,7 +117,7 @@ def lanczos(
             break
         # The errors hardly fall until the basis is well past k vectors.
         if patience and used > 3 * k:
-            shortfalls.append(float(np.log(errors.max() / rounding)))
+            shortfalls.append(float(np.log((errors / allowed).max())))
             if products + _products_to_go(shortfalls) > patience:
                 break
         if used + len(block) > space.capacity:

@@ -58,7 +58,7 @@ def products_allowed(rows: int, k: int) -> int:
 def iterated(
     blocks: Sequence[Block], centring: Centring, diagonal: Vector, k: int, last: Vector
 ) -> tuple[Vector, Matrix] | None:
-    """Return k eigenvalues of ZᵀZ and the vectors of those above 0, both good to rounding.
+    """Return the k largest eigenvalues of ZᵀZ, good to rounding, and the vectors of those above 0.
 
     Z is the centred blocks and the row `last`, and ZᵀZ has this diagonal. The answer is None if
     the product ZZᵀ is the quicker way to it, as it is for many pairs or for pure noise.
