@@ -36,8 +36,9 @@ class PCA(LinearTransformer, MomentsModel):
     solver : "auto", "covariance", "gram", "krylov" or "sketch"
         "covariance" holds a d×d matrix, or the rows while they are fewer than the columns, and
         "gram" an n×n matrix; both are exact. "krylov" holds neither, and reads the data until the
-        variances are good to 1e-6. "auto" takes the first of those whose matrix fits the memory
-        budget. "sketch" reads once, and is good to `error_bound_`.
+        variances are good to 1e-10. "auto" takes "covariance" if that fits the memory budget, and
+        otherwise the cheaper of the other two. So it does for large sums of very sparse rows, or
+        of short data with `missing="mean"`. "sketch" reads once, and is good to `error_bound_`.
     rotation : "varimax" or "procrustes", optional
         "varimax" rotates the kept loadings so that each rests on few columns. The scores stay
         uncorrelated, but the components are no longer orthogonal. "procrustes" turns the components
