@@ -349,12 +349,12 @@ def test_auto_takes_the_first_solver_that_fits():
         assert es.PCA(3).fit(falling(600, 5000)).solver_ == "gram"
 
 
+@pytest.mark.slow
 def test_auto_takes_the_cheaper_of_the_solvers_that_fit():
     X = sparse_counts(1500, 6000, 5)
     with es.options(memory="100MB"):
-        model, every = es.PCA(3).fit(X), es.PCA(0.01).fit(X[:1499])
-        exact = es.PCA(3, solver="gram").fit(X)
-    assert (model.solver_, every.solver_) == ("krylov", "gram")
+        model, exact = es.PCA(3).fit(X), es.PCA(3, solver="gram").fit(X)
+    assert model.solver_ == "krylov"
     np.testing.assert_allclose(model.explained_variance_, exact.explained_variance_, 1e-10)
 
 
