@@ -82,11 +82,14 @@ def _worth_of_sums(scan: Scan, planner: SumsPlanner) -> float:
     if not planner.has_room(n):
         return math.inf
     factored = planner.choose(n)[0] is not planner.plain
-    if n is None or 8 * width * (n if factored else width) <= _LARGE_SUMS:
+    if n is None:
         return 0
+    size = 8 * width * (n if factored else width)
     if factored and scan.preprocessor.missing == "mean":
-        return math.inf
-    if not entries:
+        # "gram" is much the faster for genotypes, which come as bytes.
+        is_bytes = scan.data.rows.info.dtype.itemsize == 1
+        return math.inf if size > (_LARGE_SUMS // 8 if is_bytes else _LARGE_SUMS) else 0
+    if not entries or size <= _LARGE_SUMS:
         return 0
     cost = ENTRY_COST * n * width if factored else product_cost(width, n, entries * n / width)
     return cost / _FAR_LONGER
