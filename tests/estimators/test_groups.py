@@ -84,6 +84,16 @@ def test_whole_dates_are_keys_as_text():
     assert list(es.accumulate(X, by=days)) == ["2024-02-28", "2024-02-29", "2024-03-01"]
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 300, 599])
+def test_a_bad_value_is_refused_with_its_place(bad, row):
+    rows = X.copy()
+    rows[row, 2] = bad
+    for given in ({"by": KEYS}, {"y": Y, "per_class": True}):
+        with pytest.raises(es.InputError, match=f"row {row}, column 2"):
+            es.accumulate(rows, **given)
+
+
 def test_a_row_without_a_key_is_refused_or_dropped():
     keys = np.where(np.arange(600) == 5, np.nan, Y)
     with pytest.raises(es.InputError, match="by: row 5 has no label"):

@@ -6,7 +6,7 @@ from typing import Any, cast, overload
 from numpy.typing import ArrayLike
 
 from eigenstream.blocks import Array, Matrix, Vector
-from eigenstream.errors import Unavailable, as_flag
+from eigenstream.errors import InputError, Unavailable, as_flag
 from eigenstream.estimators.base import Editable, Figure, MomentsModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import results, small
@@ -330,6 +330,11 @@ class PCA(LinearTransformer, MomentsModel):
         0.01
         """
         fit: Any = self.__fit__()
+        if fit.solver != "covariance":
+            raise InputError(
+                f'limits need every variance, and solver="{fit.solver}" keeps only the leading '
+                'ones. Use solver="covariance", or take a quantile of the distances of other rows.'
+            )
         return limits_of(fit.method, fit.sums, fit.solved.n_components, level)
 
     def score(self, X: Any, y: Any = None) -> float:

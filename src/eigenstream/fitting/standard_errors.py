@@ -172,7 +172,7 @@ def _fit_of(model: Any) -> Fit:
     if fit is None or fit.method.name not in ("PCA", "LDA"):
         name = type(model).__name__ if fit is None else fit.method.name
         raise InputError(f"A {name} has no standard errors. Give a fitted PCA or LDA.")
-    if fit.method.half_life or getattr(fit.solved, "freedom", None) is not None:
+    if fit.method.half_life or getattr(_weighted(fit), "freedom", None) is not None:
         raise InputError(
             "A model that has forgotten rows has no standard errors. Fit one without forget or "
             "half_life, and give older rows less sample_weight."
@@ -185,6 +185,11 @@ def _fit_of(model: Any) -> Fit:
     return fit
 
 
+def _weighted(fit: Fit) -> Any:
+    """Return what knows the weight of the rows: the sums if they were kept, or the solution."""
+    return fit.sums if fit.solver == "covariance" and fit.summary is not None else fit.solved
+
+
 def _require_own_rows(fit: Fit, whole: Sums, name: str) -> None:
     """Refuse rows whose errors would not be the model's."""
     remedy = "Give the rows, labels and weights of the fit, or fit the model to these."
@@ -193,9 +198,8 @@ def _require_own_rows(fit: Fit, whole: Sums, name: str) -> None:
             f"The model stands for {fit.count:,.10g} rows, and {name} for {whole.count:,.10g}. "
             + remedy
         )
-    if fit.solver != "covariance" or fit.summary is None:
+    if not isinstance(own := _weighted(fit), Sums):
         return
-    own = fit.sums
     sizes = np.abs(np.add(*own.centre()))
     slack = 1e-3 * column_deviations(own) + 1e-6 * sizes
     spreads = (np.sqrt(sums.squares() / sums.count) for sums in (own, whole))
@@ -226,7 +230,7 @@ def _jackknife(fit: Fit, parts: dict[Any, Sums], whole: Sums, kind: str) -> Stan
             except InputError as error:
                 raise InputError(
                     f"The model cannot be solved without {kind} {key!r} of {count:,}. {error} "
-                    "Give other groups= (--groups), such as more of them."
+                    "Fit a model of fewer components, or give more groups= (--groups)."
                 ) from None
             components -= solution.components
             moved += components

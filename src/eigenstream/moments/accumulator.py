@@ -7,8 +7,6 @@ then always the mean of a fair part of the class, and the scatter about it is at
 times the scatter about the true mean, in whatever order the rows come.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, dense, is_sparse
@@ -83,6 +81,7 @@ class SumsAccumulator:
         self._rows = 0
         self._gram = np.zeros((width, width))
         self._class_grams: list[Matrix] = []
+        self._latest_grams = [self._gram]
         # By class number, with room for classes to come. `_sums` are taken about `_shifts`.
         self._counts, self._limits = np.zeros(0), np.zeros(0)
         self._shifts, self._sums = np.zeros((0, width)), np.zeros((0, width))
@@ -116,19 +115,17 @@ class SumsAccumulator:
             self._move_shifts(rows, weights, present, groups, counts)
             shifts = self._shifts[at]
         sums = self._sums[at]
-        self._backend.add(self._grams_of(present), Batch(rows, shifts, groups, weights, sums))
+        self._latest_grams = self._grams_of(present)
+        self._backend.add(self._latest_grams, Batch(rows, shifts, groups, weights, sums))
         if not isinstance(at, slice):
             self._sums[at] = sums
         self._counts[at] += counts
         self._rows += len(block)
 
-    @property
-    def check(self) -> Callable[[], bool] | None:
-        """What shows that no value so far was bad, unless each class has its own matrix."""
-        return None if self._reduction.per_class else self._all_finite
-
-    def _all_finite(self) -> bool:
-        return bool(self._largest_shift < _SAFE_VALUE and self._gram.trace() < _SAFE_VALUE**2)
+    def check(self) -> bool:
+        """Return True if the matrices that the latest block went to show that no value was bad."""
+        squares = sum(gram.trace() for gram in self._latest_grams)
+        return bool(self._largest_shift < _SAFE_VALUE and squares < _SAFE_VALUE**2)
 
     def finish(self) -> Sums:
         if self._on_device is None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices
 from eigenstream.errors import in_bytes
-from eigenstream.moments.accumulator import SumsReduction
+from eigenstream.moments.accumulator import SumsAccumulator, SumsReduction
 from eigenstream.moments.labels import Numbering, union
 from eigenstream.moments.reduction import Accumulator, Cost, Outgrown, Reduction
 from eigenstream.moments.scatter import FullScatter
@@ -217,15 +217,16 @@ class GroupedSumsReduction:
 
     def cost(self, width: int) -> Cost:
         cost = self.as_classes.cost(width)
-        # Each group of a block pays to load its matrix.
-        return replace(cost, block_rows=4 * cost.block_rows, summary=_of_several(cost.summary))
+        # Each group of a block pays to load its matrix, but gathers its rows best from the cache.
+        rows, summary = 4 * cost.block_rows, _of_several(cost.summary)
+        return replace(cost, block_rows=rows, long_block_rows=0, summary=summary)
 
     def start(self, width: int, headroom: int) -> "GroupedSumsAccumulator":
         return GroupedSumsAccumulator(self.as_classes.start(width, headroom), width, headroom)
 
 
 class GroupedSumsAccumulator:
-    def __init__(self, sums: Accumulator[Sums], width: int, room: int) -> None:
+    def __init__(self, sums: SumsAccumulator, width: int, room: int) -> None:
         self._sums, self._each, self._room = sums, _group_bytes(width), room
         self._numbering, self._rows = Numbering(), np.zeros(0, np.int64)
 
@@ -238,6 +239,9 @@ class GroupedSumsAccumulator:
         rows[: len(self._rows)] += self._rows
         self._rows = rows
         self._sums.add(replace(block, labels=numbers))
+
+    def check(self) -> bool:
+        return self._sums.check()
 
     def finish(self) -> GroupedSums:
         sums, order = self._sums.finish(), self._numbering.numbers
