@@ -308,3 +308,14 @@ def test_sums_that_do_not_fit_the_device_are_refused(monkeypatch):
     assert es.PCA(2).fit(X).n_samples_seen_ == 300
     with pytest.raises(es.InputError, match=r"200 columns and 100 classes need .* has 420 MB free"):
         es.QDA().partial_fit(X, np.arange(300) % 100)
+
+
+def test_forgetting_on_a_device_is_as_on_the_host(device):
+    X, y = blobs()
+    order = np.argsort(y)
+    for params in ({}, {"half_life": 90}, {"window": 4}):
+        here, there = es.QDA(**params), es.QDA(**params)
+        for rows in np.split(order, 6):
+            here.forget(0.7).partial_fit(X[rows], y[rows])
+            there.forget(0.7).partial_fit(put(device, X[rows]), y[rows])
+        assert_allclose(there.moments_.covariance, here.moments_.covariance, rtol=1e-11)

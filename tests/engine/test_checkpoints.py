@@ -379,3 +379,12 @@ def test_ctrl_c_without_a_checkpoint_suggests_one():
         es.PCA().fit(source)
     signal.signal(signal.SIGINT, before)
     assert len(source.starts()) < len(CHUNKS)
+
+
+def test_a_fit_with_a_half_life_goes_on_from_its_checkpoint():
+    path = stored(X, y)
+    broken(es.PCA(half_life=700), path)
+    model = fit(es.PCA(half_life=700), source := Watched(path))
+    assert min(source.starts()) >= 1000
+    expected = np.cov(X.T, aweights=0.5 ** (np.arange(len(X))[::-1] / 700))
+    np.testing.assert_allclose(model.get_covariance(), expected, rtol=1e-11)

@@ -225,3 +225,9 @@ def test_a_new_class_or_parameter_does_not_wait_for_solve_every():
     model = es.LDA(solve_every=10**6).fit(X[y < 2], y[y < 2])
     assert_same_lda(model.partial_fit(X[y == 2], y[y == 2]), X, y)
     assert model.set_params(n_components=1).partial_fit(X[:1], y[:1]).n_components_ == 1
+
+
+@pytest.mark.slow
+def test_a_half_life_keeps_the_order_of_the_rows_on_a_cluster(client):
+    X = normal(900, 3) + np.linspace(2, 5, 900)[:, None]
+    assert_as_pandas(es.PCA(half_life=100).fit(da.from_array(X, (70, 3))), X, 100)
