@@ -331,6 +331,8 @@ class PLSRegression(RegressorMixin, CrossModel):
         The steps of each side, with what they learned.
     n_components_, n_passes_, n_samples_seen_, n_features_in_, feature_names_in_, features_used_
         As for `PCA`. The columns are X's.
+    metadata_ : JSON or None
+        What `save` stored with the model, if it was loaded.
 
     Examples
     --------

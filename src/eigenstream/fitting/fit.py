@@ -201,7 +201,7 @@ class Fit:
         """Return the fit after a call that made this of `next_summary()`."""
         so_far, window, rows = self.learning(), None, summary.rows
         if length := self.method.window:
-            with solving_threads():
+            with solving_threads(so_far.width if rows < so_far.width else None):
                 window = self.window or Window((_added_up(so_far),))
                 window = window.with_call(_added_up(summary), length)
                 summary = window.total()

@@ -84,13 +84,15 @@ def with_batch(fit: Fit, settings: Settings, X: Any, y: Any) -> Fit | None:
         return None
     if settings.missing not in ("error", "drop"):
         return None
-    if method.pairs or method.window or _ROUNDING[X.dtype] > fit.preprocessor.rounding:
+    if method.pairs or _ROUNDING[X.dtype] > fit.preprocessor.rounding:
         return None
     if not (_are_known(y, sums.classes, len(X)) if method.labelled else y is None):
         return None
     if not _is_moderate(X):
         return None
-    block, sums = Block(X, y), sums.current()
+    if method.window and y is None and len(X) < sums.width:
+        return fit.with_call(RunningSums(Sums.of_rows(X)))
+    block, sums = Block(X, y), sums.emptied() if method.window else sums.current()
     sums = sums.with_block(block, last.reduction, method.half_life)
     if sums.waiting_rows >= last.room:
         with solving_threads():
