@@ -10,6 +10,7 @@ import scipy.sparse
 from sklearn.base import clone
 
 import eigenstream as es
+from eigenstream.moments.sums import Sums
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal
 
 MODELS = [
@@ -162,6 +163,19 @@ def test_a_window_is_its_last_calls_and_a_wild_one_leaves_no_trace(length, width
             assert_same_pca(model, np.vstack(batches[i + 1 - length : i + 1]))
 
 
+@pytest.mark.parametrize("length", [2, 5, 16])
+def test_a_step_of_a_window_takes_a_few_merges_at_any_length(length, monkeypatch):
+    merges, add = [], Sums.__add__
+    counting = lambda a, b: merges.append(a.rows and b.rows) or add(a, b)  # noqa: E731
+    monkeypatch.setattr(Sums, "__add__", counting)
+    X, model = normal(200, 2), es.PCA(window=length)
+    for stop in range(4, 201, 4):
+        merges.clear()
+        model.partial_fit(X[stop - 4 : stop])
+        assert np.count_nonzero(merges) <= 4
+        assert_same_pca(model, X[max(stop - 4 * length, 0) : stop])
+
+
 def test_a_class_leaves_a_window_with_its_last_row():
     X, y = blobs()
     model = es.LDA(window=2).fit(X, y)
@@ -182,9 +196,9 @@ def test_a_window_that_the_budget_cannot_hold_is_refused_at_the_start():
     X = normal(20, 100)
     with es.options(memory="50MB"):
         for learn in ("fit", "partial_fit"):
-            with pytest.raises(es.InputError, match=r'memory="328MB".*window=151,'):
+            with pytest.raises(es.InputError, match=r'memory="165MB".*window=298,'):
                 getattr(es.PCA(2, window=1000), learn)(X)
-        es.PCA(2, window=151).partial_fit(X)
+        es.PCA(2, window=298).partial_fit(X)
 
 
 def test_what_a_window_cannot_do_is_refused():

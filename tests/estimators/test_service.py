@@ -30,7 +30,9 @@ class Service(RuleBasedStateMachine):
     @initialize(
         kind=st.sampled_from([es.PCA, es.LDA, es.QDA]),
         width=st.sampled_from([3, 130]),
-        params=st.sampled_from([{}, {"half_life": 15}, {"window": 1}, {"window": 3}]),
+        params=st.sampled_from(
+            [{}, {"half_life": 15}, {"window": 1}, {"window": 3}, {"window": 6}]
+        ),
     )
     def start(self, kind, width, params):
         self.model, self.width = kind(**params), 3 if kind is es.QDA else width

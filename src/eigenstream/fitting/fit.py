@@ -202,7 +202,7 @@ class Fit:
         so_far, window, rows = self.learning(), None, summary.rows
         if length := self.method.window:
             with solving_threads(so_far.width if rows < so_far.width else None):
-                window = self.window or Window((_added_up(so_far),))
+                window = self.window or Window(older=(_added_up(so_far),))
                 window = window.with_call(_added_up(summary), length)
                 summary = window.total()
             require_room_for_window(self.method, summary)

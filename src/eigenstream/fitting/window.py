@@ -1,10 +1,13 @@
 """`window`: the summary of the last few calls, by adding alone.
 
 To subtract the call that leaves would cancel, and a wild batch would leave its rounding error for
-good. So calls are kept on two stacks, and a step takes three merges on average at any length.
+good. So the oldest calls are kept as sums from each one on, of which the first is simply dropped.
+The next half window is put in that form one call at a time, so a step takes four merges at most.
 """
 
-from itertools import accumulate
+from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 from eigenstream.engine.runners import Threads
@@ -14,31 +17,38 @@ from eigenstream.moments.queue import RunningSums
 from eigenstream.records import record
 from eigenstream.wide.sketch import Sketch
 
+_TOTALS = 8
+
 
 @record("window")
 class Window:
     """The summaries, all `RunningSums` or all `Sketch`, from which that of the window is made."""
 
-    older: tuple[Any, ...]
-    """The first is of one call, and each of the others also of the call before the last one's."""
+    older: tuple[Any, ...] = ()
+    """Of the oldest calls: each is of one call and all that follow it here."""
+    middle: tuple[Any, ...] = ()
+    """Of the next calls: the first `single` are of one call each, and the rest are as above."""
+    single: int = 0
+    all_middle: Any = None
     newer: tuple[Any, ...] = ()
-    """One for each call since, in order."""
+    """One for each call since."""
     all_newer: Any = None
 
     def with_call(self, summary: Any, length: int) -> "Window":
         """Return the window after one more call, without those that are then too old."""
-        newer = (*self.newer, summary)
-        if len(newer) > length:
-            calls = reversed(newer[-length:])
-            return Window(tuple(accumulate(calls, lambda later, call: call + later)))
         all_newer = self.all_newer + summary if self.newer else summary
-        return Window(self.older[: length - len(newer)], newer, all_newer)
+        window = replace(self, newer=(*self.newer, summary), all_newer=all_newer)._folded(1)
+        if not window.older and 2 * len(window.newer) >= length:
+            window = window._moved_up()
+        while (excess := len(window.older) + len(window.middle) + len(window.newer) - length) > 0:
+            window = (
+                replace(window, older=window.older[excess:]) if window.older else window._moved_up()
+            )
+        return window
 
     def total(self) -> Any:
         """Return the summary of all the calls."""
-        if self.older and self.newer:
-            return self.older[-1] + self.all_newer
-        return self.all_newer or self.older[-1]
+        return reduce(add, filter(None, (*self.older[:1], self.all_middle, self.all_newer)))
 
     def scaled(self, factor: float) -> "Window":
         return self._each(lambda summary: summary.scaled(factor))
@@ -46,9 +56,24 @@ class Window:
     def for_pickle(self) -> "Window":
         return self._each(lambda summary: summary.for_storage())
 
+    def _folded(self, count: int) -> "Window":
+        """Return the window with so many more of the middle calls summed with those after them."""
+        middle, single = list(self.middle), max(self.single - count, 0)
+        for i in reversed(range(single, self.single)):
+            middle[i] = middle[i] + middle[i + 1]
+        return replace(self, middle=tuple(middle), single=single)
+
+    def _moved_up(self) -> "Window":
+        """Return the window in which each part has taken the place of the one before it."""
+        older = self._folded(self.single).middle
+        return Window(older, self.newer, max(len(self.newer) - 1, 0), self.all_newer)
+
     def _each(self, change: Any) -> "Window":
-        older, newer = tuple(map(change, self.older)), tuple(map(change, self.newer))
-        return Window(older, newer, self.all_newer and change(self.all_newer))
+        older, middle, newer = (
+            tuple(map(change, it)) for it in (self.older, self.middle, self.newer)
+        )
+        all_middle, all_newer = (it and change(it) for it in (self.all_middle, self.all_newer))
+        return Window(older, middle, self.single, all_middle, newer, all_newer)
 
 
 def require_room_for_window(method: Method, summary: RunningSums | Sketch) -> None:
@@ -60,13 +85,13 @@ def require_room_for_window(method: Method, summary: RunningSums | Sketch) -> No
     else:
         k, d = 1 if summary.classes is None else max(len(summary.classes), 2), summary.width
         each = 8 * d * (d + k * (2 + d * method.per_class))
-    # A call may yet be refused, so the newer stack is kept until the older has been made from it.
-    needed, budget = each * (2 * method.window + 4), Threads().budget
+    # Beside the calls there are the totals, and during a step both the old ones and the new.
+    needed, budget = each * (method.window + _TOTALS), Threads().budget
     if 2 * needed > budget:
-        longest = (budget // (2 * each) - 4) // 2
+        longest = budget // (2 * each) - _TOTALS
         shorter = f"Or give window={longest}, with larger batches, or" if longest > 0 else "Or"
         raise InputError(
-            f"window={method.window} keeps up to {in_bytes(needed)} of sums, two sets for each "
+            f"window={method.window} keeps up to {in_bytes(needed)} of sums, a set for each "
             f"call, and may take half of the memory budget of {in_bytes(budget)}. Raise the budget "
             f'to memory="{2 * needed // 10**6 + 1}MB". {shorter} use half_life, which keeps one '
             "set of sums."
