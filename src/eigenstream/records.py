@@ -34,7 +34,7 @@ def record(tag: str) -> Callable[[type[T]], type[T]]:
     """Make a class a frozen dataclass that is stored, and pickled, under `tag`.
 
     A class that a file or a pickle holds in another form gives that by `for_storage()` or
-    `for_pickle()`.
+    `_for_pickle()`.
     """
 
     def register(cls: type[T]) -> type[T]:
@@ -181,7 +181,7 @@ def _brief(value: Any) -> str:
 def _reduce(value: Any, protocol: int) -> Any:
     if type(value) not in _TAGS:
         return object.__reduce_ex__(value, protocol)
-    value = value.for_pickle() if hasattr(value, "for_pickle") else value
+    value = value._for_pickle() if hasattr(value, "_for_pickle") else value
     # The module is a hint that spares a worker the search for the class.
     return unpickle, (_TAGS[type(value)], type(value).__module__, FORMAT_VERSION, _fields(value))
 

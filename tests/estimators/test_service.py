@@ -134,7 +134,8 @@ class Service(RuleBasedStateMachine):
         if self.counted:
             with pytest.raises(es.InputError, match="only_new"):
                 self.model.partial_fit(self.folder / "X.zarr", y)
-        self.model.partial_fit(self.folder / "X.zarr", y, only_new=True)
+        # Until it has counted a stored row, a model has no record to tell new ones by.
+        self.model.partial_fit(self.folder / "X.zarr", y, only_new=bool(self.counted))
         if self.counted < len(self.stored):
             self.expect(self.stored[self.counted :])
         self.counted = len(self.stored)

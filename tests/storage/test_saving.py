@@ -65,6 +65,14 @@ def test_a_model_without_sums_serves_alike_and_refuses_to_learn(model, calls):
             refused()
 
 
+def test_a_model_without_sums_keeps_no_record_of_its_rows():
+    np.save("X.npy", X)
+    es.PCA(2).fit("X.npy").save("stored.npz", sums=False)
+    es.PCA(2).fit(X).save("memory.npz", sums=False)
+    stored, in_memory = (es.load(f"{name}.npz").__fit__() for name in ("stored", "memory"))
+    assert vars(stored.counted) == vars(in_memory.counted)
+
+
 def test_a_model_and_moments_go_through_file_objects():
     es.PCA(2).fit(X[:99]).save(buffer := io.BytesIO(), metadata="note")
     with pytest.raises(es.InputError, match=r"seek\(0\)"):

@@ -202,7 +202,7 @@ class Fit:
         so_far, window, rows = self.learning(), None, summary.rows
         if length := self.method.window:
             with solving_threads(so_far.width if rows < so_far.width else None):
-                window = self.window or Window(older=(_added_up(so_far),))
+                window = self.window or Window().with_call(_added_up(so_far), length)
                 window = window.with_call(_added_up(summary), length)
                 summary = window.total()
             require_room_for_window(self.method, summary)
@@ -308,7 +308,7 @@ class Fit:
         known = {"found": self._known, "edits": self._edits(), "found_from": found_from}
         return replace(self, summary=summary, inputs=(), last_call=None, **known)
 
-    for_pickle = for_storage
+    _for_pickle = for_storage
 
     @property
     def _known(self) -> Any:

@@ -290,7 +290,7 @@ class Moments:
             return self
         return replace(self, _sums=self._sums.select(order), _preprocessor=preprocessor)
 
-    def for_pickle(self) -> "Moments":
+    def _for_pickle(self) -> "Moments":
         return replace(self, _sums=self._sums.for_storage())
 
 

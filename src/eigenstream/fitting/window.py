@@ -53,7 +53,7 @@ class Window:
     def scaled(self, factor: float) -> "Window":
         return self._each(lambda summary: summary.scaled(factor))
 
-    def for_pickle(self) -> "Window":
+    def _for_pickle(self) -> "Window":
         return self._each(lambda summary: summary.for_storage())
 
     def _folded(self, count: int) -> "Window":
