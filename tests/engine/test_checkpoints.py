@@ -182,8 +182,8 @@ def test_other_data_is_refused_by_name():
     zarr.open_array(path)[777, 1] += 1
     with pytest.raises(es.InputError, match=r"contents of .*data\.zarr/X have changed"):
         fit(es.PCA(), path)
-    zarr.open_array(path).append(X[:10])
-    with pytest.raises(es.InputError, match=r"shape is \(4000, 4\) in one and \(4010, 4\)"):
+    zarr.open_array(path).resize((3990, 4))
+    with pytest.raises(es.InputError, match=r"shape is \(4000, 4\) in one and \(3990, 4\)"):
         fit(es.PCA(), path)
 
 

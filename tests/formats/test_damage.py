@@ -84,7 +84,7 @@ def test_absent_chunks_of_labels_are_warned_of():
 
 def test_an_array_of_100_tb_with_one_chunk_is_surveyed_without_visiting_each():
     shape, chunks = (5 * 10**10, 500), (10, 500)
-    zarr.create_array("X.zarr", shape=shape, chunks=chunks, dtype="f4")[:10] = 1
+    zarr.create_array("X.zarr", shape=shape, chunks=chunks, dtype="f4")[-10:] = 1
     with h5py.File("X.h5", "w") as file:
         file.create_dataset("X", shape, "f4", chunks=chunks)[:10] = 1
     for path in ("X.zarr", "X.h5"):

@@ -197,6 +197,14 @@ def test_a_lost_chunk_is_refused_in_an_open_array_a_list_and_beside_another_vari
             es.PCA().fit(data)
 
 
+def test_the_lost_last_chunk_of_a_result_is_not_taken_for_an_append(monkeypatch):
+    monkeypatch.setattr("eigenstream.formats.zarr.writer.CHUNK_BYTES", 4800)
+    es.write(X, "X.zarr")
+    Path("X.zarr/c/3/0").unlink()
+    with pytest.raises(es.InputError, match="1 of 4 chunks is absent"):
+        es.PCA().fit("X.zarr")
+
+
 def test_labels_and_weights_with_runs_of_zero_are_only_warned_of():
     runs = np.repeat([1, 0, 2, 2], 100)
     zarr.create_array("y.zarr", data=runs, chunks=(100,))

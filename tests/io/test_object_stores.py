@@ -339,8 +339,8 @@ def test_a_web_server_is_tried_a_bounded_number_of_times(website, make, failing)
 
 
 def test_absent_chunks_are_found_on_a_web_server_that_lists_nothing(website):
-    Path(make_zarr(), "X/c/3/0").unlink()
-    with pytest.raises(es.InputError, match="first in rows 300 to 399"):
+    Path(make_zarr(), "X/c/2/0").unlink()
+    with pytest.raises(es.InputError, match="first in rows 200 to 299"):
         es.PCA().fit(f"{website.url}/data.zarr/X")
 
 

@@ -4,6 +4,7 @@ Zarr's `append` makes an array longer and then writes the rows, which until then
 value. Zarr also leaves out a chunk that truly holds only that value, so this is a judgement.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +21,8 @@ WRITTEN_ROWS = "eigenstream_rows"
 
 # How many bands from the end are searched for the start of the latest append.
 _LOCAL_BANDS, _REMOTE_BANDS = 4096, 32
+# The last band is read whole, outside any memory plan, so one larger than this is not judged.
+_MOST_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,10 @@ class Arrival:
 
     def rows(self, surely: bool) -> int:
         """Return the rows before any that are not written, or if `surely`, that may not be."""
-        length = self.chunks.array.shape[0]
-        if self.chunks.array.attrs.get(WRITTEN_ROWS) == length:
+        array = self.chunks.array
+        length, row_bytes = array.shape[0], math.prod(array.shape[1:]) * array.dtype.itemsize
+        too_large = self.chunks.chunk_rows * row_bytes > _MOST_BYTES
+        if too_large or array.attrs.get(WRITTEN_ROWS) == length:
             return length
         stored = self.chunks.first_row(self.chunks.stored_bands())
         if not surely:
