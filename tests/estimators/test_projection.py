@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 import scipy.stats
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eigenstream as es
@@ -169,6 +170,13 @@ def test_impute_is_lazy_and_keeps_the_shape_and_type():
     assert hasattr(lazy, "dask") and (lazy.shape, lazy.dtype) == (images.shape, images.dtype)
     assert_allclose(np.load("filled.npy"), pca.impute(images), rtol=1e-6)
     assert_allclose(next(pca.impute(iter([images[:9]]))), pca.impute(images)[:9], rtol=1e-6)
+
+
+def test_impute_leaves_the_columns_that_are_not_selected_as_they_are():
+    zarr.create_array("X.zarr", data=GAPPY, chunks=(40, 2), fill_value=1.0)
+    filled = es.PCA(2, prepare=es.Prepare(select=[0, 1, 2, 3])).fit(X).impute("X.zarr").compute()
+    assert_array_equal(filled[:, 4:], GAPPY[:, 4:])
+    assert np.isfinite(filled[:, :4]).all()
 
 
 def test_only_a_pca_takes_another_rule():

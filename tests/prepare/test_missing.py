@@ -207,4 +207,4 @@ def test_the_command_line_drops_fills_and_refuses():
     expected = reference_pca(SimpleImputer().fit_transform(GAPPY))
     np.testing.assert_allclose(found["explained_variance"], expected.explained_variance_)
     np.save("more.npy", GAPPY + 1)
-    assert facts("update", "pca.npz", "more.npy")["n_samples"] == 600
+    assert facts("update", "pca.npz", "more.npy")["n_samples_seen"] == 600

@@ -43,7 +43,6 @@ from eigenstream.engine.tiles import (
 )
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
-from eigenstream.prepare.steps import sums_rows
 
 _FEWEST_ROWS = 16
 _BAND_BYTES, _TILE_BYTES = 2**22, 2**20
@@ -128,7 +127,7 @@ class Layout:
 
 def _wanted(preprocessor: Preprocessor) -> Array | None:
     """Return which input columns a pass looks at, if not all. It watches the empty ones too."""
-    if preprocessor.selected is None or sums_rows(preprocessor.prepare):
+    if preprocessor.selected is None or preprocessor.reads_every_column:
         return None
     wanted = np.zeros(preprocessor.width_in, bool)
     wanted[preprocessor.selected] = True

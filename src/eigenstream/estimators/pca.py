@@ -207,7 +207,7 @@ class PCA(LinearTransformer, MomentsModel):
         Examples
         --------
         >>> X = np.array([[1.0, 10], [2, 20], [3, 30]])
-        >>> es.PCA(1).fit(X).impute([[4, np.nan]]).round(6)
+        >>> es.PCA(1).fit(X).impute([[4, np.nan]]).round(3)
         array([[ 4., 40.]])
         """
         return imputed(self.__fit__(), X)

@@ -135,7 +135,9 @@ class Fit:
     def learning(self) -> RunningSums | Sketch:
         """Return the summary, or refuse a fit that cannot go on learning."""
         if self.solver == "em":
-            raise InputError(EM_NEEDS_ALL_ROWS.format("partial_fit, merge, forget or moments_"))
+            raise InputError(
+                EM_NEEDS_ALL_ROWS.format("partial_fit, merge, forget, limits or moments_")
+            )
         if self.weight is not None:
             raise InputError(
                 "This model was saved with sums=False (--no-sums), so it can score and predict "

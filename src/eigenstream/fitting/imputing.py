@@ -44,6 +44,10 @@ class Imputer(Preprocessor):
 
     model: WithGaps | None = None
 
+    @property
+    def reads_every_column(self) -> bool:
+        return True
+
     def begin(
         self, rows: Rows, covariates: Mapping[str, Array]
     ) -> tuple[Rows, Array | None, dict[str, Array]]:

@@ -120,6 +120,11 @@ class Preprocessor:
         return self._column_fit is not None and not self.keeps_sparse
 
     @property
+    def reads_every_column(self) -> bool:
+        """Whether the columns that are not selected matter too."""
+        return sums_rows(self.prepare)
+
+    @property
     def carries_gaps(self) -> bool:
         """Whether gaps go through the steps. A block that has any is then dense."""
         return self.keeps_gaps or (self.fills_last and self.missing == "mean")
