@@ -138,8 +138,10 @@ def test_a_model_remembers_its_sample_axes():
 def test_chunks_with_no_chosen_row_are_not_read():
     X, _ = blobs(n=500, d=4)
     source, rows = Watched(stored(X)), [3, 60, 61, 260, 499]
-    assert_same_pca(es.PCA(2).fit(es.open(source, rows=rows)), X[rows])
+    np.testing.assert_array_equal(rows_of(es.open(source, rows=rows)), X[rows])
     assert sorted({row // 50 for row in source.starts()}) == [0, 1, 5, 9]
+    # A fit also reads the few rows by which it will know the store.
+    assert_same_pca(es.PCA(2).fit(es.open(source, rows=rows)), X[rows])
 
 
 @pytest.mark.parametrize("kind", ["npy", "zarr"])
