@@ -136,13 +136,12 @@ static void project_row(const Affine *map, const Slice *slice) {
     for (; j + 4 <= columns; j += 4, matrix += 4 * width) {
         const double a = row[j], b = row[j + 1], c = row[j + 2], d = row[j + 3];
         for (Index i = 0; i < width; i++)
-            part[i] = fma(d, matrix[3 * width + i],
-                          fma(c, matrix[2 * width + i],
-                              fma(b, matrix[width + i], fma(a, matrix[i], part[i]))));
+            part[i] = part[i] + a * matrix[i] + b * matrix[width + i] + c * matrix[2 * width + i] +
+                      d * matrix[3 * width + i];
     }
     for (; j < columns; j++, matrix += width)
         for (Index i = 0; i < width; i++)
-            part[i] = fma(row[j], matrix[i], part[i]);
+            part[i] += row[j] * matrix[i];
     for (Index i = 0; i < width; i++)
         totals[i] += part[i];
 }
