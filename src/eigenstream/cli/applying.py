@@ -120,7 +120,7 @@ def transform(
     if y is not None and (only_new or writing.append):
         raise InputError("Only the scores of DATA can be appended. Leave out --y and --y-scores.")
     with steps.running(run), ExitStack() as stack:
-        fit = _able(model, distances or ["impute" if impute else "transform"])
+        fit = _fit_giving(model, distances or ["impute" if impute else "transform"])
         source = steps.open_data(data, reading)
         require_second(fit, model, y, needed=False)
         kind = "impute" if impute else " ".join(distances) or "scores"
@@ -158,7 +158,8 @@ def predict(
     proba: Annotated[bool, Option("--proba", help="Write each class's probability.")] = False,
 ) -> None:
     with steps.running(run):
-        fit, source = _able(model, ["predict"] + ["proba"] * proba), steps.open_data(data, reading)
+        fit = _fit_giving(model, ["predict", "proba"] if proba else ["predict"])
+        source = steps.open_data(data, reading)
         if proba:
             result = results.by_class(fit, source, fit.solved.probabilities)
         elif fit.method.labelled:
@@ -177,7 +178,7 @@ def export(
 ) -> None:
     run = Running(json=json, strict=strict)
     with steps.running(run):
-        exporting.export(fit := _able(model, ["export"]), output, overwrite)
+        exporting.export(fit := _fit_giving(model, ["export"]), output, overwrite)
         d, k = fit.preprocessor.width_in, fit.solved.n_components
         facts = {"output": output, "n_features_in": d, "n_components": k}
         printing.show(facts, f"Wrote {output}, which takes {d:,} columns to {k:,}", run)
@@ -194,7 +195,7 @@ def score(
     weights: Weights = None,
 ) -> None:
     with steps.running(run):
-        fit = _able(model, ["score"])
+        fit = _fit_giving(model, ["score"])
         holds = f"{model} holds a {fit.method.name}"
         require_second(fit, model, y, needed=True)
         if y is not None and labels is None:
@@ -213,7 +214,7 @@ def score(
             printing.show({"log_likelihood": value}, f"Mean log-likelihood: {value:.10g}", run)
 
 
-def _able(path: str, wanted: list[str]) -> Fit:
+def _fit_giving(path: str, wanted: list[str]) -> Fit:
     """Return a saved fit, or refuse one that cannot give all that is wanted."""
     fit = steps.load_model(path).fit
     for gives, otherwise in map(_NEEDS.__getitem__, wanted):

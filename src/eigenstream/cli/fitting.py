@@ -43,22 +43,25 @@ def command_for(command: str) -> Callable[..., None]:
 def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
     methods = list(variants.values())
     first, several = methods[0], len(methods) > 1
-    found = [_flag("data", flags.Paths)]
+    found = [_keyword("data", flags.Paths)]
     if "" in variants:
         for name in filter(None, variants):
             option = Option(f"--{name}", help=f"Fit a {variants[name].name}, not a {first.name}.")
-            found.append(_flag(name, Annotated[bool, option], False))
+            found.append(_keyword(name, Annotated[bool, option], False))
     else:
         labelled = " and ".join(name for name, method in variants.items() if method.labelled)
         choice = Annotated[Literal[tuple(variants)], Option(help=f"{labelled} needs --labels.")]  # type: ignore[valid-type]
-        found.append(_flag("method", choice))
+        found.append(_keyword("method", choice))
     if all(method.labelled for method in methods):
-        found.append(_flag("labels", Annotated[str, get_args(flags.Labels)[1]]))
+        found.append(_keyword("labels", Annotated[str, get_args(flags.Labels)[1]]))
     elif any(method.labelled for method in methods):
-        found.append(_flag("labels", flags.Labels, None))
+        found.append(_keyword("labels", flags.Labels, None))
     if first.inputs == 2:
-        found += [_flag("y", second.NeededY), _flag("y_scores", second.YScores, None)]
-        found += [_flag("y_reading", second.YReading), _flag("y_preparing", second.YPreparing)]
+        found += [_keyword("y", second.NeededY), _keyword("y_scores", second.YScores, None)]
+        found += [
+            _keyword("y_reading", second.YReading),
+            _keyword("y_preparing", second.YPreparing),
+        ]
     fields = {field.name: field for method in methods for field in method.parameters()}
     for name, field in fields.items():
         having = [method for method in methods if name in _defaults(method)]
@@ -66,24 +69,26 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
             _parameter_flag(field, several, None if having == methods else having[0].family)
         )
     if not first.draws_landmarks:
-        found.append(_flag("precision", flags.Precision, "double"))
-    found.append(_flag("weights", flags.Weights, None))
+        found.append(_keyword("precision", flags.Precision, "double"))
+    found.append(_keyword("weights", flags.Weights, None))
     if not (first.draws_landmarks or first.pairs):
-        found.append(_flag("by", groups.By, None))
+        found.append(_keyword("by", groups.By, None))
     if first.gives_scores:
-        found.append(_flag("saving", flags.Saving))
+        found.append(_keyword("saving", flags.Saving))
     else:
         found += [
-            _flag("output", flags.ModelOutput, None),
-            _flag("metadata", flags.Metadata, None),
-            _flag("sums", flags.KeepSums, True),
-            _flag("overwrite", flags.Overwrite, False),
+            _keyword("output", flags.ModelOutput, None),
+            _keyword("metadata", flags.Metadata, None),
+            _keyword("sums", flags.KeepSums, True),
+            _keyword("overwrite", flags.Overwrite, False),
         ]
     shared = {"reading": flags.Reading, "preparing": flags.Preparing, "run": flags.Running}
-    return found + [_flag(name, group) for name, group in shared.items()]
+    return found + [_keyword(name, group) for name, group in shared.items()]
 
 
-def _flag(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+def _keyword(
+    name: str, annotation: Any, default: Any = inspect.Parameter.empty
+) -> inspect.Parameter:
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, default=default, annotation=annotation)
 
@@ -101,7 +106,7 @@ def _parameter_flag(field: dataclasses.Field[Any], optional: bool, panel: str | 
     facts = {key: field.metadata[key] for key in ("help", "metavar")}
     option = Option(*names, **facts, rich_help_panel=panel)
     default = None if optional else field.default
-    return _flag(field.name, Annotated[kind | None, option], default)
+    return _keyword(field.name, Annotated[kind | None, option], default)
 
 
 def _defaults(method: type[Method]) -> dict[str, Any]:

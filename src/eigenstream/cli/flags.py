@@ -248,7 +248,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     flags = [parameter for name, parameter in own.items() if name not in groups]
     for group in groups.values():
         flags += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
-    flags += [_LABELS_NODATA] * ("labels" in own)
+    if "labels" in own:
+        flags.append(_LABELS_NODATA)
     flags = [flag.replace(kind=inspect.Parameter.KEYWORD_ONLY) for flag in flags]
     flattened.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     flattened.__annotations__ = {flag.name: flag.annotation for flag in flags}

@@ -54,7 +54,7 @@ def update(
     target, given = Location.of(model), steps.metadata(metadata)
     require_model_file(target)
     with steps.running(run), locked(target):
-        saved = _able(steps.load_model(model), target.name)
+        saved = _able_to_learn(steps.load_model(model), target.name)
         settings, fit = saved.settings, saved.fit
         if forget is not None:
             fit = fit.scaled(decay_factor(forget))
@@ -88,7 +88,7 @@ def merge(
     def joined(so_far: Saved | Moments | None, place: Location) -> Saved | Moments:
         # A glob's matches have no credential in their names, and a URL as typed may need its own.
         more = load_saved(Location.of(typed.get(place.name, place.name)))
-        more = more if isinstance(more, Moments) else _able(more, place.name)
+        more = more if isinstance(more, Moments) else _able_to_learn(more, place.name)
         try:
             return more if so_far is None else _merged(so_far, more)
         except InputError as error:
@@ -171,7 +171,7 @@ def info(
         printing.show_source(source, run)
 
 
-def _able(saved: Saved, path: str) -> Saved:
+def _able_to_learn(saved: Saved, path: str) -> Saved:
     if not saved.fit.method.learns:
         raise InputError(
             f"{path} holds a {saved.settings.name}, which cannot take in more rows. "

@@ -37,7 +37,8 @@ def running(run: Running) -> Iterator[None]:
             text, ours = str(message), isinstance(message, es.EigenstreamWarning)
             if text not in said:
                 said.add(text)
-                run.warnings.extend([text] * ours)
+                if ours:
+                    run.warnings.append(text)
                 if not (ours and run.quiet):
                     print(f"Warning: {text}", file=sys.stderr)
 

@@ -37,16 +37,16 @@ def choose(spectrum: Spectrum, edge: int) -> Choice:
     trade_off = k is None and for_share(spectrum, SHARES[0]) < for_share(spectrum, SHARES[-1])
     k = k or min(for_share(spectrum, 95), edge)
     kept = f"{percent(spectrum.variance_kept()[k - 1])} of the variance"
-    some, s = counted(k, "component"), "s" * (k == 1)
+    some, keep = counted(k, "component"), "keeps" if k == 1 else "keep"
     if k > _MOST_KEPT * d:
         reason = f"It takes {some} to keep {kept}, and there are only {d:,} columns."
     elif k == spectrum.rank:
         reason = f"The {d:,} columns span only {counted(k, 'direction')}, so nothing is lost."
     elif k == edge < spectrum.rank - 1:
-        reason = f"{some} keep{s} {kept} of the {d:,} columns, and the rest looks like noise."
+        reason = f"{some} {keep} {kept} of the {d:,} columns, and the rest looks like noise."
     else:
         drop = "" if trade_off else ", and the spectrum drops sharply after that"
-        reason = f"{some} keep{s} {kept} of the {d:,} columns{drop}."
+        reason = f"{some} {keep} {kept} of the {d:,} columns{drop}."
     return Choice(k, k <= _MOST_KEPT * d, trade_off, reason)
 
 

@@ -29,7 +29,14 @@ from eigenstream.diagnostics.folds import (
 from eigenstream.diagnostics.quadratic import try_qda
 from eigenstream.diagnostics.retrieval import recall_in_sample, search_for
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.diagnostics.trials import Fit, Settings, Trial, held_out_of, solve_bytes, solving
+from eigenstream.diagnostics.trials import (
+    Trial,
+    TrialFit,
+    TrialParams,
+    held_out_of,
+    solve_bytes,
+    solving,
+)
 from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.resume import resumable
 from eigenstream.engine.scan import Scan
@@ -99,7 +106,7 @@ def diagnose(
     >>> es.diagnose(X).recommended_components
     3
     """
-    settings = inputs.checked_settings(standardize, center, priors, metric, recall)
+    params = inputs.checked_params(standardize, center, priors, metric, recall)
     data = inputs.training_data(X, y, prepare, groups)
     require_rule(missing, name="diagnose")
     preprocessor = preprocessor_for(data.rows, prepare, missing, standardize)
@@ -117,7 +124,7 @@ def diagnose(
         )
 
     with solving():
-        whole = Fit.of(sums, replace(settings, rounding=preprocessor.rounding))
+        whole = TrialFit.of(sums, replace(params, rounding=preprocessor.rounding))
     spectrum = whole.spectrum
     if not spectrum.rank:
         raise InputError(f"{rows.name}: every column is constant, so there is no variance.")
@@ -126,7 +133,7 @@ def diagnose(
     tried = choose(spectrum, edge).components
     if test is None and recall is None:
         trial = Trial.on_folds(whole, folds, [tried, *rules.values()], folding)
-    on_folds = trial.held_out if trial else held_out_of(folds, whole.settings, spectrum.rank)
+    on_folds = trial.held_out if trial else held_out_of(folds, whole.params, spectrum.rank)
     choice = choose(spectrum, edge := on_folds.confirmed(edge))
     if recall is not None:
         search = search_for(sample, spectrum, metric)
@@ -137,7 +144,7 @@ def diagnose(
         found = list(cautions.about_columns(sums, spectrum, preprocessor.names()))
         standardized = None
         if recall is None and any(caution.kind == "dominant_column" for caution in found):
-            standardized = _standardized_k(sums, folds, whole.settings)
+            standardized = _standardized_k(sums, folds, whole.params)
         neighbours = recalls[k] if recalls else recall_in_sample(sample, spectrum, metric, k)
         if recalls:
             found += cautions.about_search(metric, recalls[spectrum.rank], recall)
@@ -166,10 +173,10 @@ def diagnose(
         if any(cautions.unequal_spreads(reduction.classes, counts)):
             # Test rows from an iterator are used up.
             if test is None:
-                qda = try_qda(training_scan, None, sums, settings.balanced, folding)
+                qda = try_qda(training_scan, None, sums, params.balanced, folding)
             elif isinstance(test_data, Data):
-                qda = try_qda(training_scan, lambda: test_scan, sums, settings.balanced, Folding(1))
-        by_class = classification(sums, preprocessor, reduction, counts, settings.balanced, qda)
+                qda = try_qda(training_scan, lambda: test_scan, sums, params.balanced, Folding(1))
+        by_class = classification(sums, preprocessor, reduction, counts, params.balanced, qda)
         found += cautions.about_classes(by_class, counts, preprocessor.names())
 
     n, d = sums.rows, sums.width
@@ -203,10 +210,10 @@ def diagnose(
     )
 
 
-def _standardized_k(sums: Sums, folds: tuple[Sums, ...], settings: Settings) -> int:
+def _standardized_k(sums: Sums, folds: tuple[Sums, ...], params: TrialParams) -> int:
     """Return the k that would be recommended with `standardize`."""
-    spectrum = Spectrum.of(sums, True, settings.center, settings.rounding)
-    held = held_out_of(folds, replace(settings, standardize=True), spectrum.rank)
+    spectrum = Spectrum.of(sums, True, params.center, params.rounding)
+    held = held_out_of(folds, replace(params, standardize=True), spectrum.rank)
     return choose(spectrum, held.confirmed(noise_edge(spectrum))).components
 
 
@@ -218,13 +225,15 @@ def _without_folders(name: str) -> str:
     return "/".join(parts[next(files, -1) :])
 
 
-def _exhibits(rows: Source, preprocessor: Preprocessor, whole: Fit, sample: Sample) -> Exhibits:
+def _exhibits(
+    rows: Source, preprocessor: Preprocessor, whole: TrialFit, sample: Sample
+) -> Exhibits:
     spectrum, fisher = whole.spectrum, whole.fisher
     return Exhibits(
         _without_folders(rows.name),
         preprocessor,
-        whole.settings.standardize,
-        whole.settings.center,
+        whole.params.standardize,
+        whole.params.center,
         None if rows.info.sparse else rows.info.row_bytes,
         inputs.latitudes(rows),
         sample.labels,

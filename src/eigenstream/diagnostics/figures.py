@@ -187,7 +187,9 @@ def write_figure(model: Any, X: Any, y: Any, kinds: list[str], target: Location)
     if "components" in kinds:
         curved = plots.column_order(fit.preprocessor, _loadings_of(fit)[0])
         panels = 1 if curved else _panels(fit)
-    heights = [3.8] * bool(first) + [2.7 * math.ceil(panels / 3)] * bool(panels)
+    heights = [3.8] if first else []
+    if panels:
+        heights.append(2.7 * math.ceil(panels / 3))
     with plots.page_style():
         size = (10 if len(first) > 1 or panels else 6, sum(heights))
         figure = require("matplotlib.figure", "report").Figure(size, layout="constrained")
@@ -297,7 +299,9 @@ def _density(axes: Any, density: Density, labelled: bool) -> None:
 
 def _class_legend(axes: Any, names: list[Any], others: bool) -> None:
     line = require("matplotlib.lines", "report").Line2D
-    styles = [*CLASS_STYLES[: len(names)], *[(GREY, "o")] * others]
+    styles = list(CLASS_STYLES[: len(names)])
+    if others:
+        styles, names = [*styles, (GREY, "o")], [*names, "others"]
     marks = [line([], [], color=colour, marker=shape, ls="", ms=6) for colour, shape in styles]
     place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handletextpad": 0}
-    plots.legend(axes, marks, [*names, *["others"] * others], fontsize="small", **place)
+    plots.legend(axes, marks, names, fontsize="small", **place)

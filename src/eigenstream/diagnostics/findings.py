@@ -119,13 +119,14 @@ class Findings:
         if self.trade_off:
             low, middle, high = (self.rules[f"variance_{share}"] for share in (90, 95, 99))
             likeliest = self.rules["held_out_likelihood"]
-            fewer = 0 < likeliest <= self.recommended_components / 2
             advice.append(
                 "The spectrum has no gap, so k is a trade-off: 90% of the variance takes "
                 f"{counted(low, 'component')}, 95% takes {middle:,} and 99% takes {high:,}."
-                + f" Held-out rows favour fewer: their likelihood peaks at {likeliest:,}."
-                * fewer,
             )
+            if 0 < likeliest <= self.recommended_components / 2:
+                advice[-1] += (
+                    f" Held-out rows favour fewer: their likelihood peaks at {likeliest:,}."
+                )
         if (found := self._classifier) is None:
             return advice + ([] if self.classification is None else [self.classification.reason])
         k = self.recommended_components

@@ -10,7 +10,7 @@ from eigenstream.data.data import Data
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.diagnostics.retrieval import METRICS
-from eigenstream.diagnostics.trials import Settings
+from eigenstream.diagnostics.trials import TrialParams
 from eigenstream.errors import InputError, as_flag, one_of
 from eigenstream.fitting.inputs import as_data, fresh_data
 from eigenstream.inputs.data import is_read_once, is_stream
@@ -85,12 +85,12 @@ def _no_labels(cause: str) -> InputError:
     )
 
 
-def checked_settings(
+def checked_params(
     standardize: Any, center: Any, priors: Any, metric: Any, recall: Any
-) -> Settings:
+) -> TrialParams:
     """Return the settings of the models, having refused any argument that is out of range."""
     one_of("metric", metric, METRICS)
     one_of("priors", priors, (None, "balanced"))
     if recall is not None and not (isinstance(recall, Real) and 0 < float(recall) <= 1):
         raise InputError(f"recall={recall!r} is out of range. Give a share above 0, and at most 1.")
-    return Settings(as_flag("standardize", standardize), as_flag("center", center), bool(priors))
+    return TrialParams(as_flag("standardize", standardize), as_flag("center", center), bool(priors))

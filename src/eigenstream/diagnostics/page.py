@@ -126,7 +126,8 @@ def _groups(shown: Exhibits, by_class: Classification | None) -> tuple[Indices, 
     legend = [(name, colour, plots.outline(shape)) for name, (colour, shape) in named]
     if len(sampled) > len(largest):
         rest = len(styles) - len(largest)
-        legend.append((f"{rest:,} other class{'es' * (rest > 1)}", plots.GREY, plots.outline("o")))
+        noun = "classes" if rest > 1 else "class"
+        legend.append((f"{rest:,} other {noun}", plots.GREY, plots.outline("o")))
     return styles[np.searchsorted(by_class.classes, shown.labels)], legend
 
 

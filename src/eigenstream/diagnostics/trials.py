@@ -55,7 +55,7 @@ def solve_bytes(width: int, short: int | None, classes: int = 0) -> int:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrialParams:
     """The parameters of the models that are judged."""
 
     standardize: bool
@@ -66,31 +66,31 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Fit:
+class TrialFit:
     """PCA of some rows, and LDA if they have labels."""
 
     sums: Sums
     spectrum: Spectrum
     fisher: Matrix | None
-    settings: Settings
+    params: TrialParams
 
     @classmethod
-    def of(cls, sums: Sums, settings: Settings) -> "Fit":
-        fisher = None if sums.classes is None else fisher_axes(sums, settings.balanced)
+    def of(cls, sums: Sums, params: TrialParams) -> "TrialFit":
+        fisher = None if sums.classes is None else fisher_axes(sums, params.balanced)
         return cls(
             sums,
-            Spectrum.of(sums, settings.standardize, settings.center, settings.rounding),
+            Spectrum.of(sums, params.standardize, params.center, params.rounding),
             fisher,
-            settings,
+            params,
         )
 
-    def fold_models(self, whole: "Fit", wanted: Sequence[int]) -> list[FoldModels]:
+    def fold_models(self, whole: "TrialFit", wanted: Sequence[int]) -> list[FoldModels]:
         """Return the classifiers for the k that suit the `whole`, if there are labels."""
         if self.fisher is None or whole.fisher is None:
             return []
         rungs = rungs_up_to(whole.spectrum.rank, wanted), rungs_up_to(whole.fisher.shape[1])
         shrink = whole.sums.rows < _SHRINKAGE_ROWS * whole.sums.width
-        balanced = self.settings.balanced
+        balanced = self.params.balanced
         return [FoldModels.of(self.sums, self.spectrum, self.fisher, *rungs, balanced, shrink)]
 
     def held_out_reduction(
@@ -111,9 +111,9 @@ class Fit:
         return HeldOutReduction(tuple(fold_models), sums.classes, probes, centres, folding, held)
 
 
-def held_out_of(folds: tuple[Sums, ...], settings: Settings, most: int) -> HeldOut:
+def held_out_of(folds: tuple[Sums, ...], params: TrialParams, most: int) -> HeldOut:
     """Return how PCA alone fares on each fold, when it is fitted to the others."""
-    how = settings.standardize, settings.center, settings.rounding
+    how = params.standardize, params.center, params.rounding
     totals = (
         HeldOut.of(Spectrum.of(without(folds, i), *how), held, most)
         for i, held in enumerate(folds)
@@ -135,14 +135,14 @@ class Trial:
 
     @classmethod
     def on_folds(
-        cls, whole: Fit, folds: tuple[Sums, ...], wanted: Sequence[int], folding: Folding
+        cls, whole: TrialFit, folds: tuple[Sums, ...], wanted: Sequence[int], folding: Folding
     ) -> "Trial":
         """Return all that the folds' sums tell, which leaves the classifiers for another pass."""
         totals, fold_models = [], []
         expected = np.zeros((len(folds), len(whole.sums.counts) + 1), np.intp)
         with solving():
             for i, held in enumerate(folds):
-                fit = Fit.of(without(folds, i), whole.settings)
+                fit = TrialFit.of(without(folds, i), whole.params)
                 fold_models += fit.fold_models(whole, wanted)
                 if held.rows:
                     totals.append(HeldOut.of(fit.spectrum, held, whole.spectrum.rank))
@@ -167,7 +167,7 @@ class Trial:
         return replace(self, held_counts=held_counts)
 
     @classmethod
-    def on_test(cls, whole: Fit, scan: Scan, wanted: Sequence[int]) -> "Trial":
+    def on_test(cls, whole: TrialFit, scan: Scan, wanted: Sequence[int]) -> "Trial":
         """Return the trial on the user's test rows, from one pass over them."""
         with solving():
             reduction = whole.held_out_reduction(whole.fold_models(whole, wanted), Folding(1))

@@ -12,7 +12,7 @@ from dask.task_spec import Task, TaskRef
 from distributed import KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
-from eigenstream.engine.graphs import Graph, Running, Stopped, Tasks, task_name
+from eigenstream.engine.graphs import Graph, StartedGraph, Stopped, Tasks, task_name
 from eigenstream.engine.options import current, default_memory
 from eigenstream.engine.progress import Monitor
 from eigenstream.errors import InputError, warn
@@ -34,7 +34,7 @@ class Cluster:
         threads = max(worker["nthreads"] for worker in workers)
         self.threads, self.processes = min(threads, current().workers or threads), len(workers)
 
-    def start(self, graph: Graph, threads: int, monitor: Monitor) -> Running:
+    def start(self, graph: Graph, threads: int, monitor: Monitor) -> StartedGraph:
         # To wait on the tasks themselves would keep every partial result alive.
         counts: dict[Hashable, Any] = {}
         count = task_name("count")
@@ -56,11 +56,13 @@ class Cluster:
                 counted = as_completed([futures[name] for name in counts], loop=self.client.loop)
                 for done in counted.batches():
                     monitor.advance(sum(map(_unless_stopped, self._gather(done, results))))
-                    # A count that was still wanted would be read for again if its worker died.
+                    # Were a count still wanted when its worker died, its rows would be read again.
                     _release(done)
                 return self.client.gather(results)
 
-        return Running(wait, {key: futures[key] for key in graph.kept}, lambda: _release(submitted))
+        return StartedGraph(
+            wait, {key: futures[key] for key in graph.kept}, lambda: _release(submitted)
+        )
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Return what a function gives on each worker that answers, by the worker's address."""

@@ -50,7 +50,7 @@ class Stopped:
 
 
 @dataclass(frozen=True)
-class Running:
+class StartedGraph:
     """A graph that is under way, or done."""
 
     wait: Callable[[], list[Any]]
@@ -68,7 +68,7 @@ class Runner(Protocol):
     processes: int
     remote: bool
 
-    def start(self, graph: Graph, threads: int, monitor: Monitor) -> Running:
+    def start(self, graph: Graph, threads: int, monitor: Monitor) -> StartedGraph:
         """Run a graph on `threads` threads. On a worker, a `TaskLimiter` enforces that."""
 
 
@@ -127,7 +127,7 @@ def run_in_sequence(
     A cluster is given one graph ahead, so that no worker waits while the last tasks of a graph end.
     """
     carried: Tasks = {}
-    started: deque[Running] = deque()
+    started: deque[StartedGraph] = deque()
 
     def oldest() -> list[Any]:
         values = started[0].wait()

@@ -1,7 +1,7 @@
 """Choosing how to read data whose chunks split its columns.
 
-Rows are read a band at a time: all the chunks that hold them. Chunks without a wanted column are
-left out of it. If a band still does not fit the budget, the first of these that can is used:
+To read a row takes a *row of chunks*: all the chunks that hold part of it, except those without a
+wanted column. If that does not fit the budget, the first of these that can is used:
 
 1. Chunks that are not compressed are read in parts.
 2. On a cluster, Dask rechunks the data.
@@ -45,7 +45,7 @@ from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
 
 _FEWEST_ROWS = 16
-_BAND_BYTES, _TILE_BYTES = 2**22, 2**20
+_CHUNK_BYTES, _TILE_BYTES = 2**22, 2**20
 # What one read should bring to be worth its call, and the least that it may.
 _READ_BYTES, _LEAST_READ_BYTES = 2**16, 2**12
 _FEW_TILES = 64
@@ -62,7 +62,7 @@ class Layout:
         self._copies: dict[Source, tuple[Array | None, Source]] = {}
 
     def of(self, data: Data, preprocessor: Preprocessor, cost: Cost, runner: Runner) -> Data:
-        """Return the data as stored if that fits the budget, and otherwise in smaller bands."""
+        """Return the data as stored if that fits the budget, and otherwise in smaller chunks."""
         rows = data.rows
         if rows.info.in_memory or not (rows.info.counted and rows.n_rows and rows.width):
             return data
@@ -73,17 +73,17 @@ class Layout:
         if not copied and (needs < runner.budget // 8 or fits(stored, cost, runner)):
             return stored
         ample = runner.budget // (16 * min(runner.threads, 8))
-        # The last does not depend on the budget, so a refusal can name one that will do.
+        # The last size does not depend on the budget, so a refusal can name one that will do.
         for room in (ample, ample // 4, _READ_BYTES):
             if not copied:
                 self.scratch, self._copies = None, {}
-            change = partial(self._in_small_bands, runner=runner, room=room)
+            change = partial(self._in_small_chunks, runner=runner, room=room)
             smaller = replace(data, rows=_changed(rows, wanted, change))
             if copied or fits(smaller, cost, runner):
                 break
         return smaller if smaller.rows.read_bytes(_FEWEST_ROWS) < needs else stored
 
-    def _in_small_bands(
+    def _in_small_chunks(
         self, source: Source, wanted: Array | None, runner: Runner, room: int
     ) -> Source:
         if source.read_bytes(_FEWEST_ROWS) < 2 * room:
@@ -106,7 +106,7 @@ class Layout:
         chunk_row = math.prod(info.chunks[1:]) * info.dtype.itemsize
         if info.sliceable:
             tiles = tiles_of(info, wanted, info.width)
-            rows = _band_rows(
+            rows = _new_chunk_rows(
                 stored, tiles, _columns_in(tiles) * info.dtype.itemsize // chunk_row, room
             )
             if rows * chunk_row >= _LEAST_READ_BYTES:
@@ -117,7 +117,7 @@ class Layout:
             return source
         if type(runner) is not Threads:
             return rechunked(source, wanted, most, max(room // info.row_bytes, 1))
-        rows = _band_rows(stored, tiles, len(tiles), room)
+        rows = _new_chunk_rows(stored, tiles, len(tiles), room)
         return Copied(stored, tiles, rows, self._scratch_for(source))
 
     def _scratch_for(self, source: Source) -> Scratch:
@@ -146,10 +146,10 @@ def _columns_in(tiles: list[Box]) -> int:
     return sum(math.prod(lengths(tile)) for tile in tiles)
 
 
-def _band_rows(source: Source, tiles: list[Box], reads: int, room: int) -> int:
+def _new_chunk_rows(source: Source, tiles: list[Box], reads: int, room: int) -> int:
     """Return how many rows to take at a time, if that takes so many reads."""
     assert source.info.chunks is not None
-    size = min(max(_BAND_BYTES, reads * _READ_BYTES), room)
+    size = min(max(_CHUNK_BYTES, reads * _READ_BYTES), room)
     rows = size // (_columns_in(tiles) * source.dtype.itemsize)
     return max(min(rows, source.info.chunks[0] // 2), 1)
 

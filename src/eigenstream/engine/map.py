@@ -171,7 +171,7 @@ def _at_once(source: Source, row_map: RowMap, plan: Plan) -> Array:
 def _chunks(
     source: Source, row_map: RowMap, plan: Plan, runner: Runner, wanted: int
 ) -> Iterator[tuple[int, int]]:
-    """Yield the rows of each chunk of the result: whole bands, unless their result is too large.
+    """Yield the rows of each chunk of the result: whole input chunks, unless that is too large.
 
     Rows that take little work are `wanted` in some number, to outweigh the start of a task.
     """

@@ -159,7 +159,8 @@ def _with_steps(rows: RowsOnDevice, preprocessor: Preprocessor) -> RowsOnDevice 
     if steps is None:
         return rows
     unit_length = steps.normalize == "l2"
-    if preprocessor.nonlinear_steps() != ["normalize"] * unit_length or steps.scale == "binomial":
+    allowed = ["normalize"] if unit_length else []
+    if preprocessor.nonlinear_steps() != allowed or steps.scale == "binomial":
         return None
     source = _Prepared(rows.source, preprocessor, unit_length)
     return replace(rows, source=source) if abs(source.factors).max() < _LARGEST_FACTOR else None

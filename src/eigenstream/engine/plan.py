@@ -80,11 +80,11 @@ def fits(data: Data, cost: Cost, runner: Runner, solve_bytes: int = 0) -> bool:
 def task_ranges(
     source: Source, rows: int, start: int = 0, stop: int | None = None
 ) -> list[tuple[int, int]]:
-    """Return ranges of about `rows` rows that start and end between the source's bands."""
+    """Return ranges of about `rows` rows that start and end between the source's chunks."""
     stop = source.n_rows if stop is None else stop
     cuts = [start]
     while cuts[-1] < stop:
-        # Aiming at multiples keeps the rounding up to bands from piling up in the last run.
+        # Aiming at multiples keeps the rounding up to chunks from piling up in the last range.
         cuts.append(min(source.boundary(cuts[-1] + rows - (cuts[-1] - start) % rows), stop))
     return list(pairwise(cuts)) or [(start, stop)]
 
@@ -229,7 +229,7 @@ class TimedSplitter(Splitter):
         if last > first and now > then:
             in_time = (last - first) / (now - then) * self._seconds / slots
             self._pace.rows = min(self._pace.rows, int(in_time))
-        band = self._source.info.chunk_rows
-        share = max(self._pace.rows // band, 1) * band
-        self._pace.rows = min(2 * share, self._source.n_rows + band)
+        chunk_rows = self._source.info.chunk_rows
+        share = max(self._pace.rows // chunk_rows, 1) * chunk_rows
+        self._pace.rows = min(2 * share, self._source.n_rows + chunk_rows)
         return min(share * slots, self._most)

@@ -1,4 +1,4 @@
-"""The span of one fit, whose passes share a checkpoint that is removed when the fit succeeds."""
+"""The checkpoint that the passes of one fit share, which is removed when the fit succeeds."""
 
 import functools
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from typing import Any
 
 from eigenstream.data.data import Data
 from eigenstream.data.request import is_a
-from eigenstream.engine.graphs import Graph, Runner, Running, Tasks
+from eigenstream.engine.graphs import Graph, Runner, StartedGraph, Tasks
 from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.options import cores, current, default_memory
 from eigenstream.engine.progress import Monitor
@@ -32,12 +32,12 @@ class Threads:
         threads = current().workers or _dask_setting("num_workers") or cores()
         self.threads: int = 1 if self._synchronous else threads
 
-    def start(self, graph: Graph, threads: int, monitor: Monitor) -> Running:
+    def start(self, graph: Graph, threads: int, monitor: Monitor) -> StartedGraph:
         from dask.task_spec import DataNode
 
         values = self.run(graph.tasks, [*graph.keys, *graph.kept], threads, monitor)
         kept = {key: DataNode(key, values.pop()) for key in reversed(graph.kept)}
-        return Running(lambda: values, kept)
+        return StartedGraph(lambda: values, kept)
 
     def run(
         self, tasks: Tasks, keys: Sequence[Hashable], threads: int, monitor: Monitor

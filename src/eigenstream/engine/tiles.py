@@ -1,4 +1,4 @@
-"""Sources that give the rows of another without holding a whole band of its chunks.
+"""Sources that give the rows of another without holding a whole row of its chunks.
 
 A *tile* is a box of the columns, made of whole chunks. Only the tiles that are wanted are read,
 and every other column is 0.
@@ -46,8 +46,8 @@ def tiles_of(info: Info, wanted: Array | None, most_chunks: int) -> list[Box]:
     return tiles
 
 
-class _Rebanded(View):
-    """The rows of a source, in bands of another length."""
+class _Rechunked(View):
+    """The rows of a source, in chunks of another number of rows."""
 
     def __init__(self, source: Source, chunk_rows: int) -> None:
         super().__init__(source)
@@ -56,8 +56,8 @@ class _Rebanded(View):
     box, boundary, window = Source.box, Source.boundary, Source.window  # type: ignore[assignment]
 
 
-class Tiled(_Rebanded):
-    """Rows put together from tiles. A band is a chunk's, or part of one if `box` reads parts."""
+class Tiled(_Rechunked):
+    """Rows put together from tiles. It takes whole stored chunks, unless `box` reads parts."""
 
     def __init__(self, source: Source, tiles: list[Box], chunk_rows: int) -> None:
         super().__init__(source, chunk_rows)
@@ -71,10 +71,10 @@ class Tiled(_Rebanded):
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         step = whole_chunks(block_rows, self.info.chunk_rows)
         buffer = np.zeros((min(block_rows, stop - start), *self.row_shape), self.dtype)
-        # Parts are read from one band of chunks at a time.
+        # Parts are read from one row of chunks at a time.
         outer = self._chunk[0] if self.info.chunk_rows < self._chunk[0] else step
-        for band in block_ranges(start, stop, outer):
-            for low, high in block_ranges(*band, step):
+        for bounds in block_ranges(start, stop, outer):
+            for low, high in block_ranges(*bounds, step):
                 parts = self._parts(low, high)
                 for i, j in block_ranges(0, high - low, block_rows):
                     yield self._rows(buffer[: j - i], parts, slice(i, j))
@@ -108,7 +108,7 @@ class Tiled(_Rebanded):
 
 
 class Copied(Tiled):
-    """Each tile of each band is decoded once, into a temporary file, from which parts are read."""
+    """Each stored chunk is decoded once, into a temporary file, from which parts are read."""
 
     def __init__(self, source: Source, tiles: list[Box], chunk_rows: int, scratch: Scratch) -> None:
         super().__init__(source, tiles, chunk_rows)
@@ -120,8 +120,8 @@ class Copied(Tiled):
         return super()._decoding_bytes(self._chunk[0])
 
     def _parts(self, start: int, stop: int) -> list[Array]:
-        band, skip = divmod(start, self._chunk[0])
-        keys = [(self._token, band, i) for i in range(len(self._tiles))]
+        number, skip = divmod(start, self._chunk[0])
+        keys = [(self._token, number, i) for i in range(len(self._tiles))]
         parts, read = [], self._scratch.read
         for tile, offsets in zip(self._tiles, self._scratch.once(keys, self._copy), strict=True):
             shape = (stop - start, *lengths(tile))
@@ -133,19 +133,19 @@ class Copied(Tiled):
         return parts
 
     def _copy(self, key: tuple[str, int, int]) -> tuple[int, int | None]:
-        """Store one tile of a band, and return where its values and any mask start."""
-        (_, band, i), append = key, self._scratch.append
-        start, stop = band * self._chunk[0], min((band + 1) * self._chunk[0], self.n_rows)
+        """Store one tile of a row of chunks, and return where its values and any mask start."""
+        (_, number, i), append = key, self._scratch.append
+        start, stop = number * self._chunk[0], min((number + 1) * self._chunk[0], self.n_rows)
         with reading(self.name, start, stop):
             values = self.source.box((slice(start, stop), *self._tiles[i]))
         mask = append(np.ma.getmaskarray(values)) if np.ma.is_masked(values) else None
         return append(np.ma.getdata(values).astype(self.dtype, copy=False)), mask
 
 
-class SparseCopied(_Rebanded):
+class SparseCopied(_Rechunked):
     """A sparse matrix that is stored by columns, read by rows through a temporary file.
 
-    Each block of columns is stored with its entries sorted by row. A band of rows then takes one
+    Each block of columns is stored with its entries sorted by row. A chunk of rows then takes one
     stretch of the file from each.
     """
 
@@ -165,12 +165,12 @@ class SparseCopied(_Rebanded):
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         [(pointers, offsets)] = self._scratch.once([self._token], self._copy)
         for low, end in block_ranges(start, stop, self.info.chunk_rows):
-            band = low // self.info.chunk_rows
+            number = low // self.info.chunk_rows
             while low < end:
-                # A band that is far fuller than usual is taken in several parts.
+                # A chunk that is far fuller than usual is taken in several parts.
                 fitting = np.searchsorted(pointers, pointers[low] + self._most, "right") - 1
                 high = min(max(int(fitting), low + 1), end)
-                rows = self._rows(offsets[:, band : band + 2], low, high)
+                rows = self._rows(offsets[:, number : number + 2], low, high)
                 yield from SparseSource(rows, self.name, low).read(low, high, block_rows)
                 low = high
 
@@ -183,7 +183,7 @@ class SparseCopied(_Rebanded):
         return tables + max(copying, 4 * self._most * self._entry.itemsize)
 
     def _copy(self, _: str) -> tuple[Indices, Indices]:
-        """Return the entries before each row, and where each band of each block is in the file."""
+        """Return the entries before each row, and where each chunk of each block is stored."""
         pointers, first = np.zeros(self.n_rows + 1, np.intp), 0
         edges, offsets = np.r_[: self.n_rows : self.info.chunk_rows, self.n_rows], []
         for block in self._blocks():

@@ -144,7 +144,8 @@ def _of_chance(real: tuple[str, ...]) -> str:
     if not real:
         return "As a whole, the two differ no more than samples of one population may by chance."
     *others, last = (f"the {name.replace('_', ' ')}" for name in real)
-    return f"The two differ beyond chance in {', '.join(others)}{' and ' * bool(others)}{last}."
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f"The two differ beyond chance in {listed}."
 
 
 def _of_distance(apart: float, reshaped: float, variance: float) -> str:
@@ -171,7 +172,7 @@ def _of_means(shifted: dict[str | int, float], standard_error: float) -> str:
     )
     return (
         f"The mean of {len(moved):,} of {len(shifted):,} columns moved by more than {least:.2g} "
-        f"standard deviations: {told}{', and others by less' * (len(moved) > 3)}."
+        f"standard deviations: {told}{', and others by less' if len(moved) > 3 else ''}."
     )
 
 

@@ -110,7 +110,7 @@ def partial_fit(
     after = after.with_inputs(files)
     if after.classes is not before.classes:
         _warn_of_look_alikes(after, before)
-    return small.noted(after, settings)
+    return small.with_last_call(after, settings)
 
 
 def fit_moments(settings: Settings, moments: Moments) -> Fit:

@@ -31,7 +31,7 @@ def fit(settings: Settings, scan: Scan, usual: Callable[[Settings, Scan], Fit]) 
 
     method: Any = settings.method.bound_to((scan.preprocessor,))
     plain = method.reduction(settings.precision)
-    # The first gap ends this attempt. It is not made if it would warn of a solver for wide data.
+    # Try the usual fit, which the first gap stops, unless it would warn of a solver for wide data.
     if method.solver != "auto" or planner_for(strict(), plain, method).has_room(scan.n_rows):
         with suppress(InputError):
             return without_gaps()

@@ -57,7 +57,7 @@ class Fit:
     summary: RunningSums | Sketch | None
     """None if the solver keeps nothing from which it could go on."""
     precision: str = "double"
-    """The lowest that any of the rows were added in."""
+    """The lowest precision that any of the rows were added in."""
     passes: int = 1
     solver: str = "covariance"
     found: Any = None
@@ -71,17 +71,17 @@ class Fit:
     unsolved: int = 0
     """With `solve_every`: how many rows have come since `found` was solved."""
     found_from: Sums | None = None
-    """And the sums that it was solved from, for a classifier, whose distances need them."""
+    """With `solve_every`: the sums behind `found`, which a classifier's distances need."""
     counted: Counted = NOTHING
     """Which stored rows it has counted."""
     signs_from: Matrix | None = None
     """Once the user has edited components: the latest that were known, whose signs are kept."""
     weight: float | None = None
-    """That of the rows, if their summary was left out of a file."""
+    """The total weight of the rows, if their summary was left out of a file."""
     metadata: Any = None
     """What the user stored in the file that this was loaded from."""
     last_call: LastCall | None = None
-    """It is never stored."""
+    """What lets the next small batch take the short path (`small.py`). It is never stored."""
 
     def __post_init__(self) -> None:
         if self.summary is not None and self.summary.width != self.method.width_of(self.sides):
@@ -92,7 +92,7 @@ class Fit:
 
     @property
     def preprocessor(self) -> Preprocessor:
-        """That of X."""
+        """The preprocessor of X."""
         return self.sides[0]
 
     @property
@@ -106,7 +106,7 @@ class Fit:
 
     @property
     def landmarks(self) -> Rows:
-        """Those of a kernel or a manifold method."""
+        """The landmark rows of a kernel or a manifold method."""
         holder: Any = self.preprocessor.feature_map or self.found
         return holder.landmarks.rows
 
@@ -200,7 +200,7 @@ class Fit:
         return summary.emptied() if self.method.window else summary
 
     def with_call(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
-        """Return the fit after a call that made this of `next_summary()`."""
+        """Return the fit after a call, whose rows turned `next_summary()` into `summary`."""
         so_far, window, rows = self.learning(), None, summary.rows
         if length := self.method.window:
             with solving_threads(so_far.width if rows < so_far.width else None):

@@ -69,7 +69,7 @@ def without_empty(sums: Sums, preprocessor: Preprocessor) -> tuple[Sums, Preproc
 
 
 def left_out_of(scan: Scan, sums: Sums) -> Sums:
-    """Do the same for the sums of a first fit, and warn of it."""
+    """Return the sums of a first fit without its empty columns, and warn of those."""
     sums, preprocessor = without_empty(sums, scan.preprocessor)
     if preprocessor is not scan.preprocessor:
         scan.freeze(preprocessor)

@@ -1,4 +1,4 @@
-"""The short path of a call on a small, plain array, for which to open and plan would be the work.
+"""The short path for a small, plain array, where opening and planning would outlast the work.
 
 Each function returns None unless its input is plainly in order. The usual path then takes the call,
 so the checks and errors are the same.
@@ -43,12 +43,9 @@ def fitted(settings: Settings, X: Any) -> Fit | None:
         or method.window
     ):
         return None
-    usual = (settings.prepares, settings.missing, settings.precision) == (
-        (None,),
-        "error",
-        "double",
-    )
-    if not usual or getattr(method, "solver", None) not in ("auto", "covariance"):
+    if (settings.prepares, settings.missing, settings.precision) != ((None,), "error", "double"):
+        return None
+    if getattr(method, "solver", None) not in ("auto", "covariance"):
         return None
     if options != Options(workers=options.workers) or not _is_moderate(X):
         return None
@@ -61,8 +58,8 @@ def fitted(settings: Settings, X: Any) -> Fit | None:
     return found
 
 
-def noted(fit: Fit, settings: Settings) -> Fit:
-    """Return a fit that the usual path has just made, with what that leaves for the next call."""
+def with_last_call(fit: Fit, settings: Settings) -> Fit:
+    """Return a fit from the usual path with its `last_call`, which opens the short path."""
     budget, width, warm = Threads().budget, fit.preprocessor.width, None
     if 8 * _WARM_MATRICES * width**2 <= budget:
         warm = (fit.last_call and fit.last_call.warm) or WarmStart()

@@ -158,7 +158,7 @@ def standard_errors(
         errors = _jackknife(fit, parts, whole, "run" if runs else "group")
     if errors.too_close:
         pairs = [f"{i + 1} and {j + 1}" for i, j in errors.too_close]
-        more = f"; and {len(pairs) - 4:,} more pairs" * (len(pairs) > 4)
+        more = f"; and {len(pairs) - 4:,} more pairs" if len(pairs) > 4 else ""
         warn(
             f"Components {'; '.join(pairs[:4])}{more} (counting from 1) are too close to be told "
             "apart. Other rows could give any mixture of the two, so read them together, and do "

@@ -30,7 +30,7 @@ def parameter(
     return dataclasses.field(default=default, metadata=facts)
 
 
-class Columns(Protocol):
+class InputFacts(Protocol):
     """What a method is told of the rows of one input."""
 
     @property
@@ -50,13 +50,14 @@ class Method:
     """A subclass is a `@record` of parameters, with `solve` and `solve_bytes`."""
 
     name: ClassVar[str]
-    """That of its class."""
+    """The name of its estimator class."""
     labelled: ClassVar[bool] = False
+    """Whether it needs labels."""
     per_class: ClassVar[bool] = False
-    """Whether it needs labels, and a scatter for each class."""
+    """Whether it needs a scatter for each class."""
     pairs: ClassVar[bool] = False
+    """Whether its sums are of pairs of rows: x beside y, or beside a later x."""
     inputs: ClassVar[int] = 1
-    """Whether its sums are of pairs of rows, and how many inputs those come from."""
     draws_landmarks: ClassVar[bool] = False
     learns: ClassVar[bool] = True
     """Whether it is solved from sums, and so can take in more rows."""
@@ -101,11 +102,11 @@ class Method:
                 stored[field.name] = field.metadata["convert"](value)
         return stored
 
-    def width_of(self, sides: Sequence[Columns]) -> int:
+    def width_of(self, sides: Sequence[InputFacts]) -> int:
         """Return the width of the rows that are summed."""
         return sides[0].width
 
-    def bound_to(self, sides: Sequence[Columns]) -> Self:
+    def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         """Return the method for rows of these columns, or refuse parameters they cannot serve."""
         self.check(self.width_of(sides))
         return dataclasses.replace(self, rounding=sides[0].rounding)  # type: ignore[type-var]
@@ -134,7 +135,7 @@ class Method:
         raise NotImplementedError
 
     def solve_for(
-        self, sums: Sums, precision: str, columns: Columns, warm: WarmStart | None = None
+        self, sums: Sums, precision: str, columns: InputFacts, warm: WarmStart | None = None
     ) -> Any:
         """Return the solution for a fit's columns, from what its last solve left if that helps."""
         return self.solve(sums, precision, None if self.pairs else columns.names())

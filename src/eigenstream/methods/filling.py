@@ -23,14 +23,14 @@ _RIDGE = 0.2
 _LEAST_NOISE = 1e-13
 
 
-class Centred(NamedTuple):
+class GappedRows(NamedTuple):
     """Rows less their mean and over their scale, with zeros in the gaps until those are filled."""
 
     values: Matrix
     gaps: Mask
 
     @classmethod
-    def of(cls, rows: Array, mean: Vector, scale: Vector | None) -> "Centred":
+    def of(cls, rows: Array, mean: Vector, scale: Vector | None) -> "GappedRows":
         values, gaps = np.subtract(rows, mean, order="C"), Mask(np.isnan(rows, order="C"))
         if scale is not None:
             values /= scale
@@ -124,13 +124,13 @@ class WithGaps:
         """Return the rows with the expected value in each gap."""
         return rows if _is_complete(rows) else self._expected(rows, self._centred(rows))
 
-    def _centred(self, rows: Array) -> Centred:
-        return Centred.of(rows, self.axes.mean, self.axes.scale)
+    def _centred(self, rows: Array) -> GappedRows:
+        return GappedRows.of(rows, self.axes.mean, self.axes.scale)
 
-    def _expected(self, rows: Array, centred: Centred) -> Matrix:
+    def _expected(self, rows: Array, centred: GappedRows) -> Matrix:
         return self._filled(rows, centred, centred.solve(self._expectation)[0])
 
-    def _nearest(self, rows: Array, centred: Centred) -> Matrix:
+    def _nearest(self, rows: Array, centred: GappedRows) -> Matrix:
         """Fill by least squares, except in a row whose values are too few to leave a residual."""
         few = self._has_few(centred)
         if (few | (centred.gaps.counts == 0)).all():
@@ -140,7 +140,7 @@ class WithGaps:
             filled[few] = self.impute(rows[few])
         return filled
 
-    def _has_few(self, centred: Centred) -> Array:
+    def _has_few(self, centred: GappedRows) -> Array:
         return centred.values.shape[1] - centred.gaps.counts <= len(self._least_squares.matrix)
 
     @cached_property
@@ -149,7 +149,7 @@ class WithGaps:
         matrix, scale = self._least_squares.matrix, self.axes.scale
         return (matrix if scale is None else matrix * scale) @ self.solution.affine.matrix
 
-    def _filled(self, rows: Array, centred: Centred, values: Vector) -> Matrix:
+    def _filled(self, rows: Array, centred: GappedRows, values: Vector) -> Matrix:
         places, filled = centred.gaps.places, rows.astype(np.float64, order="C")
         starts = np.arange(0, rows.size, rows.shape[1])
         columns = places - np.repeat(starts, centred.gaps.counts)
@@ -182,6 +182,6 @@ def _is_complete(rows: Rows) -> bool:
     return not isinstance(rows, np.ndarray) or all_finite(rows) or not np.isnan(rows).any()
 
 
-def _unless_empty(results: Array, centred: Centred) -> Array:
+def _unless_empty(results: Array, centred: GappedRows) -> Array:
     results[centred.gaps.counts == centred.values.shape[1]] = np.nan
     return results

@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import Matrix, is_sparse
 from eigenstream.errors import InputError
-from eigenstream.methods.base import Columns, IncrementalMethod, Method, parameter, whole_number
+from eigenstream.methods.base import IncrementalMethod, InputFacts, Method, parameter, whole_number
 from eigenstream.methods.classes import Priors, priors_parameter
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.landmarks import Landmarks, given_landmarks
@@ -46,7 +46,7 @@ class LandmarkMethod(Method):
             stored["landmarks"] = landmarks if is_sparse(landmarks.rows) else landmarks.rows
         return stored
 
-    def bound_to(self, sides: Sequence[Columns]) -> Self:
+    def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         """Return the method without what served only the draw, which may not be storable."""
         return replace(self, random_state=None)
 
@@ -87,7 +87,7 @@ class KernelMethod(LandmarkMethod, IncrementalMethod):
             )
         return features
 
-    def bound_to(self, sides: Sequence[Columns]) -> Self:
+    def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         if reason := self._kernel.mismatch(sides[0].feature_map.kernel):
             raise InputError(
                 f"This model and the rows so far have different kernels: {reason}. "
@@ -104,7 +104,9 @@ class KernelMethod(LandmarkMethod, IncrementalMethod):
     ) -> Any:
         return self.linear.solve(sums, precision)
 
-    def solve_for(self, sums: Sums, precision: str, columns: Columns, warm: object = None) -> Any:
+    def solve_for(
+        self, sums: Sums, precision: str, columns: InputFacts, warm: object = None
+    ) -> Any:
         features = columns.feature_map
         # The features' basis is arbitrary, and may be applied late: to the sums, not to each row.
         if (matrix := features.deferred()) is None:

@@ -11,7 +11,7 @@ import scipy.linalg
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
 from eigenstream.methods.alignment import align_parameter, aligned, procrustes, require_width
-from eigenstream.methods.base import Columns, IncrementalMethod, parameter
+from eigenstream.methods.base import IncrementalMethod, InputFacts, parameter
 from eigenstream.methods.covariance import (
     column_deviations,
     divide_columns,
@@ -149,10 +149,10 @@ class PcaMethod(IncrementalMethod):
         return most
 
     def solve_for(
-        self, sums: Sums, precision: str, columns: Columns, warm: WarmStart | None = None
+        self, sums: Sums, precision: str, columns: InputFacts, warm: WarmStart | None = None
     ) -> PrincipalAxes:
         if isinstance(sums, PairwiseSums):
-            # Their messages name columns, and a warm start needs a semidefinite matrix.
+            # These may be indefinite, which rules out a warm start. Their errors name columns.
             return self.solve(sums, precision, columns.names())
         return self.solve(sums, precision, warm=warm)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Rows, Vector, namespace_of
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Columns, parameter
+from eigenstream.methods.base import InputFacts, parameter
 from eigenstream.methods.eigen import NOISE
 from eigenstream.methods.sides import (
     CrossMethod,
@@ -60,7 +60,7 @@ class PlsRegressionMethod(CrossMethod):
     figures = ("y_variance_ratio",)
     too_wide = "Or reduce X with PCA first, and give PLSRegression its scores."
 
-    def bound_to(self, sides: Sequence[Columns]) -> Self:
+    def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         x, y = sides
         require_count(self.n_components, x.width, "X")
         if not y.width:

@@ -9,7 +9,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Columns, IncrementalMethod, Linear, parameter
+from eigenstream.methods.base import IncrementalMethod, InputFacts, Linear, parameter
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.low_rank import row_space
@@ -83,10 +83,10 @@ class CrossMethod(IncrementalMethod):
     def __post_init__(self) -> None:
         require_count(self.n_components)
 
-    def width_of(self, sides: Sequence[Columns]) -> int:
+    def width_of(self, sides: Sequence[InputFacts]) -> int:
         return sum(side.width for side in sides)
 
-    def bound_to(self, sides: Sequence[Columns]) -> Self:
+    def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         x, y = sides
         require_count(self.n_components, min(x.width, y.width), "the narrower side")
         return replace(self, split=x.width, rounding=x.rounding, y_rounding=y.rounding)

@@ -8,7 +8,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import Columns, IncrementalMethod, parameter
+from eigenstream.methods.base import IncrementalMethod, InputFacts, parameter
 from eigenstream.methods.covariance import clear_constants, divide_columns
 from eigenstream.methods.eigen import are_few, padded, with_fixed_signs
 from eigenstream.methods.eigenbasis import Eigenbasis
@@ -60,7 +60,7 @@ class TicaMethod(IncrementalMethod):
         """Refuse a count of components that the data cannot give."""
         require_count(self.n_components or 1, width // 2, "the data")
 
-    def width_of(self, sides: Sequence[Columns]) -> int:
+    def width_of(self, sides: Sequence[InputFacts]) -> int:
         return 2 * sides[0].width
 
     def require_same_rows(self, earlier: Self) -> None:

@@ -291,8 +291,8 @@ class SumsAccumulator:
             lefts = np.stack([steps, rests], axis=1).reshape(len(grams), -1, self._width)
             rights = np.stack([sums, steps], axis=1).reshape(lefts.shape)
             for gram, left, right in zip(grams, lefts, rights, strict=True):
-                for band in panels(self._width):
-                    gram[band, band.start :] -= left[:, band].T @ right[:, band.start :]
+                for panel in panels(self._width):
+                    gram[panel, panel.start :] -= left[:, panel].T @ right[:, panel.start :]
             self._shifts[some], self._sums[some] = self._byte_shift + steps, rests
         self._limits, self._byte_shift = GROWTH * self._counts, None
 

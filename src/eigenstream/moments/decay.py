@@ -65,8 +65,10 @@ class DecayingReduction(Generic[D]):
         # Earlier runs are held beside the present one, and a merge first scales them.
         return replace(cost, accumulator=cost.accumulator + 3 * cost.summary)
 
-    def start(self, width: int, spare: int) -> "DecayingAccumulator[D]":
-        return DecayingAccumulator(lambda: self.reduction.start(width, spare // 3), self.half_life)
+    def start(self, width: int, headroom: int) -> "DecayingAccumulator[D]":
+        return DecayingAccumulator(
+            lambda: self.reduction.start(width, headroom // 3), self.half_life
+        )
 
 
 class DecayingAccumulator(Generic[D]):

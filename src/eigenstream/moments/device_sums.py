@@ -124,7 +124,7 @@ class DeviceSums(Weighted):
         self._wait()
         with self.device.active():
             sums = self.sums * factor
-            grams = tuple(tuple(band * factor for band in gram) for gram in self.grams)
+            grams = tuple(tuple(panel * factor for panel in gram) for gram in self.grams)
         # The limits shrink too, so that the shifts follow rows that drift.
         counts, limits = self.counts * factor, self.limits * factor
         scaled = replace(self, counts=counts, limits=limits, sums=sums, grams=grams)

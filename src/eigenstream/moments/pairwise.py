@@ -183,15 +183,15 @@ class PairwiseReduction(SumsReduction):
             plain.summary + 3 * matrix, plain.per_row + 48 * width, plain.block_rows, 11 * matrix
         )
 
-    def start(self, width: int, spare: int) -> Any:
-        return PairwiseAccumulator(SumsReduction(precision=self.precision), width, spare)
+    def start(self, width: int, headroom: int) -> Any:
+        return PairwiseAccumulator(SumsReduction(precision=self.precision), width, headroom)
 
 
 class PairwiseAccumulator:
     """Blocks with gaps are summed about a shift, which moves as in `SumsAccumulator`."""
 
-    def __init__(self, plain: SumsReduction, width: int, spare: int) -> None:
-        self._complete, self._precision = plain.start(width, spare), plain.precision
+    def __init__(self, plain: SumsReduction, width: int, headroom: int) -> None:
+        self._complete, self._precision = plain.start(width, headroom), plain.precision
         self._decayed = 0.0
         """Σwf² of the complete blocks, under a half-life."""
         self._done = plain.empty(width)

@@ -64,7 +64,7 @@ class NormalEquationsReduction:
         per_row = 28 * len(self.gappy) + 48 * (q + 2) ** 2
         return Cost(summary, per_row, max(2**21 // width, 64), 3 * summary, shared)
 
-    def start(self, width: int, spare: int) -> "NormalEquationsAccumulator":
+    def start(self, width: int, headroom: int) -> "NormalEquationsAccumulator":
         return NormalEquationsAccumulator(self)
 
     @cached_property

@@ -15,7 +15,7 @@ Loader = Callable[[str], Array | Labelled | None]
 """Returns the values at a path, or None if the text is no path."""
 
 
-class Columns(Protocol):
+class HasColumns(Protocol):
     """What a source knows about its columns."""
 
     @property
@@ -38,7 +38,7 @@ class Columns(Protocol):
 
 
 def selected_columns(
-    prepare: Prepare, columns: Columns, load: Loader | None = None
+    prepare: Prepare, columns: HasColumns, load: Loader | None = None
 ) -> Indices | None:
     """Return the numbers of the columns that `prepare` selects, or None for all of them."""
     select, width = prepare.select, columns.width
@@ -65,7 +65,7 @@ def selected_columns(
     return numbers
 
 
-def _named(name: str, columns: Columns, load: Loader | None) -> Array:
+def _named(name: str, columns: HasColumns, load: Loader | None) -> Array:
     """Return what one name selects: the column that has it, or those that a stored mask flags."""
     names = columns.feature_names or ()
     if name in names:
@@ -87,7 +87,7 @@ def _named(name: str, columns: Columns, load: Loader | None) -> Array:
     return flags
 
 
-def _as_flags(stored: Array | Labelled, columns: Columns, path: str) -> Array:
+def _as_flags(stored: Array | Labelled, columns: HasColumns, path: str) -> Array:
     """Return the mask at a path. NetCDF has no booleans, and stores 0, 1 and missing values."""
     if isinstance(stored, Labelled):
         stored = _aligned(stored, columns, None, path)
@@ -97,7 +97,7 @@ def _as_flags(stored: Array | Labelled, columns: Columns, path: str) -> Array:
     return flags.astype(bool)
 
 
-def _aligned(given: Labelled, columns: Columns, wanted: Indices | None, what: str) -> Array:
+def _aligned(given: Labelled, columns: HasColumns, wanted: Indices | None, what: str) -> Array:
     """Return the value of each column, or each `wanted` one. Unnamed columns go by position."""
     grid, names = columns.grid, columns.feature_names
     if grid is None and names is not None and given.values.ndim == 1:
@@ -108,7 +108,7 @@ def _aligned(given: Labelled, columns: Columns, wanted: Indices | None, what: st
     return given.on(grid, shape, wanted, what, columns.name)
 
 
-def _flattened(values: Array, columns: Columns, what: str) -> Array:
+def _flattened(values: Array, columns: HasColumns, what: str) -> Array:
     """Return values that are laid out like a row, or that broadcast to one, in column order."""
     if min(values.ndim, len(columns.row_shape)) < 2:
         return values.ravel()
@@ -121,7 +121,7 @@ def _flattened(values: Array, columns: Columns, what: str) -> Array:
         ) from None
 
 
-def _numbers_of(names: Sequence[str], columns: Columns) -> Indices:
+def _numbers_of(names: Sequence[str], columns: HasColumns) -> Indices:
     if columns.feature_names is None:
         raise InputError(f"{columns.name} has no column names. Select by number, or with a mask.")
     places: dict[str, list[int]] = {}
@@ -142,7 +142,7 @@ def _numbers_of(names: Sequence[str], columns: Columns) -> Indices:
 
 
 def column_weights(
-    prepare: Prepare, columns: Columns, selected: Indices | None, load: Loader | None = None
+    prepare: Prepare, columns: HasColumns, selected: Indices | None, load: Loader | None = None
 ) -> Vector | None:
     """Return the weight of each selected column, or None if they have none."""
     weights = prepare.feature_weights
@@ -168,7 +168,7 @@ def column_weights(
     return weights if selected is None else weights[selected]
 
 
-def _stored_weights(name: str, columns: Columns, load: Loader | None) -> Array | Labelled:
+def _stored_weights(name: str, columns: HasColumns, load: Loader | None) -> Array | Labelled:
     try:
         return columns.column_values(name)
     except InputError as error:

@@ -140,7 +140,7 @@ class Prepare:
         shown = [
             f"{name}={value!r}" for name, value, default in given if difference(value, default)
         ]
-        return f"Prepare({', '.join(shown)})" + " (learned)" * (self._learned is not None)
+        return f"Prepare({', '.join(shown)})" + ("" if self._learned is None else " (learned)")
 
 
 def learns(prepare: Prepare | None) -> bool:

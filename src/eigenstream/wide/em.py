@@ -15,7 +15,7 @@ from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, warn
 from eigenstream.methods.eigen import above_rounding, is_constant, padded
-from eigenstream.methods.filling import Centred, expectation, usable_noise
+from eigenstream.methods.filling import GappedRows, expectation, usable_noise
 from eigenstream.methods.gap_systems import GapSystems, shared_values, system_values
 from eigenstream.methods.pca import Eigenpairs, PcaMethod
 from eigenstream.methods.principal_axes import PrincipalAxes
@@ -67,7 +67,7 @@ class Round:
         shared = 2 * summary + 8 * shared_values(k, width)
         return Cost(summary, per_row, min(max(2**19 // width, 64), 2048), summary, shared)
 
-    def start(self, width: int, spare: int) -> "RoundAccumulator":
+    def start(self, width: int, headroom: int) -> "RoundAccumulator":
         return RoundAccumulator(self)
 
     @cached_property
@@ -86,7 +86,7 @@ class RoundAccumulator:
     def add(self, block: Block) -> None:
         model, rows = self._model, dense(block.rows)
         weights = np.ones(len(block)) if block.weights is None else block.weights
-        centred = Centred.of(rows, model.mean, model.scale)
+        centred = GappedRows.of(rows, model.mean, model.scale)
         # A row with no value says nothing, and would only slow the rounds.
         if not (some := centred.gaps.counts < rows.shape[1]).all():
             return self.add(Block(rows[some], None, weights[some])) if some.any() else None
@@ -171,9 +171,8 @@ def _next_model(model: Round, sums: FilledSums, gaps: Vector, center: bool) -> t
     variances = above_rounding(padded(values[:k] / weight.degrees_of_freedom, k), width)
     rest = above_rounding(np.array([diagonal.sum(), diagonal.sum() - variances.sum()]), width)[1]
     mean = model.mean + (step if model.scale is None else step * model.scale)
-    return Round(
-        mean, model.scale, basis, variances, rest / max(width - k, 1) * (k < width)
-    ), diagonal
+    noise = rest / (width - k) if k < width else 0.0
+    return Round(mean, model.scale, basis, variances, noise), diagonal
 
 
 def _doubt(model: Round, sums: FilledSums, gaps: Vector) -> Matrix:
