@@ -305,12 +305,16 @@ class Fit:
     def for_storage(self) -> "Fit":
         """Return the fit as a file or a pickle holds it, with no row and no path in it."""
         with solving_threads():
-            summary = self.summary and self.summary.for_storage()
+            # A file turns a sketch as it packs it, and a second turn would change its last bits.
+            summary = self.summary
+            summary = summary.for_storage() if isinstance(summary, RunningSums) else summary
             found_from = self.found_from and self.found_from.for_storage()
         known = {"found": self._known, "edits": self._edits(), "found_from": found_from}
         return replace(self, summary=summary, inputs=(), last_call=None, **known)
 
-    _for_pickle = for_storage
+    def _for_pickle(self) -> "Fit":
+        fit = self.for_storage()
+        return replace(fit, summary=fit.summary and fit.summary.for_storage())
 
     @property
     def _known(self) -> Any:
