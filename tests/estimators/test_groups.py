@@ -155,6 +155,17 @@ def test_the_commands_save_a_model_for_each_group(name):
     assert_allclose(found.covariance, alone.moments_.covariance, atol=1e-10)
 
 
+def test_pairwise_groups_leave_out_a_column_that_is_missing_in_every_row():
+    rows = np.where(np.random.default_rng(1).random(X.shape) < 0.1, np.nan, X)
+    rows[:, 1] = np.nan
+    np.savez("field.npz", X=rows, site=KEYS)
+    facts("pca", "field.npz/X", "--missing", "pairwise", "--by", "site", "-o", "{}.npz")
+    north = es.load("north.npz")
+    assert north.features_used_.tolist() == [0, 2, 3]
+    expected = pd.DataFrame(rows[KEYS == "north"][:, [0, 2, 3]]).cov()
+    assert_allclose(north.moments_.covariance, expected, atol=1e-9)
+
+
 def test_keys_name_files_one_to_one_and_stay_in_the_folder():
     keys = ["..", "../up", "/a", "a%2Fb", "a/b", "~", "Köln", "köln", "{}", "x*"]
     table_of(np.resize(keys, 600))

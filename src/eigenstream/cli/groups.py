@@ -44,8 +44,6 @@ def fit_and_store(
     """Fit, save and print a model for each group. None is saved unless all of them can be."""
     if saving.scores or saving.dtype or saving.keep_shape:
         raise InputError("--by gives several models, and no scores. Run transform with each one.")
-    if settings.method.half_life:
-        raise InputError("--by weighs a group's rows alike, so it cannot be used with --half-life.")
     if saving.output is not None and "{}" not in saving.output:
         raise InputError(
             "--by gives a model for each group, so -o needs {} where the key goes, as in "

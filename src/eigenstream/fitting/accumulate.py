@@ -10,7 +10,7 @@ from eigenstream.fitting.adding import planner_for, reduce_sums
 from eigenstream.fitting.counting import Counting
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import files_in, first_data, fresh_data
-from eigenstream.fitting.missing import require_rule
+from eigenstream.fitting.missing import left_out_of_groups, require_rule
 from eigenstream.fitting.moments import Moments
 from eigenstream.fitting.settings import Settings
 from eigenstream.fitting.strategy import solver_of
@@ -111,6 +111,7 @@ def fit_groups(settings: Settings, X: Any, y: Any, weights: Any, by: Any) -> dic
         scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
     method = settings.method.bound_to((scan.preprocessor,))
     groups = reduce_groups(scan, method.reduction(settings.precision), method)
+    groups = left_out_of_groups(scan, groups)
     sides, files, counted = (scan.preprocessor,), tuple(files_in(data)), counting.record()
     return {
         key: Fit(

@@ -76,6 +76,7 @@ def partial_fit(
     only_new: bool = False,
 ) -> Fit:
     """Return the fit of some more rows, and of those so far if there are any."""
+    only_new = only_new is not False and as_flag("only_new", only_new)
     if so_far and weights is None and (after := small.with_batch(so_far, settings, X, y)):
         return after
     if settings.missing == "mean" and so_far is None:
@@ -83,7 +84,7 @@ def partial_fit(
     if settings.missing == "em":
         raise InputError(missing.EM_NEEDS_ALL_ROWS.format("partial_fit"))
     so_far = so_far and with_settings(so_far, settings)
-    only_new, counted = as_flag("only_new", only_new), so_far.counted if so_far else NOTHING
+    counted = so_far.counted if so_far else NOTHING
     if settings.method.pairs:
         opening: Any = partial(pairs.Inputs, settings, X, y, weights)
         inputs = as_arrived(opening, X, y, weights) if only_new else opening()

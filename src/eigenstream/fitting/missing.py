@@ -1,6 +1,9 @@
 """Which rule for missing values suits which fit, and what `"pairwise"` asks of the driver."""
 
+from functools import reduce
 from numbers import Integral
+from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -74,3 +77,14 @@ def left_out_of(scan: Scan, sums: Sums) -> Sums:
     if preprocessor is not scan.preprocessor:
         scan.freeze(preprocessor)
     return sums
+
+
+def left_out_of_groups(scan: Scan, groups: dict[Any, Sums]) -> dict[Any, Sums]:
+    """Return each group's sums without the columns that are empty in all, and warn of those."""
+    if not scan.preprocessor.keeps_gaps:
+        return groups
+    used = scan.preprocessor.used
+    if left_out_of(scan, reduce(add, groups.values())).width == len(used):
+        return groups
+    kept = np.flatnonzero(np.isin(used, scan.preprocessor.used))
+    return {key: sums.select(kept) for key, sums in groups.items()}
