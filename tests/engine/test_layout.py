@@ -83,7 +83,8 @@ def chunk_reads(monkeypatch):
     counts, read = Counter(), Objects._read_file
 
     def counted(self, part):
-        if part and part[0].startswith("c/"):
+        # Opening reads one byte of the last chunk, to learn whether it has been written.
+        if part and part[0].startswith("c/") and part[2] != 1:
             counts[part[0]] += 1
         return read(self, part)
 
