@@ -195,4 +195,5 @@ def unpickle(tag: str, module: str, version: int, fields: dict[str, Any]) -> Any
     return value
 
 
+# Older pickles name this function here.
 blank = migration.placeholder

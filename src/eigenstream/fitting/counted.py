@@ -14,7 +14,7 @@ from eigenstream.fitting.row_sets import RowSet
 from eigenstream.records import digest, record
 
 Group = tuple[str, str, int] | None
-"""Digests of what the rows were grouped by and of one key, and how many keys there were."""
+"""None for all rows, or digests of what they were grouped by and of one key, and the key count."""
 
 _NONE = RowSet()
 
@@ -56,7 +56,7 @@ class CountedArray:
         return self.shares.get(group, _NO_SHARE)
 
     def seen(self) -> RowSet:
-        """Return the rows that were counted whatever their group, though some were then removed."""
+        """Return the rows that were counted whatever their group, with those since removed."""
         splits = defaultdict[Any, list[RowSet]](list)
         for group, share in self.shares.items():
             splits[group and (group[0], group[2])].append(share.seen)

@@ -43,7 +43,7 @@ class Discriminants(Linear, Posteriors):
     origin: Vector
     offset: Vector
     covariance: Matrix
-    """It is empty if it would be larger than the sums, from which it is then made on request."""
+    """S_w/n. If this is empty, to save memory, it is made from the sums on request."""
     shrinkage: float
     components: Matrix
     eigenvalues: Vector
@@ -277,7 +277,7 @@ class LdaMethod(IncrementalMethod):
         """Return what measures distances from the classes, in the directions that `solve` kept."""
         origin, offset, names = solution.origin, solution.offset, range(sums.width)
         basis, method, inner = self._solved_in(sums)
-        # The solve has given its warnings already.
+        # The solve has given its warnings already, so `str` stands in for `warn`.
         whitening = whiten_within(inner, self.shrinkage, precision, names, method.rounding, str)
         whitener, partial = whitening.matrix(), whitening.isotropic is not None
         whitener = whitener if basis is None else basis.T @ whitener

@@ -37,7 +37,7 @@ def queue_rows(width: int, budget: int) -> int:
 
 
 class Waiting(NamedTuple):
-    """A list of blocks that is never changed, so that a refused batch leaves no trace in it."""
+    """An immutable linked list of blocks, so that a refused batch leaves no trace in it."""
 
     block: Block
     earlier: "Waiting | None"

@@ -80,7 +80,7 @@ class Preprocessor:
     weights: Vector | None = None
     """The weight of each selected column."""
     blank: Indices | None = None
-    """The input columns that were missing in every row of the fit."""
+    """The *empty* input columns: those that were missing in every row of the fit."""
     fill: Vector | None = None
     """The mean of each input column, for `missing="mean"`."""
     feature_map: FeatureMap | None = None
