@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(row_order, "_PIECE_ROWS", 16)
+    monkeypatch.setattr(row_order, "_BLOCK_ROWS", 16)
 
 
 def stored(frame, name):

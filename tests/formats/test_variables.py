@@ -149,15 +149,15 @@ def test_two_variables_given_as_more_rows_are_refused(form):
         es.PCA(2).fit([f"{path}/u", f"{path}/v"])
 
 
-@pytest.mark.parametrize("stripe_bytes", [1, 2000, 2**22])
+@pytest.mark.parametrize("block_bytes", [1, 2000, 2**22])
 @pytest.mark.parametrize("form", ["netcdf4", "files", "zarr"])
-def test_they_are_read_by_columns_in_stripes_within_each_variable(form, stripe_bytes, monkeypatch):
-    monkeypatch.setattr(transposed, "_STRIPE_BYTES", stripe_bytes)
+def test_they_are_read_by_columns_in_stripes_within_each_variable(form, block_bytes, monkeypatch):
+    monkeypatch.setattr(transposed, "_BLOCK_BYTES", block_bytes)
     source = es.open(written(WIND.chunk(lat=3), form), columns=["v", "u"])
     columns = transposed.transposed(source)
     for start, stop, block_rows in [(0, 40, 64), (3, 37, 4)]:
         np.testing.assert_array_equal(rows_of(columns, start, stop, block_rows), BOTH.T[start:stop])
     if form == "zarr":
-        edges = [20, 40] if stripe_bytes == 2**22 else [15, 20, 35, 40]
+        edges = [20, 40] if block_bytes == 2**22 else [15, 20, 35, 40]
         assert [stop for _, stop in task_ranges(columns, 1)] == edges
     assert_same_pca(es.PCA(2, solver="gram").fit(source), BOTH)

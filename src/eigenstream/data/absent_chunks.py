@@ -24,7 +24,7 @@ from eigenstream.errors import InputError
 
 S = TypeVar("S", bound=Source)
 
-# Gaps travel with every task, so the later ones are kept as one.
+# Every task carries the runs of gaps, so any past this many are merged into one.
 _MOST_RUNS = 200
 
 
@@ -35,29 +35,29 @@ class AbsentChunks:
     absent: int
     total: int
     runs: tuple[tuple[int, int], ...]
-    """The first band, and the one after the last, of each run of bands that lack a chunk."""
+    """The rows of chunks that lack one, as ranges of indexes along the first axis."""
 
     @classmethod
     def of(cls, counts: tuple[int, ...], stored: Iterable[tuple[int, int]]) -> "AbsentChunks":
-        """Return the gaps in a grid of chunks, given bands and how many chunks each stores.
+        """Return the gaps in a grid, given how many chunks are stored at each first index.
 
-        A band may be given many times. The work follows what is stored, not the size of the grid.
+        An index may be given many times. The work follows what is stored, not the size of the grid.
         """
-        bands: Counter[int] = Counter()
-        for band, count in stored:
-            bands[band] += count
+        held: Counter[int] = Counter()
+        for index, count in stored:
+            held[index] += count
         across, total = math.prod(counts[1:]), math.prod(counts)
-        whole = sorted(band for band, count in bands.items() if count == across)
+        whole = sorted(index for index, count in held.items() if count == across)
         runs = [(a + 1, b) for a, b in pairwise([-1, *whole, counts[0]]) if b > a + 1]
         if len(runs) > _MOST_RUNS:
             runs[_MOST_RUNS:] = [(runs[_MOST_RUNS][0], runs[-1][1])]
-        return cls(total - bands.total(), total, tuple(runs))
+        return cls(total - held.total(), total, tuple(runs))
 
-    def __contains__(self, band: int) -> bool:
-        return any(first <= band < stop for first, stop in self.runs)
+    def __contains__(self, index: int) -> bool:
+        return any(first <= index < stop for first, stop in self.runs)
 
     def describe(self, first_row: Callable[[int], int], axis: str) -> str | None:
-        """Return the gaps in words, if there are any. `first_row` gives where a band starts."""
+        """Return the gaps in words, if there are any. `first_row` gives where a chunk starts."""
         if not self.absent:
             return None
         start, stop = map(first_row, self.runs[0])

@@ -40,7 +40,7 @@ class BatchSource(TableSource):
             elif self.is_list:
                 yield self._stacked(_plain(batch.column(0)), start)
             else:
-                yield as_matrix(batch, self.dtype)
+                yield as_block(batch, self.dtype)
             start += batch.num_rows
 
     def read_values(self, start: int, stop: int, block_rows: int) -> Iterator[Array]:
@@ -167,12 +167,12 @@ def _class_labels(fields: Any) -> set[str]:
     return {name for name, feature in described if feature.get("_type") == "ClassLabel"}
 
 
-def first_length(kind: Any, pieces: Iterable[Any]) -> int:
+def first_length(kind: Any, chunks: Iterable[Any]) -> int:
     """Return the length of the lists of a type, or else of the first one that is not null."""
     if (fixed := getattr(getattr(kind, "storage_type", kind), "list_size", None)) is not None:
         return fixed
-    for piece in pieces:
-        lengths = _spark_lengths(piece) if _is_spark_vector(kind) else _plain(piece).value_lengths()
+    for chunk in chunks:
+        lengths = _spark_lengths(chunk) if _is_spark_vector(kind) else _plain(chunk).value_lengths()
         if len(found := lengths.drop_null()):
             return found[0].as_py()
     return 0
@@ -187,7 +187,7 @@ def _spark_lengths(vectors: Any) -> Any:
     return sizes.fill_null(values.value_lengths().cast(sizes.type))
 
 
-def as_matrix(batch: Any, dtype: np.dtype) -> Array:
+def as_block(batch: Any, dtype: np.dtype) -> Array:
     """Return a batch of number columns as one block, with NaN for null."""
     kind = pa.from_numpy_dtype(dtype)
     if set(batch.schema.types) != {kind}:

@@ -10,7 +10,7 @@ from typing import IO, Any
 import deflate
 
 _POLYNOMIAL = 0xEDB88320
-_PIECE_BYTES = 2**20
+_READ_BYTES = 2**20
 # Reads that are more scattered than this are not followed, to keep the memory bounded.
 _MOST_RUNS = 2**17
 
@@ -29,11 +29,11 @@ class Checksum:
     There, the one that reaches the last byte reads whatever that copy has not seen.
     """
 
-    def __init__(self, start: int, stop: int, crc: int, alone: bool = False) -> None:
-        self._start, self._stop, self._crc, self._alone = start, stop, crc, alone
+    def __init__(self, start: int, stop: int, crc: int, is_copy: bool = False) -> None:
+        self._start, self._stop, self._crc, self._is_copy = start, stop, crc, is_copy
         self._runs: list[_Run] = []
         self._seen, self._lock = 0, threading.Lock()
-        self._sound: bool | None = None
+        self._matches: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Checksum, (self._start, self._stop, self._crc, True)
@@ -47,15 +47,15 @@ class Checksum:
     def note(self, file: IO[bytes], offset: int, data: memoryview) -> None:
         """Count some bytes that were read, and raise a `ValueError` once the whole is wrong."""
         self._add(offset, data)
-        if self._alone and self._sound is None and offset + len(data) == self._stop:
+        if self._is_copy and self._matches is None and offset + len(data) == self._stop:
             self._read(file, self._start, self._runs[-1].start)
-        if self._sound is False:
+        if self._matches is False:
             raise ValueError("the array fails its CRC-32, so some byte of it is damaged")
 
     def _read(self, file: IO[bytes], start: int, stop: int) -> None:
         back = file.tell()
         file.seek(start)
-        while start < stop and (data := file.read(min(stop - start, _PIECE_BYTES))):
+        while start < stop and (data := file.read(min(stop - start, _READ_BYTES))):
             self._add(start, memoryview(data))
             start += len(data)
         file.seek(back)
@@ -63,7 +63,7 @@ class Checksum:
     def _add(self, offset: int, data: memoryview) -> None:
         with self._lock:
             runs, at, stop = self._runs, offset, min(offset + len(data), self._stop)
-            if self._sound is not None or len(runs) > _MOST_RUNS:
+            if self._matches is not None or len(runs) > _MOST_RUNS:
                 return
             while at < stop:
                 i = bisect_right(runs, at, key=lambda run: run.start)
@@ -79,7 +79,7 @@ class Checksum:
                 total = 0
                 for run in runs:
                     total = _times(total, _power(8 * (run.stop - run.start))) ^ run.crc
-                self._sound = total == self._crc
+                self._matches = total == self._crc
 
 
 class _Watched(io.RawIOBase):

@@ -1,8 +1,8 @@
-"""Reading bands of whole rows from a grid of chunks, as Zarr and HDF5 store them.
+"""Reading whole rows from a grid of chunks, as Zarr and HDF5 store them.
 
 Chunks are decoded straight into one reused buffer, each in its own layout. Where they split the
-columns, rows are put together a block at a time, in cache: to scatter a narrow chunk across a whole
-band would miss the cache on every row.
+columns, rows are put together a block at a time, in cache: to scatter a narrow chunk across all its
+rows would miss the cache on every row.
 """
 
 import math
@@ -49,8 +49,8 @@ class ChunkGrid:
 
     def rows_at_once(self, block_rows: int) -> int:
         """Return how many rows are decoded together."""
-        bands = whole_chunks(block_rows, self.chunk[0])
-        return self.chunk[0] if self.fortran else min(bands, self.counts[0] * self.chunk[0])
+        rows = whole_chunks(block_rows, self.chunk[0])
+        return self.chunk[0] if self.fortran else min(rows, self.counts[0] * self.chunk[0])
 
     def read_bytes(self, block_rows: int) -> int:
         """Return the memory that `read` holds, besides what its loader does."""
@@ -63,15 +63,15 @@ class ChunkGrid:
         """Yield blocks of rows, calling `load` to fill the slots of each batch of chunks."""
         if start == stop:
             return
-        band, across, step = self.chunk[0], self.counts[1:], self.rows_at_once(block_rows)
+        height, across, step = self.chunk[0], self.counts[1:], self.rows_at_once(block_rows)
         layout = self.chunk[::-1] if self.fortran else (step, *self.chunk[1:])
         stack = np.empty((*across, *layout), self.dtype)
         places = list(np.ndindex(across))
         for low, high in block_ranges(start, stop, step):
-            base = low - low % band
+            base = low - low % height
             slots = [
-                ((at // band, *place), stack[place][self._part(at - base)])
-                for at in range(base, high, band)
+                ((at // height, *place), stack[place][self._part(at - base)])
+                for at in range(base, high, height)
                 for place in places
             ]
             with reading(name, low, high):
@@ -82,7 +82,7 @@ class ChunkGrid:
     def box(self, name: str, load: Load, box: Box, load_part: LoadPart | None = None) -> Array:
         """Return the values in a box, decoding only the chunks that it touches.
 
-        With `load_part`, a box that lies within one band takes only its own rows from each chunk.
+        With `load_part`, a box within one row of chunks takes only its own rows of each.
         """
         corner = [part.start // size for part, size in zip(box, self.chunk, strict=True)]
         inside = [
@@ -110,12 +110,12 @@ class ChunkGrid:
         if self.fortran:
             return stack.reshape(-1, self.chunk[0]).T[rows, : self.shape[1]]
         axes, m = len(self.shape) - 1, rows.stop - rows.start
-        pieces = stack[(slice(None),) * axes + (rows,)]
+        parts = stack[(slice(None),) * axes + (rows,)]
         if self.chunk[1:] == self.shape[1:]:
-            return pieces.reshape(m, -1)
+            return parts.reshape(m, -1)
         # Copying each chunk's stretch of a row as one item is several times faster.
-        pieces = pieces.view(f"V{self.chunk[-1] * self.dtype.itemsize}")
+        parts = parts.view(f"V{self.chunk[-1] * self.dtype.itemsize}")
         order = [axes, *(axis for i in range(axes) for axis in (i, axes + 1 + i))]
         padded = [n * c for n, c in zip(self.counts[1:], self.chunk[1:], strict=True)]
-        joined = np.ascontiguousarray(pieces.transpose(order)).view(self.dtype).reshape(m, *padded)
+        joined = np.ascontiguousarray(parts.transpose(order)).view(self.dtype).reshape(m, *padded)
         return joined[(slice(None), *(slice(n) for n in self.shape[1:]))].reshape(m, -1)

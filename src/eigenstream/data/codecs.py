@@ -42,10 +42,8 @@ def _zstd_size(header: bytes) -> int:
 
 def blosc(stored: Any, out: Array) -> None:
     # Blosc trusts its header, and would decode past the end of a truncated chunk.
-    if len(stored) < 16 or tuple(np.frombuffer(stored[:16], "<u4")[1::2]) != (
-        len(out),
-        len(stored),
-    ):
+    sizes = tuple(np.frombuffer(stored[:16], "<u4")[1::2]) if len(stored) >= 16 else None
+    if sizes != (len(out), len(stored)):
         raise ValueError("a Blosc chunk is cut short, or is not of this array")
     numcodecs.blosc.decompress(stored, out)
 

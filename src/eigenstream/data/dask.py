@@ -113,7 +113,7 @@ class DaskSource(Source):
             array=given,
             lazy=(array,),
             # Dask holds a block's inputs, such as its column chunks, while it makes the block.
-            held_row_bytes=2 * math.prod(row_shape) * array.dtype.itemsize * counted,
+            held_row_bytes=2 * math.prod(row_shape) * array.dtype.itemsize if counted else 0,
         )
 
     def warnings(self) -> list[str]:

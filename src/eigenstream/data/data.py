@@ -87,8 +87,14 @@ class Cursor:
             raise InputError(f"{self._source.name} is longer than X. Give one value for each row.")
 
 
+def read_column(source: Source, count: int | None = None) -> Array:
+    """Return all the values of a one-column source, or only the first `count`."""
+    count = source.n_rows if count is None else count
+    return Cursor(source, 0, count).take(count)
+
+
 def _in_parts(start: int, rows: Rows, beside: list[Array | None]) -> Iterator[_Part]:
-    """Yield a block, halved until its labels are small when each has the room of the longest."""
+    """Yield a block in parts, so that its text labels stay small even if padded to the longest."""
     m = rows.shape[0]
     if m < 2 or all(it is None or m * _longest_text(it) <= _LABEL_CHARACTERS for it in beside):
         yield start, rows, beside

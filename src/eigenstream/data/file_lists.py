@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eigenstream.data.data import Cursor
+from eigenstream.data.data import read_column
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
 from eigenstream.data.views.chain import ChainSource
@@ -154,8 +154,6 @@ def _have_the_same_ids(ours: Source, theirs: Source) -> bool:
     ids, others = ours.row_ids(), theirs.row_ids()
     shared, count = ids.keys() & others.keys(), min(ours.n_rows, theirs.n_rows, _COMPARED_IDS)
     return bool(shared and count) and all(
-        np.array_equal(
-            Cursor(ids[name], 0, count).take(count), Cursor(others[name], 0, count).take(count)
-        )
+        np.array_equal(read_column(ids[name], count), read_column(others[name], count))
         for name in shared
     )

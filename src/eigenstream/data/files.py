@@ -18,7 +18,7 @@ from eigenstream.data.stamp import Stamp
 from eigenstream.data.views.base import View
 from eigenstream.io.remote import redacted
 
-# Their objects hold data, or lead to the whole of the process, and never to a file of the graph's.
+# Libraries whose objects are not searched: they hold data or the state of the process, not paths.
 _UNRELATED = {"_thread", "asyncio", "distributed", "logging", "numpy", "pandas", "scipy"}
 _FILE_NAME = re.compile(r"[^\0\n]{0,4000}([/\\][^\0\n]+|\.\w+)")
 
@@ -99,10 +99,8 @@ def _files_behind(item: Any) -> Iterable[str] | None:
     if is_a(item, "pyarrow.dataset", "FileFragment"):
         return _file_named(item.path)
     unrelated = str(type(item).__module__).partition(".")[0] in _UNRELATED
-    plain = isinstance(item, type | bytes | ModuleType) or is_a(
-        item, "fsspec", "AbstractFileSystem"
-    )
-    return () if unrelated or plain else None
+    plain = isinstance(item, type | bytes | ModuleType)
+    return () if unrelated or plain or is_a(item, "fsspec", "AbstractFileSystem") else None
 
 
 def _file_named(text: str) -> Iterator[str]:

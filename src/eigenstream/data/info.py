@@ -88,6 +88,11 @@ class Info:
         return self.width * self.dtype.itemsize
 
     @property
+    def copied_row_bytes(self) -> int:
+        """The memory to allow for a copy of a row. A sparse one has indices, and may be fuller."""
+        return (4 * self.entries if self.entries else self.width) * self.dtype.itemsize
+
+    @property
     def sparse(self) -> bool:
         return self.entries is not None
 

@@ -13,7 +13,7 @@ import scipy
 
 from eigenstream.blocks import Rows, is_sparse, joined
 from eigenstream.data.labelled.field import Field
-from eigenstream.data.reading import RowCursor, block_ranges
+from eigenstream.data.reading import RowCursor, at_most
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.chain import ChainSource
@@ -55,22 +55,18 @@ class Lagged(View):
             return
         # One read serves them all, since a stored chunk may hold many trajectories.
         chunks = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
-        for _, pieces in groupby(_cut(chunks, ranges), itemgetter(0)):
-            blocks = map(itemgetter(1), pieces)
+        for _, numbered in groupby(_cut(chunks, ranges), itemgetter(0)):
+            blocks = map(itemgetter(1), numbered)
             yield from _pairs(blocks, self._lag, block_rows) if self._both else blocks
 
     def read_bytes(self, block_rows: int) -> int:
-        own = self.waiting_bytes + 3 * block_rows * self._pair_bytes if self._both else 0
+        own = self.waiting_bytes + 3 * block_rows * self.info.copied_row_bytes if self._both else 0
         return self.source.read_bytes(block_rows) + own
 
     @property
     def waiting_bytes(self) -> int:
         """The memory of the rows that wait for their partners. Each is half of a pair."""
-        return self._lag // 2 * self._pair_bytes if self._trajectories else 0
-
-    @property
-    def _pair_bytes(self) -> int:
-        return (4 * (self.info.entries or 0) or self.width) * self.dtype.itemsize
+        return self._lag // 2 * self.info.copied_row_bytes if self._trajectories else 0
 
     box = Source.box
 
@@ -121,24 +117,23 @@ def _pairs(chunks: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:
     """Yield the pairs of one run of rows, which are read once. Only `lag` are held."""
     held: deque[Rows] = deque()
     waiting, at = RowCursor(held.popleft() for _ in repeat(None)), 0
-    for chunk in chunks:
-        for low, high in block_ranges(0, chunk.shape[0], block_rows):
-            block, count = chunk[low:high], high - low
-            later = block[min(max(lag - at, 0), count) :]
-            # How many of the earlier rows are in this block too.
-            own = max(later.shape[0] - min(at, lag), 0)
-            if later.shape[0]:
-                earlier = list(waiting.slices(later.shape[0] - own))
-                yield _beside([*earlier, block[:own]] if own else earlier, later)
-            # The reader reuses its buffer, so what is left of this block must be copied.
-            held.append(block[own:].copy())
-            at += count
+    for block in at_most(chunks, block_rows):
+        count = block.shape[0]
+        later = block[min(max(lag - at, 0), count) :]
+        # How many of the earlier rows are in this block too.
+        own = max(later.shape[0] - min(at, lag), 0)
+        if later.shape[0]:
+            earlier = list(waiting.slices(later.shape[0] - own))
+            yield _beside([*earlier, block[:own]] if own else earlier, later)
+        # The reader reuses its buffer, so what is left of this block must be copied.
+        held.append(block[own:].copy())
+        at += count
 
 
 def _beside(earlier: list[Rows], later: Rows) -> Rows:
     if any(map(is_sparse, (*earlier, later))):
-        *pieces, later = map(scipy.sparse.csr_array, (*earlier, later))
-        return scipy.sparse.hstack([scipy.sparse.vstack(pieces), later], format="csr")
+        *stacked, later = map(scipy.sparse.csr_array, (*earlier, later))
+        return scipy.sparse.hstack([scipy.sparse.vstack(stacked), later], format="csr")
     return joined([joined(earlier), later], axis=1)
 
 
@@ -146,7 +141,7 @@ def trajectories_of(source: Source) -> list[tuple[int, int]]:
     """Return the first and the end row of each trajectory in a counted source.
 
     Each file, or item of a list, starts one. Of several sample axes the last is time, and the
-    others part the trajectories.
+    others separate the trajectories.
     """
     return list(pairwise(_edges(source)))
 

@@ -50,6 +50,13 @@ def in_blocks_of(blocks: Iterable[Rows], rows: int) -> Iterator[Rows]:
         yield block
 
 
+def at_most(blocks: Iterable[Rows], rows: int) -> Iterator[Rows]:
+    """Yield the same rows, with any block of more than `rows` cut up."""
+    for block in blocks:
+        for low, high in block_ranges(0, block.shape[0], rows):
+            yield block[low:high]
+
+
 def as_csr(block: Rows) -> Rows:
     """Return a block as a CSR array, in which a masked value is NaN."""
     if not is_sparse(block):

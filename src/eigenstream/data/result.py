@@ -37,7 +37,7 @@ class Components:
     """Gives, from the input, what a result that may grow records of that and of the model."""
 
     def first(self, count: int) -> "Components":
-        """Return the same of only the leading components."""
+        """Return the description of only the leading components."""
         figures = {name: values[:count] for name, values in self.figures.items()}
         maps = {kind: partial(_first_of, make, count) for kind, make in self.maps.items()}
         return replace(self, names=self.names[:count], figures=figures, maps=maps)

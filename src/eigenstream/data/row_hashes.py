@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, is_sparse
-from eigenstream.data.data import Cursor, Data
+from eigenstream.data.data import Data, read_column
 from eigenstream.data.source import Source
 from eigenstream.data.views.rows import ChosenRows
 
@@ -109,7 +109,7 @@ def hashes_beside(values: Source, numbers: Indices) -> Array:
     """Return the hashes of some labels or weights, or of some rows of a second input."""
     if values.width > 1 or values.info.sparse or not len(numbers):
         return RowHasher(values).read(values, numbers)
-    return _value_hashes(Cursor(ChosenRows(values, numbers), 0, len(numbers)).take(len(numbers)))
+    return _value_hashes(read_column(ChosenRows(values, numbers)))
 
 
 def _value_hashes(values: Array) -> Array:

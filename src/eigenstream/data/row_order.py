@@ -15,7 +15,7 @@ from eigenstream.data.reading import block_ranges, in_blocks_of
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 
-_PIECE_ROWS = 2**14
+_BLOCK_ROWS = 2**14
 _MOST_UNMATCHED = 2**14
 _NO_ID = frozenset(("", "None", "nan", "NaT"))
 _UNCHECKED = "To pair them as they are, open either with ids=None (--ids none)."
@@ -148,8 +148,8 @@ class _Ids:
     def only(self, names: list[str]) -> "_Ids":
         return _Ids({name: self.columns[name] for name in names}, self.kind)
 
-    def pieces(self, whole: bool) -> Iterator[tuple[Array, ...]]:
-        columns = (in_blocks_of(_values(ids, whole), _PIECE_ROWS) for ids in self.columns.values())
+    def blocks(self, whole: bool) -> Iterator[tuple[Array, ...]]:
+        columns = (in_blocks_of(_values(ids, whole), _BLOCK_ROWS) for ids in self.columns.values())
         return zip(*columns, strict=True)
 
 
@@ -180,8 +180,8 @@ def _values(ids: Source, whole: bool) -> Iterator[Array]:
     """Yield a column's values. If `whole`, a lazy one is computed at once, which is quicker."""
     if whole and ids.info.lazy:
         values = np.ravel(ids.info.lazy[0].compute())
-        return (values[low:high] for low, high in block_ranges(0, len(values), _PIECE_ROWS))
-    return (block[:, 0] for block in ids.read(0, ids.n_rows, _PIECE_ROWS))
+        return (values[low:high] for low, high in block_ranges(0, len(values), _BLOCK_ROWS))
+    return (block[:, 0] for block in ids.read(0, ids.n_rows, _BLOCK_ROWS))
 
 
 class _Comparison:
@@ -207,11 +207,11 @@ class _Comparison:
     def read(self, whole: bool) -> bool:
         """Compare all the ids, and return whether the two sides have equally many."""
         start = 0
-        for pieces in zip_longest(*(ids.pieces(whole) for ids in self._sides)):
-            numbers = np.arange(start, start + len(next(filter(None, pieces))[0]))
+        for blocks in zip_longest(*(ids.blocks(whole) for ids in self._sides)):
+            numbers = np.arange(start, start + len(next(filter(None, blocks))[0]))
             a, b = (
-                piece if ids.columns else (numbers,)
-                for piece, ids in zip(pieces, self._sides, strict=True)
+                block if ids.columns else (numbers,)
+                for block, ids in zip(blocks, self._sides, strict=True)
             )
             if a is None or b is None or len(a[0]) != len(b[0]):
                 return False
@@ -258,14 +258,14 @@ def _a_step_apart(ours: Array, theirs: Array) -> bool:
     return len(a) == len(b) and bool((a[:-1] >= b[1:]).any() or (b[:-1] >= a[1:]).any())
 
 
-def _counts_up(piece: tuple[Array, ...], numbers: Array) -> bool:
-    if len(piece) == 1 and piece[0].dtype.kind in "iuf":
-        return np.array_equal(piece[0], numbers)
-    return _keys(piece) == _keys((numbers,))
+def _counts_up(block: tuple[Array, ...], numbers: Array) -> bool:
+    if len(block) == 1 and block[0].dtype.kind in "iuf":
+        return np.array_equal(block[0], numbers)
+    return _keys(block) == _keys((numbers,))
 
 
-def _keys(piece: tuple[Array, ...]) -> list[str]:
-    columns = list(map(as_keys, piece))
+def _keys(block: tuple[Array, ...]) -> list[str]:
+    columns = list(map(as_keys, block))
     return columns[0] if len(columns) == 1 else list(map(", ".join, zip(*columns, strict=True)))
 
 

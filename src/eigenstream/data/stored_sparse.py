@@ -17,7 +17,7 @@ from eigenstream.data.source import Source
 from eigenstream.data.sparse import CsrSource, SparseSource, csr_block
 from eigenstream.errors import InputError
 
-_PIECE = 2**14
+_BLOCK_VALUES = 2**14
 _CHECKED_LINES = 64
 _LEFT_OUT = "indptr leaves out some of the stored values"
 
@@ -37,22 +37,22 @@ class _Stored(CsrSource):
 
     def warnings(self) -> list[str]:
         absent = self.indices.warnings() + self.pointers.warnings()
-        if absent and not self._has_sound_indices():
+        if absent and not self._has_valid_indices():
             raise LostChunksError(
                 f"{absent[0].partition(', and will read')[0]}, and without that part the indices "
                 f"of {self.name} repeat or are out of order. Copy or write the data again."
             )
         return self.values.warnings() + absent
 
-    def _has_sound_indices(self) -> bool:
+    def _has_valid_indices(self) -> bool:
         """Return whether the pointers cover the values, and give each a place of its own.
 
         Indices that were lost all read as the fill value, so they repeat.
         """
         lines, length = self.pointers.n_rows - 1, max(self.n_rows, self.width)
-        ends, indices = Cursor(self.pointers, 0, lines + 1), _Values(self.indices, 0, _PIECE)
+        ends, indices = Cursor(self.pointers, 0, lines + 1), _Values(self.indices, 0, _BLOCK_VALUES)
         pointers = ends.take(1).astype(np.int64)
-        for low, high in block_ranges(0, lines, _PIECE):
+        for low, high in block_ranges(0, lines, _BLOCK_VALUES):
             pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
             counts = np.diff(pointers)
             if counts.min() < 0 or counts.max() > length or pointers[-1] > self.entries:
@@ -76,8 +76,8 @@ class _Stored(CsrSource):
                 f"not make a {self.n_rows:,} × {self.width:,} matrix. Write it again."
             )
 
-    def _parts_bytes(self, piece: int = _PIECE) -> int:
-        return sum(part.read_bytes(piece) for part in self.parts)
+    def _parts_bytes(self, step: int = _BLOCK_VALUES) -> int:
+        return sum(part.read_bytes(step) for part in self.parts)
 
     @contextmanager
     def _reading(self, start: int, stop: int) -> Iterator[None]:
@@ -107,8 +107,8 @@ class StoredCsr(_Stored):
             ends = Cursor(self.pointers, start, stop + 1)
             pointers = ends.take(1).astype(np.int64)
         first = int(np.clip(pointers[0], 0, self.entries))
-        piece = self._piece(block_rows)
-        values, columns = (_Values(part, first, piece) for part in self.parts[:2])
+        step = self._values_at_once(block_rows)
+        values, columns = (_Values(part, first, step) for part in self.parts[:2])
         for low, high in block_ranges(start, stop, block_rows):
             with self._reading(low, high):
                 pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
@@ -122,18 +122,22 @@ class StoredCsr(_Stored):
                     yield csr_block(*taken, pointers[i : j + 1], self.width)
 
     def read_bytes(self, block_rows: int) -> int:
-        return self._parts_bytes(self._piece(block_rows)) + 2 * self._block_bytes(block_rows)
+        return self._parts_bytes(self._values_at_once(block_rows)) + 2 * self._block_bytes(
+            block_rows
+        )
 
-    def _piece(self, block_rows: int) -> int:
+    def _values_at_once(self, block_rows: int) -> int:
         """Return how many values to read at once: few enough to be copied while in cache."""
-        return min(max(block_rows * (self.info.entries or 1) // 2, _PIECE), 8 * _PIECE)
+        return min(
+            max(block_rows * (self.info.entries or 1) // 2, _BLOCK_VALUES), 8 * _BLOCK_VALUES
+        )
 
 
 class _Values:
     """Hands out the numbers of a source from `first` on, in new arrays of any length."""
 
-    def __init__(self, source: Source, first: int, piece: int) -> None:
-        self._cursor = RowCursor(source.read(first, source.n_rows, piece))
+    def __init__(self, source: Source, first: int, step: int) -> None:
+        self._cursor = RowCursor(source.read(first, source.n_rows, step))
         self._dtype = source.dtype
 
     def take(self, count: int) -> Array:
@@ -184,7 +188,7 @@ class StoredCsc(_Stored):
 def whole(source: Source, dtype: np.dtype) -> Array:
     """Return all the values of a one-column source, which `dtype` must be able to hold."""
     values, at = np.empty(source.n_rows, dtype), 0
-    for block in source.read(0, source.n_rows, _PIECE):
+    for block in source.read(0, source.n_rows, _BLOCK_VALUES):
         part = values[at : at + len(block)]
         part[:] = block[:, 0]
         if dtype.itemsize < block.itemsize and not np.array_equal(part, block[:, 0]):

@@ -48,7 +48,7 @@ class Schema:
         if not self.named or len(self.names) < 2:
             return None
         first_is_text = 0 not in self.numbers and 0 not in self.lists
-        found = self.lookup("id") or self.lookup("iid") or [0] * first_is_text
+        found = self.lookup("id") or self.lookup("iid") or ([0] if first_is_text else [])
         return self.names[found[0]] if found else None
 
     @cached_property
@@ -112,7 +112,7 @@ class TableSource(Source):
 
     @abstractmethod
     def read_values(self, start: int, stop: int, block_rows: int) -> Iterator[Array]:
-        """Yield the one chosen column in flat pieces, with its gaps masked, None or NaN."""
+        """Yield the one chosen column in flat blocks, with its gaps masked, None or NaN."""
 
     def list_length(self, column: int) -> int:
         """Return how many numbers the first list in a column holds."""
@@ -129,7 +129,7 @@ class TableSource(Source):
         if inner and request.columns is not None:
             raise InputError(f"{schema.table}/{inner} names a column, so leave columns= off.")
         names = (inner,) if inner else request.columns
-        # Labels that need ids= are opened like data, before it is known what they are for.
+        # A column of text that is opened with ids= can only be labels, though none were asked for.
         if request.labels or (request.ids is not None and self._is_text(inner)):
             return self.sibling(names[0]) if names else self._values(self._only_column())
         if names is None:
@@ -245,12 +245,12 @@ class TableSource(Source):
         chosen = self._numbers_or_list(numbers, vectors) if vectors else numbers
         # With only ids, or in doubt, none is chosen. A model may still name its columns.
         if schema.names and not (numbers or vectors or set(self._ids).difference(apart)):
-            besides = f" but {schema.listed(sorted(unwanted))}" * bool(unwanted)
+            besides = f" but {schema.listed(sorted(unwanted))}" if unwanted else ""
+            split = " If it was split wrongly, pass delimiter= (--delimiter)."
             raise InputError(
                 f"{schema.table} has no column of numbers{besides}. Its columns are "
                 f"{listing(schema.names)}. Convert those that should be numbers."
-                + " If it was split wrongly, pass delimiter= (--delimiter)."
-                * schema.from_text
+                + (split if schema.from_text else "")
             )
         if len(set(schema.names)) < len(schema.names) and schema.named:
             for j in chosen:

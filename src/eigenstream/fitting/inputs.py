@@ -14,7 +14,12 @@ from eigenstream.errors import InputError, in_bytes
 from eigenstream.fitting.settings import Settings
 from eigenstream.inputs.batches import samples_hint, unpaired
 from eigenstream.inputs.data import data_of, is_stream, without_label_columns
-from eigenstream.inputs.preparing import check, preprocessor_for, with_selected, without_covariates
+from eigenstream.inputs.preparing import (
+    preprocessor_for,
+    refuse_logged,
+    with_selected,
+    without_covariates,
+)
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import Method
@@ -124,7 +129,7 @@ def require_columns(rows: Source, preprocessor: Preprocessor, name: str) -> None
             f"{name} was fitted on other columns than {rows.name} has: {reason}. "
             "Give the same columns, in the same order."
         )
-    check(rows, preprocessor)
+    refuse_logged(rows, preprocessor)
 
 
 def with_known_samples(X: Any, preprocessor: Preprocessor) -> Any:

@@ -16,7 +16,9 @@ _RANDOM_SAMPLERS = ("RandomSampler", "SubsetRandomSampler", "WeightedRandomSampl
 
 def split_batch(batch: Any) -> tuple[Any, Any]:
     """Return the X of a batch, and its y or None. A third item is left out."""
-    return (batch[0], (*batch, None)[1]) if _has_parts(batch) else (batch, None)
+    if not _has_parts(batch):
+        return batch, None
+    return batch[0], batch[1] if len(batch) > 1 else None
 
 
 def is_one_batch(X: Any) -> bool:
@@ -103,10 +105,12 @@ def refuse_shuffled(batches: Any, name: str) -> None:
 
 def samples_hint(row_shape: tuple[int, ...]) -> str:
     """Return the sentence for rows of two axes, which may be sequences of tokens."""
+    if len(row_shape) != 2:
+        return ""
     return (
         " If each token of a (batch, tokens, width) array is a row, pass "
         "es.open(X, samples=[0, 1])."
-    ) * (len(row_shape) == 2)
+    )
 
 
 def _has_parts(batch: Any) -> bool:

@@ -99,7 +99,8 @@ def without_label_columns(rows: Source, *given: Any) -> Source:
         if folder and rows.feature_names and rows.stamp.paths:
             places = Location.of(folder, options_for(path, rows)).matches()
             starts = tuple(f"{place.url}/" for place in places)
-            names += [column] * any(f"{own}/".startswith(starts) for own in rows.stamp.paths)
+            if any(f"{own}/".startswith(starts) for own in rows.stamp.paths):
+                names.append(column)
     for opened in (item for item in given if isinstance(item, OpenSource)):
         if opened.stamp.paths and set(opened.stamp.paths) <= set(rows.stamp.paths):
             names += opened.feature_names or [opened.name.rpartition("/")[2].split(" and ")[0]]
@@ -163,8 +164,15 @@ def _groups_beside(rows: Source, by: Any) -> tuple[Source | None, Any]:
             raise
         by, part = split_date_part(by)
         source = values_beside(rows, by, "by")
-    dates = source is not None and (part or source.dtype.kind == "M")
-    return DateKeys(source, part) if source is not None and dates else source, by
+    if source is not None and (part or source.dtype.kind == "M"):
+        source = DateKeys(source, part)
+    return source, by
+
+
+def refuse_unclear_features(rows: Source) -> None:
+    """Refuse a table from which no column was taken, with the reason that it gives."""
+    if not rows.width and (reasons := rows.warnings()):
+        raise InputError(f"{rows.name} has no column that is surely a feature. {reasons[0]}")
 
 
 def _require_matrix(rows: Source) -> None:
@@ -182,8 +190,7 @@ def _require_matrix(rows: Source) -> None:
             f"{rows.name} has one axis, and rows need two. Reshape your data: (-1, 1) for one "
             "column, or (1, -1) for one row."
         )
-    if not rows.width and (reasons := rows.warnings()):
-        raise InputError(f"{rows.name} has no column that is surely a feature. {reasons[0]}")
+    refuse_unclear_features(rows)
     if not rows.width:
         raise InputError(
             f"{rows.name} has 0 feature(s) (shape={(rows.n_rows, *rows.row_shape)}) while a "

@@ -170,7 +170,9 @@ def with_text_options(
 
 def _is_mark(mark: Any, ascii_only: bool) -> bool:
     single = isinstance(mark, str) and len(mark) == 1
-    return single and not mark.isalnum() and mark not in '"\r\n' and mark.isascii() >= ascii_only
+    if not single or mark.isalnum() or mark in '"\r\n':
+        return False
+    return mark.isascii() or not ascii_only
 
 
 def _header_lines(header: Any) -> tuple[int, ...] | None:

@@ -26,7 +26,7 @@ from eigenstream.prepare.preprocessor import Preprocessor, rounding_of
 from eigenstream.prepare.selection import column_weights, selected_columns
 from eigenstream.prepare.steps import Prepare, sums_rows
 
-# So many values other than 0 are never all whole numbers once they are logged.
+# If this many values other than 0 are all whole numbers, they are counts and not logarithms.
 _ENOUGH_VALUES = 1000
 _BLOCK_ROWS = 64
 
@@ -54,7 +54,7 @@ def preprocessor_for(
     """Return the preprocessor of a fresh fit, or refuse steps that would give a wrong result."""
     preprocessor = _with_steps(rows, prepare, missing)
     require_weights_kept(preprocessor, standardize)
-    check(rows, preprocessor)
+    refuse_logged(rows, preprocessor)
     return preprocessor
 
 
@@ -69,8 +69,8 @@ def require_weights_kept(preprocessor: Preprocessor, standardize: bool) -> None:
         )
 
 
-def check(rows: Source, preprocessor: Preprocessor) -> None:
-    """Refuse rows that have already been through a step that the preprocessor would repeat."""
+def refuse_logged(rows: Source, preprocessor: Preprocessor) -> None:
+    """Refuse rows that are logarithms already, if the preprocessor would take those again."""
     if preprocessor.prepare is None or not preprocessor.prepare.log1p:
         return
     for part in _marked_as_logged(rows):

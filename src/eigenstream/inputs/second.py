@@ -13,7 +13,14 @@ from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
 from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
-from eigenstream.inputs.data import data_of, is_stream, is_there, options_for, without_label_columns
+from eigenstream.inputs.data import (
+    data_of,
+    is_stream,
+    is_there,
+    options_for,
+    refuse_unclear_features,
+    without_label_columns,
+)
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
 
@@ -55,8 +62,7 @@ def _matrix_beside(rows: Source, y: Any) -> Source:
         second = as_source(given, name="y", storage_options=options_for(y, rows))
         if rows.info.follow and not second.info.in_memory and "rows" not in second.stamp.options:
             second = rows.info.follow(second)
-    if not second.width and (reasons := second.warnings()):
-        raise InputError(f"{second.name} has no column that is surely a feature. {reasons[0]}")
+    refuse_unclear_features(second)
     if second.dtype.kind not in "biuf" or not second.width:
         raise InputError(
             f"{second.name} holds {second.width:,} column(s) of {second.dtype}, and y must be real "

@@ -199,8 +199,8 @@ def _move(draft: Path, final: Path) -> None:
     if not (final.exists() and (final.is_dir() or draft.is_dir())):
         draft.replace(final)
     elif not _exchanged(draft, final):
-        # The old one waits in plain sight, where a kill between the renames would leave it. One
-        # folder down, it is not taken for a member of the Zarr group that it may be in.
+        # The old one is moved to a visible folder, to be found after a kill between the renames.
+        # It goes one level down, so that a Zarr group around it does not take it for a member.
         waiting = final.with_name(f"{final.name}.{os.getpid()}.replaced")
         waiting.mkdir()
         try:

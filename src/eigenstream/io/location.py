@@ -103,7 +103,7 @@ class Location:
         path = posixpath.dirname(self._bare) + self._query
         named = posixpath.basename(self.name) == self.basename
         name = (posixpath.dirname(self.name) or ".") if named else redacted(path)
-        return replace(self, name=name + "//" * name.endswith(":"), path=path)
+        return replace(self, name=f"{name}//" if name.endswith(":") else name, path=path)
 
     def __truediv__(self, child: str) -> "Location":
         if not child:
@@ -147,7 +147,7 @@ class Location:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             if not self.is_local:
                 facts = self.ask(_info_of, self.fs, self.path).items()
-                return {key: fact for key, fact in facts if _plainly(key) in _VERSION_KEYS}
+                return {key: fact for key, fact in facts if _normalized_key(key) in _VERSION_KEYS}
             status = Path(self.path).stat()
             if not stat.S_ISDIR(status.st_mode):
                 # Some mounts give one file another number on each host.
@@ -261,7 +261,7 @@ def _info_of(fs: Any, path: str) -> dict[str, Any]:
         raise
 
 
-def _plainly(key: str) -> str:
+def _normalized_key(key: str) -> str:
     return re.sub("[-_]", "", key).lower()
 
 

@@ -24,7 +24,7 @@ def sample_axes(variable: Variable, wanted: Sequence[str | int]) -> dict[str, in
         if axis not in dims or axis in chosen:
             raise InputError(
                 f"{variable.name} has the axes {listing(dims)}, and samples has {axis!r}"
-                f"{' twice' * (axis in dims)}. Give some of them, by name or by number."
+                f"{' twice' if axis in dims else ''}. Give some of them, by name or by number."
             )
         chosen.append(str(axis))
     return {dim: variable.sizes[dim] for dim in chosen}

@@ -116,8 +116,8 @@ class Decoder:
             # Infinity may be a fill value, but not one that is only too large for the type.
             numbers = [stored for number, stored in pairs if np.isinf(stored) == np.isinf(number)]
         elif self._meant != self._stored:
-            span, least = 2 ** (8 * self._meant.itemsize), np.iinfo(self._meant).min
-            numbers = [(number - least) % span + least for number in numbers]
+            modulus, least = 2 ** (8 * self._meant.itemsize), np.iinfo(self._meant).min
+            numbers = [(number - least) % modulus + least for number in numbers]
         return list(dict.fromkeys(number for number in numbers if not np.isnan(number)))
 
     def _read_limits(self, attrs: dict[str, Any]) -> None:
@@ -222,7 +222,7 @@ def as_dates(numbers: Array, attrs: dict[str, Any]) -> Array:
     xarray = require("xarray", "netcdf")
     known = np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else numbers
     coder = xarray.coders.CFDatetimeCoder(time_unit="us")
-    # Its warnings are about settings of xarray's that the user has no hold on here.
+    # Its warnings are about settings of xarray's that the user cannot change here.
     with warnings.catch_warnings(action="ignore", category=xarray.SerializationWarning):
         dates = coder.decode(xarray.Variable("time", known.ravel(), clock(attrs))).values
     return dates if dates.dtype.kind == "O" else dates.astype("M8[us]")

@@ -199,13 +199,13 @@ class StoredField(Field):
         )
 
     def box(self, box: Box) -> Array:
-        columns, pieces = dict(zip(self.features, box[1:], strict=True)), []
+        columns, blocks = dict(zip(self.features, box[1:], strict=True)), []
         with self.variable.reader() as read:
             for rows in boxes(box[0].start, box[0].stop, tuple(self.samples.values())):
                 ranges = dict(zip(self.samples, rows, strict=True)) | columns
                 values = self.decode(_arranged(self.variable, read, ranges))
-                pieces.append(values.reshape(-1, *lengths(box[1:])))
-        return joined(pieces)
+                blocks.append(values.reshape(-1, *lengths(box[1:])))
+        return joined(blocks)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         chunks = self._by_box if self._rows is None else self._by_first_axis

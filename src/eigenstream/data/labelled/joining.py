@@ -59,9 +59,9 @@ def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Coor
     columns = {}
     for name, variable in head.row_coordinates.items():
         dims = tuple(dim for dim in sizes if dim in variable.dims)
-        pieces = [_piece(item, name, dims) for item in (fields if first in dims else [head])]
-        if all(pieces):
-            columns[name] = _joined([piece for piece in pieces if piece], dims)
+        parts = [_coordinate(item, name, dims) for item in (fields if first in dims else [head])]
+        if all(parts):
+            columns[name] = _joined([part for part in parts if part], dims)
     return sizes, columns
 
 
@@ -133,31 +133,31 @@ def _places(field: Field, axes: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _piece(field: Field, name: str, dims: tuple[str, ...]) -> Field | None:
+def _coordinate(field: Field, name: str, dims: tuple[str, ...]) -> Field | None:
     variable = field.row_coordinates.get(name)
     if variable is None or set(variable.dims) != set(dims):
         return None
     return field_of(variable, {dim: field.samples[dim] for dim in dims})
 
 
-def _joined(pieces: list[Field], dims: tuple[str, ...]) -> Coordinate:
-    attrs = description(pieces[0].variable.attrs)
-    if not is_time(attrs) or all(_clock(piece) == clock(attrs) for piece in pieces):
-        source = ChainSource(pieces)
+def _joined(parts: list[Field], dims: tuple[str, ...]) -> Coordinate:
+    attrs = description(parts[0].variable.attrs)
+    if not is_time(attrs) or all(_clock(part) == clock(attrs) for part in parts):
+        source = ChainSource(parts)
         return Coordinate(dims, source.dtype, attrs, _blocks(source))
-    blocks = (_retimed(block, piece, pieces[0]) for piece in pieces for block in _blocks(piece))
+    blocks = (_retimed(block, part, parts[0]) for part in parts for block in _blocks(part))
     return Coordinate(dims, np.dtype(float), attrs, blocks)
 
 
-def _clock(piece: Field) -> dict[str, str] | None:
-    return clock(piece.variable.attrs) if is_time(piece.variable.attrs) else None
+def _clock(part: Field) -> dict[str, str] | None:
+    return clock(part.variable.attrs) if is_time(part.variable.attrs) else None
 
 
-def _retimed(numbers: Array, piece: Field, head: Field) -> Array:
+def _retimed(numbers: Array, part: Field, head: Field) -> Array:
     """Return the times of one file counted as those of the first are."""
     cftime = require("cftime", "netcdf")
     try:
-        dates = cftime.num2date(np.ma.masked_invalid(numbers), **_clock(piece) or {})
+        dates = cftime.num2date(np.ma.masked_invalid(numbers), **_clock(part) or {})
         calendar = cftime.num2date(0, **_clock(head) or {}).calendar
         if not all(_is_in(calendar, date) for date in np.ma.compressed(dates)):
             raise ValueError("the calendars differ")
@@ -165,7 +165,7 @@ def _retimed(numbers: Array, piece: Field, head: Field) -> Array:
         return np.ma.filled(times.astype(float), np.nan)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"The times of {piece.name} cannot be joined to those of {head.name} ({error}). "
+            f"The times of {part.name} cannot be joined to those of {head.name} ({error}). "
             "Give the files one calendar and one unit of time, or write the result as Zarr."
         ) from error
 

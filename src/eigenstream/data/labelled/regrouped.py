@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from eigenstream.blocks import Array, Rows, joined
-from eigenstream.data.data import Cursor
+from eigenstream.data.data import read_column
 from eigenstream.data.info import Info
 from eigenstream.data.labelled.axes import sample_axes
 from eigenstream.data.labelled.field import field_of
@@ -50,7 +50,7 @@ class _Swapped(View):
         super().__init__(source)
         self._matrix = matrix
         for ids in list(matrix.row_ids().values())[:1]:
-            names = tuple(map(str, Cursor(ids, 0, ids.n_rows).take(ids.n_rows).tolist()))
+            names = tuple(map(str, read_column(ids).tolist()))
             self._describe(feature_names=names)
 
     def over(self, source: Source) -> Source:
@@ -69,7 +69,7 @@ class _Swapped(View):
 
     def column_values(self, name: str) -> Array:
         values = self._matrix.sibling(name)
-        return Cursor(values, 0, values.n_rows).take(values.n_rows).copy()
+        return read_column(values).copy()
 
 
 class _Loaded(Source):

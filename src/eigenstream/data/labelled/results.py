@@ -59,11 +59,11 @@ def as_labelled_maps(maps: Array, name: str, components: Sequence[str], grid: Gr
     xarray = require("xarray", "netcdf")
     if grid.parts is not None:
         edges = np.cumsum([np.prod(shape, dtype=int) for shape, _ in grid.parts.values()])
-        pieces = zip(grid.parts.items(), np.split(maps, edges[:-1], axis=1), strict=True)
+        parts = zip(grid.parts.items(), np.split(maps, edges[:-1], axis=1), strict=True)
         return xarray.Dataset(
             {
-                key: as_labelled_maps(piece.reshape(-1, *shape), name, components, own)
-                for (key, (shape, own)), piece in pieces
+                key: as_labelled_maps(values.reshape(-1, *shape), name, components, own)
+                for (key, (shape, own)), values in parts
             }
         )
     axis = free_name("component", [*grid.axes, *grid.coordinates])

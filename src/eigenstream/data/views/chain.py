@@ -107,13 +107,13 @@ class ChainSource(Source):
         return values if found == values.parts else ChainSource(found)
 
     def box(self, box: Box) -> Array:
-        start, stop, pieces = box[0].start, box[0].stop, []
+        start, stop, blocks = box[0].start, box[0].stop, []
         for i in self._overlapping(start, stop):
             first, last = self.edges[i : i + 2]
             if first < last:
                 rows = slice(max(start, first) - first, min(stop, last) - first)
-                pieces.append(self._part(i).box((rows, *box[1:])))
-        return joined(pieces)
+                blocks.append(self._part(i).box((rows, *box[1:])))
+        return joined(blocks)
 
     def warnings(self) -> list[str]:
         warnings = [warning for part in self.parts for warning in part.warnings()]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, take_columns
-from eigenstream.data.reading import block_ranges
+from eigenstream.data.reading import at_most
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError
@@ -40,7 +40,7 @@ class ChosenColumns(View):
         return view
 
     def select(self, choice: ColumnChoice) -> Source:
-        """The numbers are those of the source's columns as they are."""
+        """Choose nothing, since `numbers` would be wrong if the source had other columns."""
         return self
 
     def needs(self, wanted: Array | None) -> Array:
@@ -50,13 +50,11 @@ class ChosenColumns(View):
         return needed
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for chunk in self.source.read(start, stop, block_rows):
-            for low, high in block_ranges(0, chunk.shape[0], block_rows):
-                yield take_columns(chunk[low:high], self.numbers)
+        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
+            yield take_columns(rows, self.numbers)
 
     def read_bytes(self, block_rows: int) -> int:
-        values = 4 * (self.info.entries or 0) or self.width
-        return super().read_bytes(block_rows) + 2 * block_rows * values * self.dtype.itemsize
+        return super().read_bytes(block_rows) + 2 * block_rows * self.info.copied_row_bytes
 
     box = Source.box
 

@@ -18,7 +18,7 @@ from eigenstream.prepare.steps import TOTAL_COUNTS
 
 DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
-_PIECE_ROWS = 2**14
+_BLOCK_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class WithCovariates(View):
         return with_covariates(source, [covariate.name for covariate in self.stored])
 
     def read_bytes(self, block_rows: int) -> int:
-        beside = (it.read_bytes(_PIECE_ROWS) + 200 * _PIECE_ROWS for it in self.stored.values())
+        beside = (it.read_bytes(_BLOCK_ROWS) + 200 * _BLOCK_ROWS for it in self.stored.values())
         return super().read_bytes(block_rows) + sum(beside)
 
     def window(self, start: int, stop: int) -> Any:
@@ -149,7 +149,7 @@ def _of_windows(covariates: tuple[Covariate, ...], rows: Source, *stored: Source
 
 
 class CovariateCursor:
-    """Hands out the covariates of a range of rows, in pieces of any length."""
+    """Hands out the covariates of a range of rows, any number at a time."""
 
     def __init__(self, rows: Source, names: Iterable[str], start: int, stop: int) -> None:
         rows = with_covariates(rows, names)
@@ -200,7 +200,7 @@ def _found(rows: Source, name: str) -> tuple[Covariate, Source] | None:
         return Covariate(name, categorical, part, info.calendar), source
     if name == TOTAL_COUNTS:
         return None
-    parts = f" The parts of a date are {listing(DATE_PARTS)}." * ("." in name)
+    parts = f" The parts of a date are {listing(DATE_PARTS)}." if "." in name else ""
     raise InputError(
         f"regress_out needs {name!r} to be stored beside {rows.name}. {reason}{parts} Give data "
         "that has it, such as an AnnData, a table or a DataArray."

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Rows, as_text, is_sparse
-from eigenstream.data.reading import block_ranges
+from eigenstream.data.reading import at_most
 from eigenstream.data.request import NoData
 from eigenstream.data.source import Box, Source
 from eigenstream.data.views.base import View, made_from
@@ -95,9 +95,8 @@ class Masked(View):
         return with_nodata(self.source, nodata)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for chunk in self.source.read(start, stop, block_rows):
-            for low, high in block_ranges(0, chunk.shape[0], block_rows):
-                yield self._masked(chunk[low:high])
+        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
+            yield self._masked(rows)
 
     def read_bytes(self, block_rows: int) -> int:
         values = 4 * (self.info.entries or 0) or self.width

@@ -11,7 +11,7 @@ import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.data.dask import DaskSource
-from eigenstream.data.data import Cursor, require_same_length
+from eigenstream.data.data import read_column, require_same_length
 from eigenstream.data.info import Info
 from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
@@ -57,8 +57,7 @@ class ChosenRows(View):
                 at += count
 
     def read_bytes(self, block_rows: int) -> int:
-        values = 4 * (self.info.entries or 0) or self.width
-        return super().read_bytes(block_rows) + 2 * block_rows * values * self.dtype.itemsize
+        return super().read_bytes(block_rows) + 2 * block_rows * self.info.copied_row_bytes
 
     box = Source.box
     in_own_form = Source.in_own_form
@@ -99,9 +98,8 @@ class ChosenRows(View):
         while at < len(numbers) - 1:
             end = source.boundary(int(numbers[at]) + 1)
             reach = end + least if source.info.chunk_rows == 1 else source.boundary(end + 1)
-            if (following := bisect_left(numbers, reach, at) - 1) > at and numbers[
-                following
-            ] >= end:
+            following = bisect_left(numbers, reach, at) - 1
+            if following > at and numbers[following] >= end:
                 at = following
             else:
                 at = max(following, at) + 1
@@ -179,7 +177,7 @@ def row_numbers(source: Source, rows: Any) -> Indices | range:
 
 def _stored_mask(stored: Source) -> Array:
     stored = stored.with_counts()
-    flags = Cursor(stored, 0, stored.n_rows).take(stored.n_rows)
+    flags = read_column(stored)
     if flags.dtype.kind in "OU":
         words = {"true": 1, "false": 0, "1": 1, "0": 0}
         flags = np.array([words.get(str(flag).lower(), 2) for flag in flags.tolist()])

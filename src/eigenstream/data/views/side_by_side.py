@@ -63,8 +63,7 @@ class SideBySide(Source):
         return _read_together(self.info, self.parts, start, stop, block_rows)
 
     def read_bytes(self, block_rows: int) -> int:
-        values = 4 * (self.info.entries or 0) or self.width
-        own = 3 * block_rows * values * self.dtype.itemsize
+        own = 3 * block_rows * self.info.copied_row_bytes
         return own + sum(part.read_bytes(block_rows) for part in self.parts)
 
     def boundary(self, row: int) -> int:

@@ -1,7 +1,7 @@
 """The columns of an array as the rows of a source, so that a pass can read by columns.
 
-A *stripe* is all the rows for a range of one axis of a row. That is the first, unless one step
-along it is too large. Stripes start and end between chunks, so each chunk is decoded once.
+A block is read as a box of all the rows, and a range of one axis of a row. That axis is the first,
+unless one step along it is too large. Boxes cut no chunk, so each chunk is decoded once.
 """
 
 import math
@@ -16,7 +16,7 @@ from eigenstream.data.memory import MemorySource
 from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.source import Source
 
-_STRIPE_BYTES = 2**22
+_BLOCK_BYTES = 2**22
 
 
 def transposed(source: Source) -> Source | None:
@@ -33,12 +33,14 @@ def transposed(source: Source) -> Source | None:
 
 
 class Transposed(Source):
+    """The transpose of `whole`, which is read box by box."""
+
     def __init__(self, whole: Source, chunks: tuple[int, ...]) -> None:
         self._whole, self._chunks, self.stamp = whole, chunks, whole.stamp
         shape, column = whole.row_shape, whole.n_rows * whole.dtype.itemsize
         for axis in range(len(shape)):
             self._axis, self._inner = axis, math.prod(shape[axis + 1 :])
-            if min(chunks[axis + 1], shape[axis]) > 1 or self._inner * column <= _STRIPE_BYTES:
+            if min(chunks[axis + 1], shape[axis]) > 1 or self._inner * column <= _BLOCK_BYTES:
                 break
         self._outer = shape[axis] * self._inner
         chunk_rows, local = min(chunks[axis + 1] * self._inner, self._outer), whole.info.local
@@ -52,17 +54,19 @@ class Transposed(Source):
         )
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        band, shape = self.info.chunk_rows, self._whole.row_shape
+        chunk, shape = self.info.chunk_rows, self._whole.row_shape
         rest = [slice(0, n) for n in shape[self._axis + 1 :]]
         for begin, end in block_ranges(start, stop, self._outer):
             at, base = begin // self._outer, begin - begin % self._outer
             outer = [slice(i, i + 1) for i in map(int, np.unravel_index(at, shape[: self._axis]))]
-            for low, high in block_ranges(begin - base, end - base, whole_chunks(block_rows, band)):
-                first = low - low % band
+            for low, high in block_ranges(
+                begin - base, end - base, whole_chunks(block_rows, chunk)
+            ):
+                first = low - low % chunk
                 places = slice(first // self._inner, -(-high // self._inner))
                 with reading(self.name, 0, self.width):
-                    stripe = self._whole.box((slice(0, self.width), *outer, places, *rest))
-                yield stripe.reshape(self.width, -1)[:, low - first : high - first].T
+                    block = self._whole.box((slice(0, self.width), *outer, places, *rest))
+                yield block.reshape(self.width, -1)[:, low - first : high - first].T
 
     def boundary(self, row: int) -> int:
         base = row - row % self._outer
@@ -71,6 +75,6 @@ class Transposed(Source):
     def read_bytes(self, block_rows: int) -> int:
         columns = whole_chunks(block_rows, self.info.chunk_rows)
         in_place = self._whole.info.in_place and self._chunks[1:] == (columns,)
-        # The stripe and the one before, and unless it is decoded in place, its chunks twice over.
-        stripes = (2 if in_place else 4) * min(columns, 2 * self.n_rows) * self.info.row_bytes
-        return stripes + 3 * math.prod(self._chunks) * self.dtype.itemsize
+        # The block and the one before, and unless it is decoded in place, its chunks twice over.
+        blocks = (2 if in_place else 4) * min(columns, 2 * self.n_rows) * self.info.row_bytes
+        return blocks + 3 * math.prod(self._chunks) * self.dtype.itemsize

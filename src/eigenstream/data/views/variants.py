@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, joined
-from eigenstream.data.reading import block_ranges
+from eigenstream.data.reading import at_most
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.errors import InputError, listing
@@ -47,11 +47,9 @@ class Variants(View):
         self._describe(array=None)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for chunk in self.source.read(start, stop, block_rows):
-            for low, high in block_ranges(0, len(chunk), block_rows):
-                rows = chunk[low:high]
-                rows = rows if self._whole else rows.take(self._numbers, axis=1)
-                yield self._recoded(rows, self._swapped)
+        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
+            chosen = rows if self._whole else rows.take(self._numbers, axis=1)
+            yield self._recoded(chosen, self._swapped)
 
     def read_bytes(self, block_rows: int) -> int:
         copies = (0 if self._whole else 2) + (4 if len(self._swapped) else 0)
@@ -61,8 +59,8 @@ class Variants(View):
     def box(self, box: Box) -> Array:
         if self.info.chunks is None:
             return Source.box(self, box)
-        pieces = [self.source.box((box[0], run)) for run in _runs(self._numbers[box[1]])]
-        values = pieces[0] if len(pieces) == 1 else joined([piece.T for piece in pieces]).T
+        blocks = [self.source.box((box[0], run)) for run in _runs(self._numbers[box[1]])]
+        values = blocks[0] if len(blocks) == 1 else joined([block.T for block in blocks]).T
         swapped = self._swapped - box[1].start
         return self._recoded(values, swapped[(swapped >= 0) & (swapped < values.shape[1])])
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix
-from eigenstream.data.arrow import as_matrix, pa
+from eigenstream.data.arrow import as_block, pa
 from eigenstream.data.reading import block_ranges
 from eigenstream.errors import InputError, require
 from eigenstream.formats.csv.dialect import Row, row_of
@@ -77,7 +77,7 @@ class Parser:
         batch = table.combine_chunks().to_batches()[0]
         matrix = np.empty((rows, 0))
         if numbers:
-            matrix = as_matrix(batch.select(range(len(numbers))), matrix.dtype)
+            matrix = as_block(batch.select(range(len(numbers))), matrix.dtype)
         trimmed = (compute.utf8_trim_whitespace(batch[str(j)]) for j in texts)
         arrays = (column.to_numpy(zero_copy_only=False) for column in trimmed)
         return Cells(matrix, dict(zip(texts, arrays, strict=True)))
