@@ -291,14 +291,14 @@ def test_a_flipped_bit_is_found_by_its_page_checksum():
 def test_the_tasks_of_a_transform_decode_one_row_group_once(monkeypatch):
     rows = normal(40_000, 4)
     pq.write_table(pa.table({"e": lists_of(rows)}), "t.parquet")
-    pca, decoded, pieces = es.PCA().fit(rows), [], ParquetSource._pieces
+    pca, decoded, chunks = es.PCA().fit(rows), [], ParquetSource._read_chunks
 
     def counted(*arguments):
-        for piece in pieces(*arguments):
-            decoded.append(piece.stop - piece.start)
-            yield piece
+        for chunk in chunks(*arguments):
+            decoded.append(chunk.stop - chunk.start)
+            yield chunk
 
-    monkeypatch.setattr(ParquetSource, "_pieces", counted)
+    monkeypatch.setattr(ParquetSource, "_read_chunks", counted)
     monkeypatch.setattr(
         "eigenstream.engine.map._chunks",
         lambda *_: zip(range(0, 40_000, 2000), range(2000, 40_001, 2000), strict=True),

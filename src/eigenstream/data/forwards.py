@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 _MOST_IDLE = 8
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """What holds the rows from `start` up to `stop`."""
 
     start: int
@@ -25,8 +25,8 @@ class Piece(NamedTuple):
 @dataclass(eq=False)
 class _Cursor:
     key: Hashable
-    pieces: Generator[Piece]
-    current: Piece
+    chunks: Generator[Chunk]
+    current: Chunk
 
 
 _idle: list[_Cursor] = []
@@ -35,20 +35,20 @@ atexit.register(_idle.clear)
 
 
 class Forwards:
-    """Sole use of a cursor over `pieces()`, within a `with` block.
+    """Sole use of a cursor over `chunks()`, within a `with` block.
 
-    The cursor is kept afterwards if there is `more` to read. Equal keys must mean equal pieces.
+    The cursor is kept afterwards if there is `more` to read. Equal keys must mean equal chunks.
     """
 
-    def __init__(self, key: Hashable, pieces: Callable[[], Generator[Piece]], more: bool) -> None:
-        self._key, self._pieces, self._more = key, pieces, more
+    def __init__(self, key: Hashable, chunks: Callable[[], Generator[Chunk]], more: bool) -> None:
+        self._key, self._chunks, self._more = key, chunks, more
         self._cursor: _Cursor | None = None
 
-    def piece_with(self, row: int) -> Piece:
-        """Return the piece that holds a row, which is no earlier than the last one asked for."""
+    def chunk_with(self, row: int) -> Chunk:
+        """Return the chunk that holds a row, which is no earlier than the last one asked for."""
         cursor = self._cursor = self._cursor or self._resumed(row) or self._fresh()
         while cursor.current.stop <= row:
-            cursor.current = next(cursor.pieces)
+            cursor.current = next(cursor.chunks)
         return cursor.current
 
     def __enter__(self) -> Self:
@@ -61,7 +61,7 @@ class Forwards:
                 _idle.append(spent)
                 spent = _idle.pop(0) if len(_idle) > _MOST_IDLE else None
         if spent is not None:
-            spent.pieces.close()
+            spent.chunks.close()
 
     def _resumed(self, row: int) -> _Cursor | None:
         with _lock:
@@ -76,5 +76,5 @@ class Forwards:
         return nearest
 
     def _fresh(self) -> _Cursor:
-        pieces = self._pieces()
-        return _Cursor(self._key, pieces, next(pieces))
+        chunks = self._chunks()
+        return _Cursor(self._key, chunks, next(chunks))

@@ -213,9 +213,13 @@ class _Coding:
         elif dtype.kind in "Mm":
             unit = np.datetime_data(dtype)[0]  # type: ignore[arg-type]
             self._dtype = dtype if unit in _TIME_UNITS else np.dtype(f"{dtype.kind}8[s]")
-            units = _TIME_UNITS.get(unit, "seconds") + " since 1970-01-01" * (dtype.kind == "M")
-            calendar = {"calendar": "proleptic_gregorian"} if dtype.kind == "M" else {}
-            self.stored, self.attrs = np.dtype("i8"), {"units": units, **calendar}
+            units = _TIME_UNITS.get(unit, "seconds")
+            self.stored, self.attrs = np.dtype("i8"), {"units": units}
+            if dtype.kind == "M":
+                self.attrs = {
+                    "units": f"{units} since 1970-01-01",
+                    "calendar": "proleptic_gregorian",
+                }
 
     def __call__(self, block: Array) -> Array:
         values, gaps = np.ma.getdata(block), np.ma.getmaskarray(block)

@@ -26,7 +26,7 @@ from eigenstream.errors import InputError
 from eigenstream.formats.npy import read_header
 from eigenstream.io.location import Location
 
-_PIECE_BYTES = 2**16
+_SKIP_BYTES = 2**16
 _INFLATING_BYTES = 3 * 2**19
 _TO_CSR = "Or convert it, with scipy.sparse.save_npz(path, matrix.tocsr())."
 
@@ -96,7 +96,7 @@ class NpzSource(Source):
                     yield array[low:high].reshape(high - low, self.width)
                 return
             for low, high in block_ranges(
-                0, self.member.header_bytes + start * self.info.row_bytes, _PIECE_BYTES
+                0, self.member.header_bytes + start * self.info.row_bytes, _SKIP_BYTES
             ):
                 stream.read(high - low)
             for low, high in block_ranges(start, stop, block_rows):
@@ -123,10 +123,8 @@ class _Loaded(CsrSource):
 
     def __init__(self, members: dict[str, Member], shape: tuple[int, int]) -> None:
         values = members["data"]
-        self._location, self._stored = (
-            values.location,
-            sum(member.size for member in members.values()),
-        )
+        self._location = values.location
+        self._stored = sum(member.size for member in members.values())
         self.stamp = Stamp.of(self._location)
         self._describe_matrix(self._location.name, shape, values.dtype, math.prod(values.shape))
         self._describe(chunk_rows=max(shape[0], 1), sequential=True)

@@ -23,10 +23,12 @@ def record_batches(result: Result, column: str = "") -> Iterator[Any]:
     names = column_names(result, column)
     cursors = [Cursor(source, 0, source.n_rows) for source in result.ids.values()]
     step, types = max(result.rows_per_chunk(_BATCH_BYTES), 256), None
-    pieces = (block[at : at + step] for block in result.blocks for at in range(0, len(block), step))
-    for piece in pieces:
-        columns = [_as_arrow(cursor.take(len(piece)).copy()) for cursor in cursors]
-        columns += _own_columns(result, piece, bool(column))
+    batches = (
+        block[at : at + step] for block in result.blocks for at in range(0, len(block), step)
+    )
+    for rows in batches:
+        columns = [_as_arrow(cursor.take(len(rows)).copy()) for cursor in cursors]
+        columns += _own_columns(result, rows, bool(column))
         types = types or [_lasting(column.type) for column in columns]
         yield pa.record_batch(list(map(_cast, columns, types, names)), names)
     for cursor in cursors:

@@ -17,7 +17,7 @@ from eigenstream.errors import InputError
 FOOT_ROWS = 6
 """How many of a table's last rows are looked at."""
 NAME_COLUMNS = 2
-"""In how many of its first columns of text, where they take work to read."""
+"""How many of its first columns of text are searched for the name of a total."""
 
 says_total = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE).fullmatch
 # These could also name a sample, and so count only above the right sums.

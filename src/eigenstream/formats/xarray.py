@@ -90,7 +90,7 @@ class XarrayVariable(Variable):
 
     def sibling_names(self) -> list[str]:
         # The levels of a stacked axis are coordinates too, and say all that its tuples do.
-        stacked = [name for name, indexe in self._coords.indexes.items() if indexe.nlevels > 1]
+        stacked = [name for name, index in self._coords.indexes.items() if index.nlevels > 1]
         stacked = [name for name in stacked if name in self._coords.dims]
         return [name for name in self._coords if isinstance(name, str) and name not in stacked]
 

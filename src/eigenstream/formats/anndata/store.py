@@ -173,10 +173,8 @@ class DecodedColumn(Source):
         mask: Source | None = None,
     ) -> None:
         self._stored, self._field, self._categories, self._mask = stored, field, categories, mask
-        self.stamp, field_type = (
-            stored.stamp,
-            stored.dtype if field is None else stored.dtype[field],
-        )
+        self.stamp = stored.stamp
+        field_type = stored.dtype if field is None else stored.dtype[field]
         dtype = np.dtype(object) if field_type.base.kind in "OSTU" else field_type.base
         self.info = Info(
             name,

@@ -137,7 +137,7 @@ class AnnDataWriter(Destination):
                 f"{self.container.name} needs the number of rows first. Give the input as like=."
             )
         ids, n = None if result.like is None else cell_names(whole), result.n_rows
-        numbers_as_names = (list(map(str, range(*span))) for span in block_ranges(0, n, 2**13))
+        numbers_as_names = (list(map(str, range(*ends))) for ends in block_ranges(0, n, 2**13))
         model = result.components
         genes = np.array(model.feature_names or (), str)
         with (
@@ -288,7 +288,7 @@ def _figures(model: Components, entry: str) -> dict[str, Element]:
 
 
 def _outdated(store: Store, entry: str, beside: dict[str, Element]) -> list[str]:
-    """Return the loadings and figures of an earlier model, which new scores would belie.
+    """Return the loadings and figures of an earlier model, which would not match the new scores.
 
     Entries that only share the name stay, as the images in uns/spatial do.
     """

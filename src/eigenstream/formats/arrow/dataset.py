@@ -58,7 +58,8 @@ class DatasetSource(BatchSource):
         return self._batches(self.chosen, start, stop, block_rows)
 
     def read_bytes(self, block_rows: int) -> int:
-        return 4 * block_rows * self.info.row_bytes + 2 * _RELEASE_BYTES * (not self.info.in_memory)
+        mapped = 0 if self.info.in_memory else 2 * _RELEASE_BYTES
+        return 4 * block_rows * self.info.row_bytes + mapped
 
     def list_length(self, column: int) -> int:
         lists = (batch.column(0) for batch in self._batches((column,), 0, self.n_rows, 16))

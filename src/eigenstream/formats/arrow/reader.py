@@ -18,7 +18,7 @@ from itertools import accumulate, islice
 from typing import IO, Any, NamedTuple
 
 from eigenstream.data.arrow import BatchSource, first_length, pa
-from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
@@ -129,7 +129,7 @@ class IpcSource(BatchSource):
             head, self._size = file.read(6), file.seek(0, 2)
             self._is_version_1, self._is_stream = head.startswith(b"FEA1"), head != b"ARROW1"
             file.seek(max(self._size - len(_STREAM_END), 0))
-            self._ends_well = head.startswith((b"ARROW1", b"FEA1")) or file.read() == _STREAM_END
+            self._has_end_mark = head.startswith((b"ARROW1", b"FEA1")) or file.read() == _STREAM_END
             try:
                 with self._open(()) as opened:
                     fields = opened.reader.schema
@@ -151,8 +151,9 @@ class IpcSource(BatchSource):
         self._in_place = location.is_local and not self._first.compressed
         self._edges = list(accumulate(lengths, initial=0))
         self._batch_rows, self._lengths = max([*lengths, 1]), dict[int, int]()
-        whole = self._is_stream and not self._in_place
-        chunk_rows = 1 if self._in_place else max(self._edges[-1] * whole, self._batch_rows)
+        # A stream that is not read in place can only be read from its start.
+        together = max(self._edges[-1], 1) if self._is_stream else self._batch_rows
+        chunk_rows = 1 if self._in_place else together
         self._describe_fields(
             fields,
             location.name,
@@ -162,12 +163,12 @@ class IpcSource(BatchSource):
         )
 
     def batches(self, start: int, stop: int, block_rows: int) -> Iterator[Any]:
-        pieces = partial(self._pieces, self.chosen, start)
+        chunks = partial(self._read_chunks, self.chosen, start)
         more, unreleased = not self._in_place and self.boundary(stop) > stop, 0
-        with Forwards((self._token, self.chosen), pieces, more) as forwards:
+        with Forwards((self._token, self.chosen), chunks, more) as forwards:
             while start < stop:
                 with reading(self.name, start, min(start + block_rows, stop)):
-                    first, last, (batch, release) = forwards.piece_with(start)
+                    first, last, (batch, release) = forwards.chunk_with(start)
                     block = batch.slice(start - first, min(block_rows, stop - start, last - start))
                     # Arrow trusts the offsets in a file, and damaged ones would point outside it.
                     block.validate(full=True)
@@ -200,7 +201,7 @@ class IpcSource(BatchSource):
             if count and numbers > _FEW_NUMBERS and not numbers % count:
                 return first_length(self._types[column], ()) or numbers // count
         if column not in self._lengths:
-            batches = (piece.content[0] for piece in self._pieces((column,), 0))
+            batches = (chunk.content[0] for chunk in self._read_chunks((column,), 0))
             lists = (b.column(0).slice(at, 1024) for b in batches for at in range(0, len(b), 1024))
             with reading(self.schema.table, 0, self.n_rows):
                 self._lengths[column] = first_length(self._types[column], lists)
@@ -211,21 +212,19 @@ class IpcSource(BatchSource):
             f"{self.location.name} lacks the mark that ends an Arrow stream, and may be cut short. "
             "Close its writer, or copy it again."
         )
-        return super().warnings() + ([] if self._ends_well else [cut])
+        return super().warnings() + ([] if self._has_end_mark else [cut])
 
-    def _pieces(self, columns: tuple[int, ...], row: int) -> Generator[Piece]:
+    def _read_chunks(self, columns: tuple[int, ...], row: int) -> Generator[Chunk]:
         # Arrow copies the columns that it is asked for, and copies nothing if asked for all.
-        first, stored = (
-            bisect_right(self._edges, row) - 1,
-            [] if self._in_place else sorted(columns),
-        )
+        stored = [] if self._in_place else sorted(columns)
+        first = bisect_right(self._edges, row) - 1
         order = [bisect_left(stored, j) for j in columns] if stored else list(columns)
         with self._open(stored) as opened:
             for i, batch in enumerate(self._record_batches(opened.reader, first), first):
                 if i == first:
                     opened.release()
                 content = batch.select(order), opened.release
-                yield Piece(self._edges[i], self._edges[i + 1], content)
+                yield Chunk(self._edges[i], self._edges[i + 1], content)
 
     def _record_batches(self, reader: Any, first: int) -> Iterator[Any]:
         if self._is_stream:

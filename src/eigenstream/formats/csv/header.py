@@ -33,7 +33,7 @@ def looks_like_header(row: Row, below: list[Row], columns: list[int], width: int
     if not like_a_number(row.cells[0]):
         columns = [j for j in columns if j]
     # R leaves out the cell above the row names.
-    cells = [""] * (len(row.cells) == width - 1) + row.cells
+    cells = ["", *row.cells] if len(row.cells) == width - 1 else row.cells
     first = [cells[j] for j in columns if j < len(cells) and (j or cells[0])]
     if len(first) < 2 or len(set(first)) < len(first):
         # Names differ from each other.

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows
-from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
@@ -132,7 +132,7 @@ class CsvSource(TableSource):
     def locate(self, row: int) -> str:
         for i in self._chunks(row, min(row + 1, self.n_rows)):
             with self._forwards(i, self.n_rows) as forwards:
-                chunk = forwards.piece_with(row).content
+                chunk = forwards.chunk_with(row).content
             line = chunk.line_at(chunk.rows[row - self._index[i, 0], 0])
             return f"{super().locate(row)} (line {line:,})"
         return super().locate(row)
@@ -225,22 +225,22 @@ class CsvSource(TableSource):
                 cells = None if numbers else _held.get((self._token, first))
                 if cells is None or not all(j in cells.texts for j in texts):
                     with reading(self._file.name, first, last):
-                        chunk = forwards.piece_with(first).content
+                        chunk = forwards.chunk_with(first).content
                         cells = self._parser.parse(chunk, last - first, numbers, texts)
                     _held[self._token, first] = cells
                 yield cells, slice(max(start - first, 0), stop - first)
 
     def _forwards(self, chunk: int, stop: int) -> Forwards:
         if self.info.sequential:
-            return Forwards(self._token, lambda: self._pieces(0), more=stop < self.n_rows)
-        return Forwards(None, lambda: self._pieces(chunk), more=False)
+            return Forwards(self._token, lambda: self._read_chunks(0), more=stop < self.n_rows)
+        return Forwards(None, lambda: self._read_chunks(chunk), more=False)
 
-    def _pieces(self, first: int) -> Generator[Piece]:
+    def _read_chunks(self, first: int) -> Generator[Chunk]:
         index = self._index[first:]
         with closing(self._file.between(index[:, 1].tolist(), self._length)) as texts:
             for i, text in enumerate(texts):
                 (start, _, line), (stop, *_) = index[i : i + 2].tolist()
-                yield Piece(
+                yield Chunk(
                     start,
                     stop,
                     Lines(self._file.name, text, self._delimiter, line, is_row=self._is_row),

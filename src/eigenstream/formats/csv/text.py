@@ -36,7 +36,7 @@ class TextFile:
         return self.location.suffix not in COMPRESSIONS and self._codec == "utf-8-sig"
 
     def chunks(self, size: int) -> Generator[bytes]:
-        """Yield the text in pieces of about `size` bytes."""
+        """Yield the text in chunks of about `size` bytes."""
         line = 1
         with unpacked(self.location) as file:
             try:
@@ -77,7 +77,7 @@ class TextFile:
 
 @contextmanager
 def unpacked(location: Location) -> Iterator[IO[bytes]]:
-    """Yield a file's bytes, and word whatever its decompressor raises."""
+    """Yield a file's bytes, and turn whatever its decompressor raises into an `InputError`."""
     try:
         with ExitStack() as stack:
             file = stack.enter_context(location.open())

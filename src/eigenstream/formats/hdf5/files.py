@@ -66,7 +66,7 @@ def _find_filters() -> None:
 
 def _opened(target: Any, **sharing: bool) -> Any:
     try:
-        # Bands are read whole and once, so a chunk cache would only cost memory.
+        # Chunks are read whole and once, so a chunk cache would only cost memory.
         return h5py.File(target, "r", rdcc_nbytes=0, **sharing)
     except OSError as error:
         more = next((how for words, how in _SHARED.items() if words in str(error)), {})

@@ -61,7 +61,9 @@ class Hdf5Source(Chunked):
         self._in_runs, self._is_virtual = False, dataset.is_virtual
         # A file that is open for writing is locked against other processes.
         writing = handle is not None and file.mode != "r"
-        files = [location, *[self.home] * (self.home is not location)] * reachable
+        files = [location] if reachable else []
+        if self.home is not location:
+            files.append(self.home)
         files += files_behind(dataset, name, self.home)
         self.stamp = Stamp.of(*files, live=writing or file.swmr_mode)
         # An array type, such as "(6,)f8", holds further axes in each item.
@@ -178,9 +180,11 @@ class Hdf5Source(Chunked):
                 return None
             else:
                 rows = self.info.chunk_rows if dataset.chunks else self.n_rows
-                bands = ((corner[0] // rows, 1) for corner in _corners(dataset))
-                gaps = AbsentChunks.of(_counts(dataset), bands)
-                absent = gaps.describe(lambda band: min(band * rows, self.n_rows), self.first_axis)
+                stored = ((corner[0] // rows, 1) for corner in _corners(dataset))
+                gaps = AbsentChunks.of(_counts(dataset), stored)
+                absent = gaps.describe(
+                    lambda index: min(index * rows, self.n_rows), self.first_axis
+                )
             return (absent, dataset.fillvalue) if absent else None
 
     def stored_values(self) -> Iterator[Array]:

@@ -143,7 +143,8 @@ def _virtual_file(name: str, location: Location) -> Location | None:
     folders = [Path(item) for item in prefixes.split(os.pathsep) if item]
     folders += [home, Path(), Path(location.url).parent]
     places = [Path(folder, path.name if path.is_absolute() else path) for folder in folders]
-    places[:0] = [path] * path.is_absolute()
+    if path.is_absolute():
+        places.insert(0, path)
     return next(
         (Location.of(place) for place in places if location.is_local and place.exists()), None
     )

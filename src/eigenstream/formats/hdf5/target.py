@@ -8,7 +8,7 @@ from eigenstream.blocks import Array
 
 
 class Hdf5Target(io.FileIO):
-    """Keeps a failed write from HDF5, which could not then close the file and would crash."""
+    """Hides a failed write from HDF5, which would crash on closing, and raises it later."""
 
     _failure: OSError | None = None
 

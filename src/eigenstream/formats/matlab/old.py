@@ -32,7 +32,7 @@ _TO_HDF5 = "Or convert it in MATLAB, with save(file, name, '-v7.3')."
 _COMPRESSED, _OPAQUE, _COMPLEX = 15, 17, 0x800
 _CLASSES = {1: "cell", 2: "struct", 4: "char", 5: "sparse", 6: "double", 7: "single"}
 _CLASSES |= dict(enumerate(_INTEGERS, 8))
-# SciPy inflates 128 kB at a time, which can grow a thousandfold, and holds up to three such pieces.
+# SciPy inflates 128 kB at a time, which can grow a thousandfold, and holds up to three such blocks.
 _INFLATED_BYTES = 3 * 1032 * 2**17
 
 
@@ -43,7 +43,9 @@ def as_held(variables: dict[str, tuple[str, tuple[int, ...]]]) -> dict[str, tupl
         long = tuple(length for length in shape if length > 1)
         if 0 in shape or kind not in (*NUMBERS, "sparse", "char", "cell"):
             return ()
-        return {"char": shape[:1] * (shape[0] > 1), "cell": long * (len(long) == 1)}.get(kind, long)
+        if kind == "char":
+            return shape[:1] if shape[0] > 1 else ()
+        return () if kind == "cell" and len(long) != 1 else long
 
     return {name: held(*facts) for name, facts in variables.items()}
 

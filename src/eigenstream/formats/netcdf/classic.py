@@ -59,7 +59,8 @@ class Header:
         growing = [entry for entry in self.entries.values() if self.unlimited in entry.dims]
         slices = [self._bytes(entry.dims[1:], entry.dtype) for entry in growing]
         # Each record holds one slice of each such variable, padded unless there is only one.
-        self.record_bytes = sum(length + -length % 4 * (len(slices) > 1) for length in slices)
+        padding = sum(-length % 4 for length in slices) if len(slices) > 1 else 0
+        self.record_bytes = sum(slices) + padding
         if growing and records < 0:
             records = (size - growing[0].offset) // self.record_bytes
         if self.unlimited is not None:
@@ -116,10 +117,8 @@ class _Parser:
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file, self._size = file, size
         version = file.read(4)[3]
-        self._count_bytes, self._offset_bytes = (
-            (8 if version == 5 else 4),
-            (8 if version > 1 else 4),
-        )
+        self._count_bytes = 8 if version == 5 else 4
+        self._offset_bytes = 8 if version > 1 else 4
 
     def header(self) -> tuple[int, dict[str, int], dict[str, _Entry]]:
         """Return the number of records, which is -1 if the file was streamed, and the rest."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.data.arrow import BatchSource, first_length, pa
-from eigenstream.data.forwards import Forwards, Piece
+from eigenstream.data.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
@@ -100,11 +100,11 @@ class ParquetSource(BatchSource):
             return
         groups = range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop))
         key = (self._file, self.chosen, groups.stop, block_rows)
-        pieces = partial(self._pieces, self.chosen, groups, self._decoded_rows(block_rows))
-        with Forwards(key, pieces, more=stop < self._edges[groups.stop]) as forwards:
+        chunks = partial(self._read_chunks, self.chosen, groups, self._decoded_rows(block_rows))
+        with Forwards(key, chunks, more=stop < self._edges[groups.stop]) as forwards:
             while start < stop:
                 with reading(self.name, start, min(start + block_rows, stop)):
-                    first, last, batch = forwards.piece_with(start)
+                    first, last, batch = forwards.chunk_with(start)
                 for at in range(start, min(last, stop), block_rows):
                     yield batch.slice(at - first, min(block_rows, stop - at))
                 start = last
@@ -123,24 +123,24 @@ class ParquetSource(BatchSource):
 
     def list_length(self, column: int) -> int:
         if column not in self._lengths:
-            pieces = self._pieces((column,), range(len(self._edges) - 1), 16)
+            chunks = self._read_chunks((column,), range(len(self._edges) - 1), 16)
             with reading(self.schema.table, 0, self.n_rows):
-                lists = (piece.content.column(0) for piece in pieces)
+                lists = (chunk.content.column(0) for chunk in chunks)
                 self._lengths[column] = first_length(self._types[column], lists)
         return self._lengths[column]
 
     def _decoded_rows(self, block_rows: int) -> int:
-        """Each turn to another column pushes its dictionary out of the cache, so turn seldom."""
+        """Return the rows to decode at once: several blocks, to keep a dictionary in cache."""
         most = min(_DECODED_BYTES // max(block_rows * self.info.row_bytes, 1), 8, len(self.chosen))
         return block_rows * max(most, 1)
 
-    def _pieces(self, columns: tuple[int, ...], groups: range, rows: int) -> Generator[Piece]:
+    def _read_chunks(self, columns: tuple[int, ...], groups: range, rows: int) -> Generator[Chunk]:
         # By number, since a name with a dot in it could also be a path into a struct.
         leaves = [i for j in columns for i in range(self._leaves[j], self._leaves[j + 1])]
         at = self._edges[groups.start]
         with self._file.reader(_footer(self._file)) as file:
             for batch in file.reader.iter_batches(rows, groups, leaves, use_threads=False):
-                yield Piece(at, at := at + batch.num_rows, batch)
+                yield Chunk(at, at := at + batch.num_rows, batch)
 
 
 def _count_leaves(kind: Any) -> int:

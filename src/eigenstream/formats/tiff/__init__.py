@@ -81,9 +81,9 @@ class TiffVariable(Image):
         self.shape, axes = series.shape, series.axes
         if self.shape[-len(in_page) :] != in_page:
             # The file asks for a shape that cuts across its pages.
-            stacked = len(pages.pages) > 1
-            self.shape = (len(pages.pages),) * stacked + in_page
-            axes = "Q" * stacked + "".join("SZYXS"[axis] for axis in self._in_page)
+            self.shape, axes = in_page, "".join("SZYXS"[axis] for axis in self._in_page)
+            if len(pages.pages) > 1:
+                self.shape, axes = (len(pages.pages), *in_page), f"Q{axes}"
         self._stacked = self.shape[: -len(in_page)]
         self.dims, self.dtype, self.local = _dims(axes), pages.dtype, location.in_process
         self.chunks = (1,) * len(self._stacked) + tuple(pages.chunks[i] for i in self._in_page)
@@ -129,7 +129,8 @@ def _opened(location: Location, **flags: bool) -> Iterator[Any]:
 
     def note(record: logging.LogRecord) -> bool:
         damage = record.thread == thread and record.levelno >= logging.ERROR
-        faults.extend([record.getMessage()] * damage)
+        if damage:
+            faults.append(record.getMessage())
         return not damage
 
     with ExitStack() as stack:

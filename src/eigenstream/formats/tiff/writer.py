@@ -28,7 +28,7 @@ from eigenstream.io.atomic import writing
 from eigenstream.prepare.grid import tolerance
 
 _MOST_BANDS = _MOST_CLASSES = 2**16 - 1
-_PIECE_VALUES = 2**17
+_BLOCK_VALUES = 2**17
 _EASTWARD = ("x", "lon", "longitude")
 _NORTHWARD = ("y", "lat", "latitude")
 _OTHERS = "write .zarr, .nc or .npy"
@@ -69,8 +69,8 @@ class GeoTiffWriter(Destination):
         pixels = _Pixels(self.container.name, result, dtype, _nodata_of(field))
         with path.open("r+b") as file:
             file.seek(start)
-            for piece in pixels.pieces():
-                file.write(piece)
+            for block in pixels.blocks():
+                file.write(block)
             nodata, classes, change = pixels.finish()
             if change is not None:
                 _rewrite(file, start, size, dtype, change)
@@ -143,9 +143,9 @@ class _Pixels:
             fits = wanted is not None and float(np.array(wanted).astype(dtype)) == wanted
         self._wanted = wanted if fits and result.dtype.kind != "U" else None
 
-    def pieces(self) -> Iterator[Array]:
+    def blocks(self) -> Iterator[Array]:
         for block in self._result.blocks:
-            step = max(_PIECE_VALUES // math.prod(self._result.row_shape), 1)
+            step = max(_BLOCK_VALUES // math.prod(self._result.row_shape), 1)
             for low, high in block_ranges(0, len(block), step):
                 yield self._stored(block[low:high].ravel())
 
@@ -168,8 +168,8 @@ class _Pixels:
 
         return wanted, {}, marked if self._has_gaps else None
 
-    def _stored(self, piece: Array) -> Array:
-        values, gaps = np.ma.getdata(piece), np.ma.getmaskarray(piece)
+    def _stored(self, block: Array) -> Array:
+        values, gaps = np.ma.getdata(block), np.ma.getmaskarray(block)
         if values.dtype.kind == "f":
             gaps = gaps | np.isnan(values)
         known = self._numbered(values[~gaps]) if values.dtype.kind == "U" else values[~gaps]
@@ -246,7 +246,7 @@ def _start_of_pixels(path: Path, size: int) -> int:
 def _rewrite(
     file: IO[bytes], start: int, count: int, dtype: np.dtype, change: Callable[[Array], Array]
 ) -> None:
-    for low, high in block_ranges(0, count, _PIECE_VALUES):
+    for low, high in block_ranges(0, count, _BLOCK_VALUES):
         file.seek(start + low * dtype.itemsize)
         values = np.frombuffer(bytearray(file.read((high - low) * dtype.itemsize)), dtype)
         file.seek(start + low * dtype.itemsize)

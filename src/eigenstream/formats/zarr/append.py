@@ -94,13 +94,13 @@ class _Encoder:
         self._chunks, self._held = chunks, dict[str, Any]()
         metadata = chunks.array.metadata.update_shape((chunks.object_rows, *chunks.array.shape[1:]))
         path, config = StorePath(MemoryStore(self._held)), {"write_empty_chunks": True}
-        self._band = zarr.Array(zarr.AsyncArray(metadata, path, config))  # type: ignore[call-overload, unused-ignore]
+        self._row_chunk = zarr.Array(zarr.AsyncArray(metadata, path, config))  # type: ignore[call-overload, unused-ignore]
 
-    def objects(self, band: int, rows: Array) -> Iterator[tuple[str, bytes]]:
-        self._band[: len(rows)] = rows
+    def objects(self, row_chunk: int, rows: Array) -> Iterator[tuple[str, bytes]]:
+        self._row_chunk[: len(rows)] = rows
         for at in product(*map(range, self._chunks.object_counts[1:])):
             data = self._held.pop(self._chunks.key((0, *at))).to_bytes()
-            yield self._chunks.key((band, *at)), data
+            yield self._chunks.key((row_chunk, *at)), data
 
 
 def _metadata(array: Any, length: int, result: Result) -> dict[str, bytes]:

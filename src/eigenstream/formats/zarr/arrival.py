@@ -19,9 +19,9 @@ from eigenstream.io.location import Location
 WRITTEN_ROWS = "eigenstream_rows"
 """The attribute of a result that says how many rows it had when all of them were written."""
 
-# How many bands from the end are searched for the start of the latest append.
-_LOCAL_BANDS, _REMOTE_BANDS = 4096, 32
-# The last band is read whole, outside any memory plan, so one larger than this is not judged.
+# How many row chunks from the end are searched for the start of the latest append.
+_LOCAL_ROW_CHUNKS, _REMOTE_ROW_CHUNKS = 4096, 32
+# The last row chunk is read whole, outside any memory plan, so one larger than this is not judged.
 _MOST_BYTES = 2**26
 
 
@@ -40,7 +40,7 @@ class Arrival:
         too_large = self.chunks.chunk_rows * row_bytes > _MOST_BYTES
         if too_large or array.attrs.get(WRITTEN_ROWS) == length:
             return length
-        stored = self.chunks.first_row(self.chunks.stored_bands())
+        stored = self.chunks.first_row(self.chunks.stored_row_chunks())
         if not surely:
             if stored in (0, length):
                 return length
@@ -61,12 +61,12 @@ class Arrival:
         """Return the end of the rows before any that the latest append has skipped so far."""
         step, gap = self.chunks.object_rows, None
         starts = range((stop - 1) // step * step, -1, -step)
-        for start in starts[: _LOCAL_BANDS if self.folder.is_local else _REMOTE_BANDS]:
+        for start in starts[: _LOCAL_ROW_CHUNKS if self.folder.is_local else _REMOTE_ROW_CHUNKS]:
             written = self._written_at(self._last_key(start))
             if written is None:
                 gap = start
             elif resized is not None and written < resized:
-                # The append began after this band, or else inside it and has yet to rewrite it.
+                # The append began after this row chunk, or inside it and has yet to rewrite it.
                 end = start + step
                 return end if end < stop and self._is_fill(end - 1, end).all() else gap
         return None

@@ -63,7 +63,7 @@ class Chunks:
         self.was_appended_to: Callable[[str, int], bool] | None = None
         """For the watermark, if the array may grow."""
         self.edges: list[int] | None = None
-        """The first row of each band, and the row count, if chunks vary in size."""
+        """The first row of each row chunk, and the row count, if chunks vary in size."""
         if meta.get("chunk_grid", {"name": "regular"})["name"] != "regular":
             self.edges = [0, *accumulate(array.write_chunk_sizes[0])]
             self.counts = tuple(map(len, array.write_chunk_sizes))
@@ -100,8 +100,10 @@ class Chunks:
     def key(self, index: Index) -> str:
         return self.array.metadata.encode_chunk_key(index)
 
-    def first_row(self, band: int) -> int:
-        return self.edges[band] if self.edges else min(band * self.chunk_rows, self.array.shape[0])
+    def first_row(self, row_chunk: int) -> int:
+        if self.edges:
+            return self.edges[row_chunk]
+        return min(row_chunk * self.chunk_rows, self.array.shape[0])
 
     @property
     def object_rows(self) -> int:
@@ -117,8 +119,8 @@ class Chunks:
     def tail_keys(self) -> list[str]:
         if self.tail_start == self.array.shape[0]:
             return []
-        bands, *across = self.object_counts
-        return [self.key((bands - 1, *at)) for at in product(*map(range, across))]
+        row_chunks, *across = self.object_counts
+        return [self.key((row_chunks - 1, *at)) for at in product(*map(range, across))]
 
     def is_before_tail(self, key: str) -> bool:
         """Return whether a key is that of a chunk or shard that no append writes."""
@@ -126,8 +128,8 @@ class Chunks:
             return False
         return bool(self.edges) or int(match[1]) < self.tail_start // self.object_rows
 
-    def stored_bands(self) -> int:
-        """Return how many bands there are up to the last that has a chunk, if the store says."""
+    def stored_row_chunks(self) -> int:
+        """Return how many row chunks there are up to the last that is stored, if the store says."""
         objects, last = self.objects(), tuple(count - 1 for count in self.counts)
         with reading(self.name, self.first_row(last[0]), self.array.shape[0]):
             (part,) = self._parts(objects, {}, [last])
@@ -137,10 +139,10 @@ class Chunks:
             if (stored := self._stored(objects)) is None:
                 return self.counts[0]
             indexes = list(stored)
-        band = max((index[0] for index in indexes), default=-1)
+        row_chunk = max((index[0] for index in indexes), default=-1)
         if self.per_shard is None:
-            return band + 1
-        shards = self._in_shards(objects, [index for index in indexes if index[0] == band])
+            return row_chunk + 1
+        shards = self._in_shards(objects, [index for index in indexes if index[0] == row_chunk])
         ends = (corner[0] + held.nonzero()[0].max(initial=-1) + 1 for corner, held in shards)
         return int(max(ends, default=0))
 
@@ -276,12 +278,14 @@ class Chunks:
         elif self.per_shard is None:
             self.absent = AbsentChunks.of(self.counts, ((index[0], 1) for index in stored))
         else:
-            bands = (
-                band
+            row_chunks = (
+                row_chunk
                 for corner, held in self._in_shards(objects, stored)
-                for band in enumerate(held.reshape(len(held), -1).sum(1).tolist(), int(corner[0]))
+                for row_chunk in enumerate(
+                    held.reshape(len(held), -1).sum(1).tolist(), int(corner[0])
+                )
             )
-            self.absent = AbsentChunks.of(self.counts, bands)
+            self.absent = AbsentChunks.of(self.counts, row_chunks)
         return self.absent
 
     def stored_boxes(self) -> Iterator[Box]:
@@ -361,8 +365,8 @@ class Chunks:
         assert self.per_shard is not None
         per_shard, shards = self.per_shard, iter(sorted(shards))
         while batch := list(islice(shards, 1 if objects.on_disk else OVERLAP)):
-            bands = batch[0][0] * per_shard[0], (batch[-1][0] + 1) * per_shard[0]
-            with reading(self.name, *map(self.first_row, bands)):
+            row_chunks = batch[0][0] * per_shard[0], (batch[-1][0] + 1) * per_shard[0]
+            with reading(self.name, *map(self.first_row, row_chunks)):
                 tables = list(map(self._table, self._indexes(objects, batch)))
             for shard, table in zip(batch, tables, strict=True):
                 if table is not None:

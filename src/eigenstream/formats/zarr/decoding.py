@@ -79,9 +79,13 @@ class PlainDecoder:
         meta = chunks.meta if chunks.per_shard else chunks.array.metadata
         self._array = zarr.Array(zarr.AsyncArray(meta, StorePath(MemoryStore(self._held))))
 
-    def rows(self, bands: range, start: int, stop: int) -> Array:
-        """Return the rows from `start` up to `stop`, which lie in these bands."""
-        indexes = [(band, *at) for band in bands for at in np.ndindex(self._chunks.counts[1:])]
+    def rows(self, row_chunks: range, start: int, stop: int) -> Array:
+        """Return the rows from `start` up to `stop`, which lie in these row chunks."""
+        indexes = [
+            (row_chunk, *at)
+            for row_chunk in row_chunks
+            for at in np.ndindex(self._chunks.counts[1:])
+        ]
         buffer = default_buffer_prototype().buffer
         for index, stored in zip(indexes, self._fetch(indexes), strict=True):
             if stored is not None:

@@ -1,6 +1,6 @@
 """Telling an append to a Zarr array from a change to the rows that it had.
 
-An append writes the metadata, and also the *tail*: the last band of chunks or shards, if the rows
+An append writes the metadata, and also the *tail*: the last row of chunks or shards, if the rows
 end inside it. So the metadata is judged by what it says, and the tail by its values.
 """
 

@@ -173,26 +173,27 @@ class ZarrSource(Chunked):
         """Return the rows to read together: from a distant store, enough to overlap requests."""
         if not self._distant:
             return block_rows
-        bands = -(-OVERLAP // max(math.prod(self._chunks.counts[1:]), 1))
-        rows = min(bands * self.info.chunk_rows, _OVERLAP_BYTES // max(self.info.row_bytes, 1))
+        row_chunks = -(-OVERLAP // max(math.prod(self._chunks.counts[1:]), 1))
+        rows = min(row_chunks * self.info.chunk_rows, _OVERLAP_BYTES // max(self.info.row_bytes, 1))
         return max(block_rows, rows)
 
     def _read_plainly(self, start: int, stop: int, rows: int) -> Iterator[Rows]:
         decoder = PlainDecoder(self._chunks)
-        for bands, low, high in self._batches(start, stop, rows):
+        for row_chunks, low, high in self._batches(start, stop, rows):
             with reading(self.name, low, high):
-                block = decoder.rows(bands, low, high)
+                block = decoder.rows(row_chunks, low, high)
             yield block.reshape(high - low, self.width)
 
     def _batches(self, start: int, stop: int, rows: int) -> Iterator[tuple[range, int, int]]:
-        """Yield the bands that are decoded together, and the rows that are wanted of them."""
+        """Yield the row chunks that are decoded together, and the rows that are wanted of them."""
         edges, size = self._chunks.edges, self.info.chunk_rows
         if edges is None:
             for low, high in block_ranges(start, stop, whole_chunks(rows, size)):
                 yield range(low // size, -(-high // size)), low, high
         elif start < stop:
-            for band in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
-                yield range(band, band + 1), max(edges[band], start), min(edges[band + 1], stop)
+            for row_chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+                low, high = edges[row_chunk], edges[row_chunk + 1]
+                yield range(row_chunk, row_chunk + 1), max(low, start), min(high, stop)
 
 
 def _box(name: str, layout: FastDecoder | None, chunks: Chunks, sliceable: bool, box: Box) -> Array:

@@ -173,16 +173,16 @@ class _Encoder:
         )
         self._chunk = self._create(MemoryStore(self._held), shape=(rows, *result.row_shape))
 
-    def key(self, band: int) -> str:
-        return self._chunk.metadata.encode_chunk_key((band, *[0] * (self._chunk.ndim - 1)))
+    def key(self, row_chunk: int) -> str:
+        return self._chunk.metadata.encode_chunk_key((row_chunk, *[0] * (self._chunk.ndim - 1)))
 
     def chunks(self, first_row: int = 0) -> Iterator[tuple[str, bytes]]:
         rows = self._chunk.shape[0]
-        for band, block in enumerate(in_blocks_of(self._blocks, rows), first_row // rows):
+        for row_chunk, block in enumerate(in_blocks_of(self._blocks, rows), first_row // rows):
             self.rows += len(block)
             if block.size:
                 self._chunk[: len(block)] = block
-                yield self.key(band), self._held.pop(self.key(0)).to_bytes()
+                yield self.key(row_chunk), self._held.pop(self.key(0)).to_bytes()
 
     def metadata(self, axes: Axes) -> dict[str, bytes]:
         """Return the objects that describe the rows so far, with the one that matters last."""
