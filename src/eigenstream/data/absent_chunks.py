@@ -35,13 +35,13 @@ class AbsentChunks:
     absent: int
     total: int
     runs: tuple[tuple[int, int], ...]
-    """The rows of chunks that lack one, as ranges of indexes along the first axis."""
+    """The row chunks that lack a chunk, as ranges of their indexes."""
 
     @classmethod
     def of(cls, counts: tuple[int, ...], stored: Iterable[tuple[int, int]]) -> "AbsentChunks":
-        """Return the gaps in a grid, given how many chunks are stored at each first index.
+        """Return the gaps in a grid, given row chunks and how many chunks each stores.
 
-        An index may be given many times. The work follows what is stored, not the size of the grid.
+        One may be given many times. The work follows what is stored, not the size of the grid.
         """
         held: Counter[int] = Counter()
         for index, count in stored:

@@ -82,7 +82,7 @@ class ChunkGrid:
     def box(self, name: str, load: Load, box: Box, load_part: LoadPart | None = None) -> Array:
         """Return the values in a box, decoding only the chunks that it touches.
 
-        With `load_part`, a box within one row of chunks takes only its own rows of each.
+        With `load_part`, a box within one row chunk takes only its own rows from each chunk.
         """
         corner = [part.start // size for part, size in zip(box, self.chunk, strict=True)]
         inside = [

@@ -122,15 +122,13 @@ class StoredCsr(_Stored):
                     yield csr_block(*taken, pointers[i : j + 1], self.width)
 
     def read_bytes(self, block_rows: int) -> int:
-        return self._parts_bytes(self._values_at_once(block_rows)) + 2 * self._block_bytes(
-            block_rows
-        )
+        step = self._values_at_once(block_rows)
+        return self._parts_bytes(step) + 2 * self._block_bytes(block_rows)
 
     def _values_at_once(self, block_rows: int) -> int:
         """Return how many values to read at once: few enough to be copied while in cache."""
-        return min(
-            max(block_rows * (self.info.entries or 1) // 2, _BLOCK_VALUES), 8 * _BLOCK_VALUES
-        )
+        half_a_block = block_rows * (self.info.entries or 1) // 2
+        return min(max(half_a_block, _BLOCK_VALUES), 8 * _BLOCK_VALUES)
 
 
 class _Values:

@@ -59,9 +59,9 @@ def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Coor
     columns = {}
     for name, variable in head.row_coordinates.items():
         dims = tuple(dim for dim in sizes if dim in variable.dims)
-        parts = [_coordinate(item, name, dims) for item in (fields if first in dims else [head])]
-        if all(parts):
-            columns[name] = _joined([part for part in parts if part], dims)
+        found = [_coordinate(item, name, dims) for item in (fields if first in dims else [head])]
+        if all(found):
+            columns[name] = _joined([part for part in found if part], dims)
     return sizes, columns
 
 

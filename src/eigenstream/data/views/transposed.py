@@ -55,13 +55,12 @@ class Transposed(Source):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         chunk, shape = self.info.chunk_rows, self._whole.row_shape
+        step = whole_chunks(block_rows, chunk)
         rest = [slice(0, n) for n in shape[self._axis + 1 :]]
         for begin, end in block_ranges(start, stop, self._outer):
             at, base = begin // self._outer, begin - begin % self._outer
             outer = [slice(i, i + 1) for i in map(int, np.unravel_index(at, shape[: self._axis]))]
-            for low, high in block_ranges(
-                begin - base, end - base, whole_chunks(block_rows, chunk)
-            ):
+            for low, high in block_ranges(begin - base, end - base, step):
                 first = low - low % chunk
                 places = slice(first // self._inner, -(-high // self._inner))
                 with reading(self.name, 0, self.width):
