@@ -6,8 +6,11 @@ rows would miss the cache on every row.
 """
 
 import math
+import mmap
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -65,7 +68,7 @@ class ChunkGrid:
             return
         height, across, step = self.chunk[0], self.counts[1:], self.rows_at_once(block_rows)
         layout = self.chunk[::-1] if self.fortran else (step, *self.chunk[1:])
-        stack = np.empty((*across, *layout), self.dtype)
+        stack = _buffer((*across, *layout), self.dtype)
         places = list(np.ndindex(across))
         for low, high in block_ranges(start, stop, step):
             base = low - low % height
@@ -119,3 +122,17 @@ class ChunkGrid:
         padded = [n * c for n, c in zip(self.counts[1:], self.chunk[1:], strict=True)]
         joined = np.ascontiguousarray(parts.transpose(order)).view(self.dtype).reshape(m, *padded)
         return joined[(slice(None), *(slice(n) for n in self.shape[1:]))].reshape(m, -1)
+
+
+def _buffer(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Return an empty array. A large one goes back to the system as soon as it is freed.
+
+    glibc would keep it for the thread, and then often take more beside it for the next task.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if sys.platform != "linux" or dtype.kind not in "biuf" or not 2**24 < size <= 2**25:
+        return np.empty(shape, dtype)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype).reshape(shape)

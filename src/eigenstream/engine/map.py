@@ -141,6 +141,9 @@ def map_on_host(source: Source, function: RowFunction, lazy: bool = False) -> An
     source = layout.of(Data(source), function.preprocessor, sized, runner).rows
     plan = plan_pass(Data(source), sized, runner, SolveCost())
     task_bytes = source.read_bytes(plan.block_rows) + plan.block_rows * cost.per_row
+    if plan.threads < runner.threads:
+        # A further thread would only wait for its turn, and yet keep the memory that it had used.
+        task_bytes = max(task_bytes, min(plan.peak, runner.budget * 2 // 3) // plan.threads)
     limiter = TaskLimiter(plan.threads, layout.scratch)
     row_map = RowMap(function, plan.block_rows, task_bytes, limiter)
     if source.info.in_memory and not lazy:

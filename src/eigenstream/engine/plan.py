@@ -3,7 +3,9 @@
 It is made before any row is read. What cannot fit the budget is refused, with the numbers.
 """
 
+import ctypes
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -24,8 +26,6 @@ _HELD_BYTES = 2**26
 _UNKNOWN_BLOCK_BYTES = 2**25
 # Below this many multiplications, starting threads costs more than they save.
 _SMALL_WORK = 2**26
-LONG_BLOCKS = 16
-"""How many long blocks outweigh the start and the end of a task, which hold the GIL."""
 LONG_BLOCKS = 16
 """How many long blocks outweigh the start and the end of a task, which hold the GIL."""
 # How long a graph takes between checkpoints, with a small summary and with a large one.
@@ -59,8 +59,16 @@ def plan_pass(data: Data, cost: Cost, runner: Runner, solve_cost: SolveCost) -> 
     usable = int(runner.budget * _USABLE)
     for plan in _candidates(data, cost, runner, usable):
         if max(plan.peak, solve_cost.solve_bytes) <= usable:
+            if 2 * plan.peak > usable:
+                _release_freed_memory()
             return plan
     raise _refusal(data.rows, cost, plan, runner.budget, solve_cost)
+
+
+def _release_freed_memory() -> None:
+    """Have glibc give back what earlier jobs freed, which it keeps for threads that are gone."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def roomiest(data: Data, cost: Cost, runner: Runner, plan: Plan) -> Plan:
