@@ -72,6 +72,7 @@ def test_a_task_reads_on_until_it_is_two_blocks_ahead(monkeypatch):
 @pytest.mark.parametrize(("room", "tasks"), [(1.5, 1), (2.5, 2)])
 def test_no_more_tasks_run_than_the_device_has_room_for(monkeypatch, room, tasks):
     np.save("X.npy", normal(3000, 8))
+    monkeypatch.setattr("eigenstream.engine.plan._SMALL_WORK", 0)
     started, empty = [], DeviceSums.empty
     monkeypatch.setattr(Device, "free_bytes", lambda self: room * device_bytes(8))
     monkeypatch.setattr(DeviceSums, "empty", lambda *given: started.append(1) or empty(*given))

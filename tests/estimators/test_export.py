@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import eigenstream as es
+from eigenstream.fitting import export
 from tests.support.commands import facts, refusal
 from tests.support.reference import blobs
 
@@ -75,10 +76,10 @@ def test_onnx_runtime_gives_the_scores_for_every_combination(model):
         rows[0], rows[1] = rows[0] * 0, rows[1] * (1e25 if options["normalize"] else 1)
         expected = model.transform(rows.astype(float))
         # A product in float32 is good to a few roundings of the sum of its terms' sizes.
-        affine = model._affine("", l2=True)
-        used = np.abs(np.nan_to_num(rows[:, model.features_used_] - affine.centre))
-        terms = np.ones(len(affine.centre)) if options["normalize"] else used.max(axis=0)
-        bound = 4e-7 * (terms @ np.abs(affine.matrix)).max()
+        centre, matrix = export._of_used_columns(model.__fit__(), "", l2=True)
+        used = np.abs(np.nan_to_num(rows[:, model.features_used_] - centre))
+        terms = np.ones(len(centre)) if options["normalize"] else used.max(axis=0)
+        bound = 4e-7 * (terms @ np.abs(matrix)).max()
         np.testing.assert_allclose(run("m.onnx", rows), expected, rtol=0, atol=bound)
 
 

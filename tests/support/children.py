@@ -11,7 +11,7 @@ import numpy as np
 import eigenstream as es
 from eigenstream.cli import steps  # noqa: F401
 from eigenstream.engine.write import write
-from eigenstream.estimators.pca import PCA
+from eigenstream.fitting.saving import Saved
 from eigenstream.formats.zarr import writer as zarr_writer  # noqa: F401
 from tests.support.commands import command
 
@@ -76,14 +76,14 @@ def command_without_room(arguments, size, fatal):
 
 
 def command_that_pauses(arguments):
-    save = PCA.save
+    save = Saved.save
 
     def late(*given, **options):
         Path(".paused").touch()
         wait_for(".go")
         save(*given, **options)
 
-    PCA.save = late
+    Saved.save = late
     sys.exit(command(*arguments).status)
 
 

@@ -56,7 +56,7 @@ _NEEDS: dict[str, tuple[Callable[[Method], bool], str]] = {
     ),
     "proba": (lambda method: method.labelled, "has no classes. Leave out --proba."),
     "mahalanobis": (
-        lambda method: method.name == "PCA" or hasattr(method, "distances"),
+        lambda method: method.name in ("PCA", "LDA", "QDA"),
         "has no --mahalanobis. Fit a model with pca, lda or qda.",
     ),
     "reconstruction_error": (

@@ -8,6 +8,7 @@ from eigenstream.fitting.moments import Moments
 from eigenstream.fitting.settings import Settings
 from eigenstream.io.location import Location
 from eigenstream.methods.registry import METHODS
+from eigenstream.records import changed
 from eigenstream.storage.model_file import (
     FILE_OBJECT,
     Target,
@@ -48,8 +49,8 @@ def load_saved(source: Location | IO[bytes]) -> Saved | Moments:
             return moments
         case {"estimator": str(name), "params": dict(params), "fit": Fit() as fit}:
             if name in METHODS and name == fit.method.name:
-                files = [source.url] if isinstance(source, Location) else []
-                return Saved(Settings(name, params), fit.with_inputs(files))
+                files = (source.url,) if isinstance(source, Location) else ()
+                return Saved(Settings(name, params), changed(fit, inputs=files, last_call=None))
     raise unknown_model(source)
 
 
