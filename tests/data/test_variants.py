@@ -95,7 +95,11 @@ def test_two_variants_at_one_place_are_told_apart_by_their_alleles(form, name):
     query = form("b", X[:, order], [variants[j] for j in order])
     assert_scores(pca, query)
     assert_same_pca(es.PCA(2).fit([form("c", X, variants), query]), np.vstack([X, X]))
-    assert_same_pca(pca.merge(es.PCA(2).fit(query)), np.vstack([X, X]))
+    with pytest.raises(es.InputError, match="have counted the same stored rows"):
+        pca.merge(es.PCA(2).fit(query))
+    more = 2 - X[:30]
+    others = form("d", more[:, order], [variants[j] for j in order])
+    assert_same_pca(pca.merge(es.PCA(2).fit(others)), np.vstack([X, more]))
 
 
 @forms

@@ -228,8 +228,12 @@ def test_a_cluster_rechunks_for_itself(chunk_reads):
         LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **local) as cluster,
         Client(cluster),
     ):
+        assert_same_pca(es.PCA(3).fit(path), X)
+        assert list(chunk_reads.values()) == [1] * D
+        chunk_reads.clear()
         assert_same_pca(es.PCA(3).fit(es.open(path, rows=slice(5, None))), X[5:])
-        assert list(chunk_reads.values()) == [1] * D and not Path("scratch").exists()
+        # The second read is of the rows that were not chosen, by which the array is known again.
+        assert list(chunk_reads.values()) == [2] * D and not Path("scratch").exists()
         assert_same_pca(es.PCA(3).fit("X.npz"), SPARSE.toarray())
         names = set(cluster.scheduler.task_prefixes)
     assert {"eigenstream-read", "eigenstream-add", "eigenstream-merge"} <= names

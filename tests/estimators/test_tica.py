@@ -87,7 +87,9 @@ def test_a_lag_longer_than_a_block_reads_each_row_about_once(monkeypatch):
     with es.options(workers=2):
         model = es.TICA(lag=40_000).fit("X.npy")
     np.testing.assert_allclose(model.eigenvalues_, eigenvalues([X], 40_000), atol=1e-12)
-    assert sum(rows) <= len(X) + 40_000 + 1
+    # The runs of rows by which the file is known again are read too, with short gaps between them.
+    in_runs = 8208 + 5 * 16 + 3392
+    assert sum(rows) <= len(X) + 40_000 + 1 + in_runs
 
 
 def test_no_pair_spans_two_trajectories():

@@ -152,8 +152,10 @@ def make_stores():
         file["y"] = y
 
 
-@pytest.mark.parametrize("path", ["data.zarr/X", "data.zarr/shards", "data.h5/X"])
-def test_a_fit_decodes_each_chunk_once_and_leaves_its_input_alone(path, monkeypatch):
+@pytest.mark.parametrize(
+    ("path", "in_tail"), [("data.zarr/X", 2), ("data.zarr/shards", 3 * 2), ("data.h5/X", 0)]
+)
+def test_a_fit_decodes_each_chunk_once_and_leaves_its_input_alone(path, in_tail, monkeypatch):
     def state():
         return {it: (it.stat().st_mtime_ns, it.stat().st_size) for it in Path().rglob("*")}
 
@@ -166,7 +168,8 @@ def test_a_fit_decodes_each_chunk_once_and_leaves_its_input_alone(path, monkeypa
     monkeypatch.setattr(decoders, "zlib", counting(decoders.zlib))
     with es.options(workers=3):
         assert_same_lda(es.LDA().fit(path, "y"), X, y)
-    assert len(set(decoded)) == len(decoded) == 19 * 2
+    # An append would rewrite Zarr's partly filled last chunks or shards, so those are noted first.
+    assert Counter(Counter(decoded).values()) == Counter({1: 19 * 2 - in_tail, 2: in_tail})
     assert state() == before
 
 
