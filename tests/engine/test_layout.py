@@ -114,6 +114,20 @@ def test_each_chunk_is_decoded_once_for_all_the_passes_and_inside_the_budget(chu
     np.testing.assert_allclose(model.explained_variance_, reference_pca(X, 3).explained_variance_)
 
 
+@pytest.mark.parametrize("layout", ["zarr", "nodata", "netcdf"])
+def test_rows_that_were_not_chosen_are_known_again_inside_the_budget(layout):
+    path = in_netcdf() if layout == "netcdf" else in_zarr(chunks=(N - 999, 2))
+    settings = {"nodata": X[2, 7]} if layout == "nodata" else {}
+    some = es.open(path, rows=slice(5, None, 2), **settings)
+    tracemalloc.start()
+    moments = es.accumulate(some)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < BUDGET
+    with es.options(memory="1GB"), pytest.raises(es.InputError, match="counted the same stored"):
+        moments + es.accumulate(es.open(path, rows=slice(3, None), **settings))
+
+
 def test_chosen_rows_labels_gaps_and_second_inputs_go_through_the_copy():
     whole, y = (1000 * X).astype("i8"), np.arange(N) % 3
     whole[::50, 7] = -1

@@ -14,7 +14,8 @@ import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, is_sparse
 from eigenstream.data.data import Data, read_column
-from eigenstream.data.source import Source
+from eigenstream.data.reading import reading
+from eigenstream.data.source import Box, Source
 from eigenstream.data.views.rows import ChosenRows
 
 _MOST_COLUMNS = 4096
@@ -55,6 +56,22 @@ class RowHasher:
         block_rows = min(max(2**22 // max(source.info.row_bytes, 1), 1), 1024)
         blocks = ChosenRows(source, numbers).read(0, len(numbers), block_rows)
         return np.concatenate([self(block, np.arange(block.shape[0])) for block in blocks])
+
+    def read_tiles(self, source: Source, numbers: Indices, tiles: list[Box]) -> Array:
+        """Return what `read` does, holding only one box of the columns at a time."""
+        assert source.info.chunks is not None
+        keys, hashes = np.zeros_like(self._keys), np.zeros(len(numbers), np.uint64)
+        keys[self._some] = self._keys[self._some]
+        keys, row_chunks = keys.reshape(source.row_shape), numbers // source.info.chunks[0]
+        for row_chunk in np.unique(row_chunks):
+            some = numbers[at := row_chunks == row_chunk]
+            start, stop = int(some[0]), int(some[-1]) + 1
+            for tile in (tile for tile in tiles if keys[tile].any()):
+                with reading(source.name, start, stop):
+                    values = source.box((slice(start, stop), *tile))[some - start]
+                used = keys[tile] != 0
+                hashes[at] += _value_hashes(values[:, used]) @ keys[tile][used]
+        return hashes
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finding which rows of a call a model has counted, and making the record of the others."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -17,6 +18,8 @@ from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
 from eigenstream.data.views.chain import ChainSource
 from eigenstream.data.views.rows import ChosenRows, chosen_rows
+from eigenstream.engine.options import current, default_memory
+from eigenstream.engine.tiles import tiles_of
 from eigenstream.errors import InputError, warn
 from eigenstream.fitting.counted import NOTHING, Counted, CountedArray, Share, partly_counted
 from eigenstream.fitting.fingerprint import (
@@ -194,12 +197,12 @@ class Counting:
         if met is None:
             for line, values in zip(hashes[1:], (data.labels, data.weights), strict=True):
                 line[chosen] = 0 if values is None else hashes_beside(values, numbers)
-            hashes[0, chosen] = self._hasher.read(part.whole, rows[chosen])
+            hashes[0, chosen] = self._hashes(part.whole, rows[chosen])
         else:
             hashes[:, chosen] = met
         # Rows that were not chosen may be damaged, which may be why.
         with suppress(InputError):
-            hashes[0, ~chosen], read[:] = self._hasher.read(part.whole, rows[~chosen]), True
+            hashes[0, ~chosen], read[:] = self._hashes(part.whole, rows[~chosen]), True
         digests = {}
         for run in runs:
             at = slice(*rows.searchsorted(run))
@@ -211,6 +214,16 @@ class Counting:
             elif read[at].all() and (chosen[at] | (own != 0)).all():
                 digests[run] = RunDigests(digest_of_run(own), "-", "-")
         return Fingerprint.of(part.whole.n_rows, *_place_and_version(part.stored), digests)
+
+    def _hashes(self, source: Source, rows: Indices) -> Array:
+        """Read and hash some rows: by tiles, if a row of chunks would take much of the budget."""
+        info = source.info
+        if len(rows) and info.chunks and info.row_shape and not info.sparse:
+            room = (current().memory or default_memory()) // 8
+            if info.chunks[0] * info.row_bytes > room:
+                most = max(room // (math.prod(info.chunks) * info.dtype.itemsize), 1)
+                return self._hasher.read_tiles(source, rows, tiles_of(info, None, most))
+        return self._hasher.read(source, rows)
 
 
 def as_arrived(open_data: Callable[[], T], X: Any, *beside: Any) -> T:
