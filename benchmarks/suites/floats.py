@@ -1,4 +1,4 @@
-"""The C kernel on float32 rows, against the NumPy path, the first release and the limit L."""
+"""The C kernel on float32 rows, against the NumPy path and the limit L."""
 
 from benchmarks.data import GIB_VALUES, as_hdf5, as_zarr, error, labelled_rows, true_variances
 from benchmarks.harness import Bench, table

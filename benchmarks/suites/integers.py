@@ -1,4 +1,4 @@
-"""The exact integer products, against the NumPy path, the first release and the limit L."""
+"""The exact integer products, against the NumPy path and the limit L."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The sparse product, on both sides of its crossover, against NumPy and the first release."""
+"""The sparse product, on both sides of its crossover, against the NumPy path."""
 
 import anndata
 import numpy as np
