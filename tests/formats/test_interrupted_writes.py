@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import eigenstream as es
-from tests.support.moments import moments_of, restored
+from tests.support.snapshots import restored, snapshots_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -54,11 +54,11 @@ def scores_beside_field(path):
 @pytest.mark.parametrize("version", [2, 3])
 def test_an_xarray_store_opens_while_an_array_is_added_and_made_wider(version, one_step):
     field("w/f.zarr", version)
-    with moments_of("w") as moments:
+    with snapshots_of("w") as snapshots:
         es.write(OLD, "w/f.zarr/scores")
         es.write(NEW, "w/f.zarr/scores", overwrite=True)
-    ages = [age(scores_beside_field(at / "f.zarr")) for at in restored(moments.states)]
-    assert in_order(ages) == ["none", "old", "new"] and not moments.unflushed
+    ages = [age(scores_beside_field(at / "f.zarr")) for at in restored(snapshots.states)]
+    assert in_order(ages) == ["none", "old", "new"] and not snapshots.unflushed
     assert not one_step or "none" not in ages[ages.index("old") :]
     assert zarr.open_consolidated("w/f.zarr")["scores"].shape == NEW.shape
 
@@ -68,15 +68,15 @@ def test_a_store_opens_while_groups_are_made_and_an_image_is_replaced(version):
     zarr.create_group("w/outer", zarr_format=version).create_group("f.zarr")
     zarr.consolidate_metadata("w/outer")
     like = es.open(X.reshape(3, 4, 6), samples=[0, 1])
-    with moments_of("w") as moments:
+    with snapshots_of("w") as snapshots:
         for values in (OLD, NEW):
             es.write(values, "w/outer/f.zarr/a/b/s", like=like, keep_shape=True, overwrite=True)
     ages = []
-    for at in restored(moments.states):
+    for at in restored(snapshots.states):
         dict(zarr.open_group(at / "outer", use_consolidated=False).members(max_depth=None))
         members = dict(zarr.open_group(at / "outer").members(max_depth=None))
         ages.append(age(members.get("f.zarr/a/b/s")))
-    assert in_order(ages) == ["none", "old", "new"] and not moments.unflushed
+    assert in_order(ages) == ["none", "old", "new"] and not snapshots.unflushed
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -113,10 +113,10 @@ def test_an_anndata_opens_and_its_loadings_are_never_of_other_scores(name):
         zarr.consolidate_metadata(root.store)
     models = {k: es.PCA(k).fit(X) for k in (2, 4)}
     es.write(OLD, f"{path}/obsm/X_pca", model=models[2])
-    with moments_of("w") as moments:
+    with snapshots_of("w") as snapshots:
         es.write(NEW, f"{path}/obsm/X_pca", model=models[4], overwrite=True)
     read, ages = anndata.read_h5ad if name.endswith(".h5ad") else anndata.read_zarr, []
-    for at in restored(moments.states):
+    for at in restored(snapshots.states):
         cells = read(at / name)
         ages.append(age(scores := cells.obsm["X_pca"]))
         assert np.array_equal(cells.X, X)
@@ -125,22 +125,22 @@ def test_an_anndata_opens_and_its_loadings_are_never_of_other_scores(name):
             assert np.array_equal(cells.varm["PCs"], model.components_.T)
         if "pca" in cells.uns:
             assert np.array_equal(cells.uns["pca"]["variance"], model.explained_variance_)
-    assert in_order(ages) == ["old", "new"] and not moments.unflushed
+    assert in_order(ages) == ["old", "new"] and not snapshots.unflushed
     assert "PCs" in cells.varm and "pca" in cells.uns
 
 
 def test_an_hdf5_file_opens_while_a_dataset_is_added_and_replaced():
     with h5py.File("w/e.h5", "w") as file:
         file["X"] = X
-    with moments_of("w") as moments:
+    with snapshots_of("w") as snapshots:
         es.write(OLD, "w/e.h5/a/scores")
         es.write(NEW, "w/e.h5/a/scores", overwrite=True)
     ages = []
-    for at in restored(moments.states):
+    for at in restored(snapshots.states):
         with h5py.File(at / "e.h5") as file:
             assert np.array_equal(file["X"], X)
             ages.append(age(file.get("a/scores")))
-    assert ages == ["none", "old", "new"] and not moments.unflushed
+    assert ages == ["none", "old", "new"] and not snapshots.unflushed
 
 
 @pytest.mark.parametrize("name", ["s.zarr", "s.npy", "s.h5", "s.nc"])
@@ -148,7 +148,7 @@ def test_a_result_is_on_the_disk_before_it_replaces_another_and_so_is_its_name(n
     if name == "s.nc":
         pytest.importorskip("h5netcdf")
     es.write(OLD, f"w/{name}")
-    with moments_of("w") as moments:
+    with snapshots_of("w") as snapshots:
         es.write(NEW, f"w/{name}", overwrite=True)
-    assert not moments.unflushed and moments.last_flushed == Path("w").stat().st_ino
-    assert len(moments.states) == 2
+    assert not snapshots.unflushed and snapshots.last_flushed == Path("w").stat().st_ino
+    assert len(snapshots.states) == 2

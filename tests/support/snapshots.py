@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from eigenstream.io import atomic
+
 _STEPS = [(os, name) for name in ("rename", "replace", "unlink", "mkdir", "rmdir", "fsync")]
-_STEPS += [(io, "open"), (builtins, "open")]
+_STEPS += [(io, "open"), (builtins, "open"), (atomic, "_exchanged")]
 
 
-class Moments:
+class Snapshots:
     """The files under a folder, by their paths in it, at each moment that differs for a reader."""
 
     def __init__(self, folder):
@@ -42,30 +44,31 @@ class Moments:
 
 
 @contextmanager
-def moments_of(folder):
-    """Yield the `Moments` of a folder, noted after each step that the block takes on any file."""
-    moments, lock, noting = Moments(folder), threading.RLock(), []
+def snapshots_of(folder):
+    """Yield the `Snapshots` of a folder, noted after each step that the block takes on any file."""
+    snapshots, lock, noting = Snapshots(folder), threading.RLock(), []
 
     def watched(name, step):
         def run(*arguments, **named):
-            result = step(*arguments, **named)
+            # Any thread may open a file and so take a snapshot, which a rename would tear.
             with lock:
+                result = step(*arguments, **named)
                 if not noting:
                     noting.append(name)
                     if name == "fsync":
-                        moments.flushing(*arguments)
-                    moments.note()
+                        snapshots.flushing(*arguments)
+                    snapshots.note()
                     noting.clear()
             return result
 
         return run
 
-    moments.note()
+    snapshots.note()
     with pytest.MonkeyPatch.context() as patch:
         for module, name in _STEPS:
             patch.setattr(module, name, watched(name, getattr(module, name)))
-        yield moments
-    moments.note()
+        yield snapshots
+    snapshots.note()
 
 
 def restored(states):
