@@ -19,7 +19,7 @@ from eigenstream.formats.anndata.store import INDEX, Store
 from eigenstream.io.location import Location
 from eigenstream.io.protection import overlaps
 
-_NAME_ROWS = 2**13
+_NAME_ROWS = 2**12
 
 
 def in_order_of(store: Store, container: Location, result: Result) -> Result:
@@ -103,6 +103,6 @@ def _sorted(result: Result, order: Indices) -> Iterator[Array]:
             values[at : at + len(block)] = np.ma.getdata(block)
             mask[at : at + len(block)] = np.ma.getmaskarray(block)
             at += len(block)
-        for low, high in block_ranges(0, at, result.rows_per_chunk(2**22)):
+        for low, high in block_ranges(0, at, result.rows_per_chunk(2**18)):
             rows = order[low:high]
             yield np.ma.MaskedArray(values[rows], mask[rows]) if result.masked else values[rows]

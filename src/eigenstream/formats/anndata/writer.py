@@ -27,7 +27,7 @@ from eigenstream.formats import hdf5
 from eigenstream.formats.anndata.cells import cell_names, in_order_of, name_blocks
 from eigenstream.formats.anndata.store import INDEX, Store, is_array, opened, whole_column
 from eigenstream.formats.destination import Destination
-from eigenstream.formats.hdf5.files import hdf5_file
+from eigenstream.formats.hdf5.files import hdf5_file, limit_text_cache
 from eigenstream.formats.hdf5.replacing import (
     copy_file,
     replacing,
@@ -335,6 +335,7 @@ def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> No
 
 
 def _add_table(file: Any, name: str, n_rows: int, names: Iterator[list[str]]) -> None:
+    limit_text_cache(file)
     table, text = file.create_group(name), h5py.string_dtype()
     _encode(table, "dataframe", "0.2.0")
     table.attrs.update({INDEX: INDEX, "column-order": np.empty(0)})

@@ -18,6 +18,7 @@ from eigenstream.data.request import Request, no_such
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location
 
+_TEXT_CACHE_BYTES = 2**18
 _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
 # What HDF5 says when a file must be opened as its other user has it, and how that is.
 _SHARED = {"locking flag": {"locking": False}, "SWMR": {"swmr": True}, "h5clear": {"swmr": True}}
@@ -73,6 +74,17 @@ def _opened(target: Any, **sharing: bool) -> Any:
         if more.keys() <= sharing.keys():
             raise
     return _opened(target, **sharing, **more)
+
+
+def limit_text_cache(file: Any) -> None:
+    """Keep HDF5 from holding on to text of variable length, which it caches as metadata.
+
+    In memory that cache takes several times its nominal size, and text is passed only once.
+    """
+    config = file.id.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _TEXT_CACHE_BYTES
+    file.id.set_mdc_config(config)
 
 
 def path_of(file: Any) -> Location | None:

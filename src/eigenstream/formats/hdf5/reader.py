@@ -26,7 +26,7 @@ from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.extents import Extents
-from eigenstream.formats.hdf5.files import find_dataset, hdf5_file, path_of
+from eigenstream.formats.hdf5.files import find_dataset, hdf5_file, limit_text_cache, path_of
 from eigenstream.formats.hdf5.storage import datasets_behind, files_behind, mapped_values, unmapped
 from eigenstream.io.location import Location
 
@@ -121,6 +121,8 @@ class Hdf5Source(Chunked):
                 load = partial(self._load, dataset, self._grid)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
                 return
+            if self.dtype.hasobject and not self._handle:
+                limit_text_cache(file)
             for low, high in block_ranges(
                 start, stop, whole_chunks(block_rows, self.info.chunk_rows)
             ):
