@@ -32,11 +32,11 @@ class Density:
 
     @classmethod
     def of(cls, scores: Matrix, least: Indices | None = None) -> "Density":
-        powers = np.frexp(np.abs(scores).max(axis=0) + 1e-300)[1] - (_BITS - 1)
+        needed = np.frexp(np.abs(scores).max(axis=0) + 1e-300)[1] - (_BITS - 1)
         if least is None:
             low, high = np.percentile(scores, [25, 75], axis=0)
             least = np.frexp((high - low) / _FIRST_CELLS_ACROSS + 1e-300)[1]
-        powers = np.maximum(powers, least).astype(np.intp)
+        powers = np.maximum(needed, np.asarray(least)).astype(np.intp)
         cells = np.floor(np.ldexp(scores, -powers)).astype(np.int64)
         return _counted(powers, cells, np.ones(len(scores), np.int64))
 

@@ -60,7 +60,8 @@ def plot_scree(model: Any, errors: Any = None, *, ax: Any = None) -> Any:
     figures = components.figures(fit := _fit_of(model))
     if (name := next((name for name in _VALUES if name in figures), None)) is None:
         raise InputError(f"A {fit.method.name} has no variances to draw. Use plot_components.")
-    values, spread = figures[name], None if errors is None else getattr(errors, name, None)
+    values = figures[name]
+    spread: Any = None if errors is None else getattr(errors, name, None)
     if errors is not None and np.shape(spread) != values.shape:
         raise InputError("These errors are not the model's. Give standard_errors(model, X).")
     ax = _new_axes(1) if ax is None else ax
