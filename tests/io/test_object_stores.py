@@ -109,10 +109,8 @@ def test_a_remote_array_that_the_user_opened_is_read(bucket):
 
 @pytest.fixture
 def environment(bucket, monkeypatch):
-    import s3fs
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.server.url)
-    s3fs.S3FileSystem.clear_instance_cache()
 
 
 def test_the_command_line_reaches_s3_through_the_environment(bucket, environment):

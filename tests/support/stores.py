@@ -109,6 +109,8 @@ def bucket(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"{s3_server.url}/without-options")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    # A cached client would keep the address that an earlier test gave it.
+    s3fs.S3FileSystem.clear_instance_cache()
     options = {"key": KEY, "secret": SECRET, "endpoint_url": s3_server.url}
     options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
     s3_server.reset()
