@@ -25,6 +25,29 @@ class CrossModel(LinearTransformer, IncrementalModel):
     x_mean_ = Figure[Vector]("mean")
     y_mean_ = Figure[Vector]("y.mean")
 
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        standardize: bool = False,
+        prepare: Prepare | None = None,
+        prepare_y: Prepare | None = None,
+        missing: str = "error",
+        precision: str = "double",
+        half_life: float | None = None,
+        window: int | None = None,
+        solve_every: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.standardize = standardize
+        self.prepare = prepare
+        self.prepare_y = prepare_y
+        self.missing = missing
+        self.precision = precision
+        self.half_life = half_life
+        self.window = window
+        self.solve_every = solve_every
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows, within the memory budget, forgetting any earlier ones.
 
@@ -270,29 +293,6 @@ class PLSSVD(CrossModel):
     singular_values_ = Figure[Vector]()
     squared_covariance_fraction_ = Figure[Vector]()
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        standardize: bool = False,
-        prepare: Prepare | None = None,
-        prepare_y: Prepare | None = None,
-        missing: str = "error",
-        precision: str = "double",
-        half_life: float | None = None,
-        window: int | None = None,
-        solve_every: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.standardize = standardize
-        self.prepare = prepare
-        self.prepare_y = prepare_y
-        self.missing = missing
-        self.precision = precision
-        self.half_life = half_life
-        self.window = window
-        self.solve_every = solve_every
-
 
 class PLSRegression(RegressorMixin, CrossModel):
     """Exact partial least squares regression, in one pass and bounded memory.
@@ -350,29 +350,6 @@ class PLSRegression(RegressorMixin, CrossModel):
     x_loadings_ = Figure[Matrix]("x_loadings.T")
     y_loadings_ = Figure[Matrix]("y_loadings.T")
     y_variance_ratio_ = Figure[Vector]()
-
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        standardize: bool = False,
-        prepare: Prepare | None = None,
-        prepare_y: Prepare | None = None,
-        missing: str = "error",
-        precision: str = "double",
-        half_life: float | None = None,
-        window: int | None = None,
-        solve_every: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.standardize = standardize
-        self.prepare = prepare
-        self.prepare_y = prepare_y
-        self.missing = missing
-        self.precision = precision
-        self.half_life = half_life
-        self.window = window
-        self.solve_every = solve_every
 
     def predict(self, X: Any) -> Any:
         """Return the predicted y of each row.
