@@ -43,6 +43,19 @@ def test_a_file_that_is_open_for_writing_is_refused(path, locking):
         assert file["more"][0] == 2
 
 
+def test_an_open_file_is_known_after_a_change_of_folder(monkeypatch):
+    name = written("e.h5/a")
+    with h5py.File(name, "r+", locking=False):
+        Path("other").mkdir()
+        monkeypatch.chdir("other")
+        written("e.h5/a")
+        es.write(X + 1, "e.h5/b")
+        with pytest.raises(es.InputError, match="open for writing"):
+            es.write(X + 1, "../e.h5/b")
+    with h5py.File(name) as file:
+        assert np.array_equal(file["b"], X + 1)
+
+
 def test_a_file_that_is_open_for_reading_is_added_to():
     with h5py.File(written("e.h5/a")) as file:
         es.write(X + 1, "e.h5/b")

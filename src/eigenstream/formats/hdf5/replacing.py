@@ -109,6 +109,13 @@ def _is_written_here(status: os.stat_result) -> bool:
         with suppress(OSError, ValueError, RuntimeError):
             file = h5py.h5i.get_file_id(handle)
             writes = file.get_intent() & h5py.h5f.ACC_RDWR
-            if writes and os.path.samestat(status, Path(os.fsdecode(file.name)).stat()):
+            if writes and os.path.samestat(status, _status_of(file)):
                 return True
     return False
+
+
+def _status_of(file: Any) -> os.stat_result:
+    # A relative name leads to another file once the working directory has changed.
+    if file.get_access_plist().get_driver() == h5py.h5fd.SEC2:
+        return os.fstat(file.get_vfd_handle())
+    return Path(os.fsdecode(file.name)).stat()
