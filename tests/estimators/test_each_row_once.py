@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
-from eigenstream.fitting.row_sets import RowSet
+from eigenstream.fitting.counted import RowSet
 from eigenstream.formats.zarr.objects import Objects
 from tests.support.commands import facts, refusal
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs

@@ -95,7 +95,7 @@ class CrossModel(LinearTransformer, IncrementalModel):
         """
         if y is None:
             return super().transform(X)
-        fit, names = self.__fit__(), self.get_feature_names_out().tolist()
+        fit, names = self.__fit__(), self._score_names()
 
         def of_x(data: Data) -> Any:
             return results.scores(fit, data.rows, names)
@@ -156,7 +156,7 @@ class CrossModel(LinearTransformer, IncrementalModel):
         >>> [maps.shape for maps in es.PLSSVD(1).fit(X.reshape(100, 2, 3), y).maps()]
         [(1, 2, 3), (1, 6)]
         """
-        names = self.get_feature_names_out().tolist()
+        names = self._score_names()
         return super().maps(kind), components.maps(self.__fit__(), kind, names, side=1)
 
     @property

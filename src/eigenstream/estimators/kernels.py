@@ -2,17 +2,16 @@
 
 from typing import Any, Self
 
-from eigenstream.blocks import Rows, Vector
+from eigenstream.blocks import Vector
 from eigenstream.estimators.base import Figure, IncrementalModel
 from eigenstream.estimators.classifier import Classifier
-from eigenstream.estimators.transformer import Transformer
+from eigenstream.estimators.transformer import LandmarkTransformer
 from eigenstream.prepare.steps import Prepare
 
 
-class KernelModel(Transformer, IncrementalModel):
+class KernelModel(LandmarkTransformer, IncrementalModel):
     """A model of the features that a kernel gives."""
 
-    eigenvalues_ = Figure[Vector]()
     explained_variance_ratio_ = Figure[Vector]()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -34,11 +33,6 @@ class KernelModel(Transformer, IncrementalModel):
         (20, 3)
         """
         return super().fit(X, y, sample_weight)
-
-    @property
-    def landmarks_(self) -> Rows:
-        """The landmarks, as they are after `prepare`."""
-        return self.__fit__().landmarks.copy()
 
     @property
     def gamma_(self) -> float | None:

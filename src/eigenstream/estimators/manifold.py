@@ -2,18 +2,17 @@
 
 from typing import Any, Self
 
-from eigenstream.blocks import Matrix, Rows, Vector
+from eigenstream.blocks import Matrix
 from eigenstream.estimators.base import Figure
-from eigenstream.estimators.transformer import Transformer
+from eigenstream.estimators.transformer import LandmarkTransformer
 from eigenstream.methods.manifold import Graph
 from eigenstream.prepare.steps import Prepare
 
 
-class ManifoldModel(Transformer):
+class ManifoldModel(LandmarkTransformer):
     """A model that is solved on the neighbour graph of its landmarks."""
 
     embedding_ = Figure[Matrix]("embedding.coordinates")
-    eigenvalues_ = Figure[Vector]()
 
     def __init__(
         self,
@@ -55,11 +54,6 @@ class ManifoldModel(Transformer):
         (50, 2)
         """
         return super().fit(X, None, sample_weight)
-
-    @property
-    def landmarks_(self) -> Rows:
-        """The landmarks, as they are after `prepare`, in the order of the input."""
-        return self.__fit__().landmarks.copy()
 
 
 class Isomap(ManifoldModel):

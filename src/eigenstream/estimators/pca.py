@@ -9,7 +9,7 @@ from eigenstream.blocks import Array, Matrix, Vector
 from eigenstream.errors import InputError, Unavailable, as_flag
 from eigenstream.estimators.base import Editable, Figure, MomentsModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
-from eigenstream.fitting import results, small
+from eigenstream.fitting import results
 from eigenstream.fitting.imputing import imputed
 from eigenstream.methods.limits import Limits, limits_of
 from eigenstream.methods.pca import PcaMethod
@@ -185,10 +185,7 @@ class PCA(LinearTransformer, MomentsModel):
         array([[6.],
                [6.]])
         """
-        if missing is None and (scores := small.scores(self.__fit__(), X)) is not None:
-            return scores
-        names = self.get_feature_names_out().tolist()
-        return self._for_output(results.scores(self.__fit__(), X, names, missing=missing))
+        return self._scores(X, missing)
 
     def impute(self, X: Any) -> Any:
         """Return the rows, with each gap replaced by its expected value under probabilistic PCA.
@@ -233,8 +230,7 @@ class PCA(LinearTransformer, MomentsModel):
         >>> es.PCA(1).fit(X).inverse_transform([[2.0]])
         array([[2., 0.]])
         """
-        names = self.get_feature_names_out().tolist()
-        return results.restored(self.__fit__(), X, names, as_flag("unscale", unscale))
+        return results.restored(self.__fit__(), X, self._score_names(), as_flag("unscale", unscale))
 
     def score_samples(self, X: Any, *, missing: str | None = None) -> Any:
         """Return the log-likelihood of each row under probabilistic PCA.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from eigenstream.blocks import Array, Matrix, Vector
+from eigenstream.blocks import Array, Matrix, Rows, Vector
 from eigenstream.data.result import Components
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, in_bytes
@@ -59,10 +59,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         >>> es.PCA(1).fit(X).transform([[3.0, 7.0]])
         array([[1.]])
         """
-        if (scores := small.scores(self.__fit__(), X)) is not None:
-            return scores
-        names = self.get_feature_names_out().tolist()
-        return self._for_output(results.scores(self.__fit__(), X, names))
+        return self._scores(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Scores:
         """Fit to X, then return its scores, which reads X again.
@@ -121,6 +118,16 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    def _scores(self, X: Any, missing: str | None = None) -> Any:
+        """Return the scores: by the short path, which needs no names, or else by the usual one."""
+        fit = self.__fit__()
+        if missing is None and (scores := small.scores(fit, X)) is not None:
+            return scores
+        return self._for_output(results.scores(fit, X, self._score_names(), missing=missing))
+
+    def _score_names(self) -> list[str]:
+        return self.get_feature_names_out().tolist()
+
     def _for_output(self, scores: Any) -> Any:
         """Return the scores, or refuse those that `set_output` would load past the budget."""
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
@@ -146,7 +153,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def __components__(self) -> Components:
         """Return what a result file holds of the model."""
-        return components.components_of(self.__fit__(), self.get_feature_names_out().tolist())
+        return components.components_of(self.__fit__(), self._score_names())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -180,7 +187,7 @@ class LinearTransformer(Transformer):
         >>> es.PCA(2).fit(images).maps("correlation").shape
         (2, 4, 6)
         """
-        return components.maps(self.__fit__(), kind, self.get_feature_names_out().tolist())
+        return components.maps(self.__fit__(), kind, self._score_names())
 
     def affine(self) -> tuple[Matrix, Vector]:
         """Return W and b such that the scores of rows X are `X @ W + b`.
@@ -230,3 +237,14 @@ class LinearTransformer(Transformer):
         >>> es.PCA(2).fit(np.eye(3)).export("pca.onnx")
         """
         export.export(self.__fit__(), path, overwrite, storage_options)
+
+
+class LandmarkTransformer(Transformer):
+    """A model that scores a row by comparing it with some landmark rows."""
+
+    eigenvalues_ = Figure[Vector]()
+
+    @property
+    def landmarks_(self) -> Rows:
+        """The landmarks, as they are after `prepare`."""
+        return self.__fit__().landmarks.copy()

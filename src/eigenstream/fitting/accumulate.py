@@ -70,10 +70,8 @@ def accumulate(
     >>> {key: group.mean for key, group in es.accumulate(X, by=y).items()}
     {'high': array([5.]), 'low': array([1.])}
     """
-    data, per_class = (
-        fresh_data(X, y, sample_weight, prepare, by=by),
-        as_flag("per_class", per_class),
-    )
+    data = fresh_data(X, y, sample_weight, prepare, by=by)
+    per_class = as_flag("per_class", per_class)
     if per_class and data.labels is None:
         raise InputError("per_class=True needs labels. Give y.")
     if missing != "pairwise" or data.labels is not None:

@@ -81,21 +81,21 @@ def with_rows(
     """Return the sums with those of more rows."""
     sums, budget = sums.current(), Threads().budget
     plain = reduction_for(sums.reduction(precision), preprocessor)
-    batch = _Batch(preprocessor, method, plain, budget)
-    if isinstance(data, Data) and (placed := batch.device_reader(sums, data)):
-        sums = batch.add(sums, data, placed)
-    elif isinstance(data, Data) and data.rows.info.in_memory and data.rows.n_rows < batch.room:
-        sums = batch.add(sums, data, None)
+    adder = _BatchAdder(preprocessor, method, plain, budget)
+    if isinstance(data, Data) and (placed := adder.device_reader(sums, data)):
+        sums = adder.add(sums, data, placed)
+    elif isinstance(data, Data) and data.rows.info.in_memory and data.rows.n_rows < adder.room:
+        sums = adder.add(sums, data, None)
     else:
         with solving_threads():
             so_far = sums.sums
-        more = reduce_sums(Scan(data, preprocessor, frozen=True), batch.plain, method, so_far)
+        more = reduce_sums(Scan(data, preprocessor, frozen=True), adder.plain, method, so_far)
         sums = RunningSums(followed_by(so_far, more, method.half_life))
     require_room_for(sums.added, budget // (4 if method.per_class else _SOLVE_COPIES))
     return sums
 
 
-class _Batch:
+class _BatchAdder:
     """Adds rows that are in memory, or on a device, with no pass and no plan of their own."""
 
     def __init__(

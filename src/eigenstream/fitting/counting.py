@@ -21,17 +21,25 @@ from eigenstream.data.views.rows import ChosenRows, chosen_rows
 from eigenstream.engine.options import current, default_memory
 from eigenstream.engine.tiles import tiles_of
 from eigenstream.errors import InputError, warn
-from eigenstream.fitting.counted import NOTHING, Counted, CountedArray, Share, partly_counted
-from eigenstream.fitting.fingerprint import (
+from eigenstream.fitting.counted import (
+    NOTHING,
     RUN_ROWS,
+    Counted,
+    CountedArray,
     Fingerprint,
+    RowSet,
     Run,
     RunDigests,
+    Share,
+    as_array,
+    between,
+    concatenated,
     digest_of_run,
+    partly_counted,
+    places_of,
     rows_in,
     runs_of,
 )
-from eigenstream.fitting.row_sets import RowSet, as_array, between, concatenated, places_of
 from eigenstream.inputs.data import is_stream, values_beside
 from eigenstream.inputs.resolve import as_source
 from eigenstream.records import digest
@@ -62,7 +70,11 @@ class _Part:
 
 
 class Counting:
-    """The rows of one call, beside the record of those that were counted before."""
+    """The rows of one call, beside the record of those that were counted before.
+
+    Make the `Scan` within `sampling()`, so that its pass hashes the rows of the fingerprints as it
+    reads them. After the pass, `record()` gives the new record.
+    """
 
     def __init__(self, data: Any, before: Counted = NOTHING) -> None:
         """Anything but `Data` stands for batches, which always count."""
@@ -95,13 +107,13 @@ class Counting:
                 f"(--only-new) cannot tell which of {data.rows.name} are new. Fit it again on the "
                 "stored data, or add rows that are surely new without only_new."
             )
-        pieces, at = list[Indices | range](), 0
+        kept, at = list[Indices | range](), 0
         for part in self._parts:
             # Rows in memory, between the stored ones, always count.
-            pieces.append(range(at, part.first))
+            kept.append(range(at, part.first))
             at = part.first + len(part.chosen)
-            pieces.append(self._new_places(part, lag) if part.known else range(part.first, at))
-        self._kept = concatenated([*pieces, range(at, data.rows.n_rows)])
+            kept.append(self._new_places(part, lag) if part.known else range(part.first, at))
+        self._kept = concatenated([*kept, range(at, data.rows.n_rows)])
         if len(self._kept) < data.rows.n_rows:
             sources = vars(data).values()
             self.data = Data(*(source and chosen_rows(source, self._kept) for source in sources))
@@ -161,7 +173,7 @@ class Counting:
                 "tell which rows it lacks. Choose the new rows with rows= (--rows)."
             )
         if not new or chosen[len(chosen) - len(new)] == part.chosen[0]:
-            return range(max(stop - len(new) - lag * bool(new), part.first), stop)
+            return range(max(stop - len(new) - lag, part.first) if new else stop, stop)
         if lag:
             raise InputError(
                 f"The rows of {part.stored.name} that are new are not its last ones, so their "
@@ -290,8 +302,8 @@ def _stored_parts(data: Data) -> list[_Part]:
 def _parts_of(source: Source, viewed: Callable[[Source], Source]) -> list[_Part]:
     """Return the parts of a source. `viewed` puts over one the views that were over the source."""
     if isinstance(source, ChainSource):
-        spans = (span for span in pairwise(source.edges) if span[0] < span[1])
-        files = (file for span in spans for file in source.window(*span).parts)  # type: ignore[attr-defined]
+        ranges = ((start, stop) for start, stop in pairwise(source.edges) if start < stop)
+        files = (file for ends in ranges for file in source.window(*ends).parts)  # type: ignore[attr-defined]
         return [part for file in files for part in _parts_of(file, viewed)]
     if isinstance(source, ChosenRows):
         parts, first = [], 0

@@ -1,6 +1,7 @@
 """The one driver: open the data, learn the steps, choose a strategy, reduce, and solve.
 
 The estimator classes and the commands both call these functions, and add nothing to them.
+`inputs.py` opens the data, `strategy.py` chooses, `adding.py` reduces, and `Fit.solved` solves.
 """
 
 from collections.abc import Sequence
@@ -35,19 +36,15 @@ from eigenstream.wide.sketch import Sketch
 @resumable
 def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
     """Return the solved fit of some rows."""
-    if y is None and weights is None and (found := small.fitted(settings, X)):
-        return found
+    if y is None and weights is None and (short := small.fitted(settings, X)):
+        return short
     method = settings.method
     if method.pairs:
-        inputs = pairs.Inputs(settings, X, y, weights)
-        sides, passes = inputs.frozen()
-        _require_room_for_window(settings, sides)
-        scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
-        found = _of_sums(settings, scan, sides)
-        found = replace(found, passes=passes + found.passes, counted=Counting(inputs.data).record())
-        return _solved(found.with_inputs(inputs.files))
+        return _solved(_of_pairs(settings, pairs.Inputs(settings, X, y, weights)))
     if method.draws_landmarks:
         landmarks.require_two_readings(settings, X)
+
+    # Open the data, and learn the steps.
     data, preprocessor = first_data(settings, X, y, weights)
     with (counting := Counting(data)).sampling():
         scan = Scan(data, preprocessor, settings=settings.for_checkpoint())
@@ -55,15 +52,16 @@ def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
         if not method.learns:
             return landmarks.fit_manifold(settings, scan).with_inputs(files_in(data))
         scan = landmarks.mapped(settings, scan, lambda: first_data(settings, X, y, weights)[0])
+
+    # Choose a strategy, and reduce.
     _require_room_for_window(settings, (scan.preprocessor,))
-    found = (
-        em.fit(settings, scan, _by_solver)
-        if settings.missing == "em"
-        else _by_solver(settings, scan)
-    )
-    if found.summary is not None:
-        found = replace(found, counted=counting.record())
-    return _solved(found.with_inputs(files_in(data)))
+    if settings.missing == "em":
+        learned = em.fit(settings, scan, _by_solver)
+    else:
+        learned = _by_solver(settings, scan)
+    if learned.summary is not None:
+        learned = replace(learned, counted=counting.record())
+    return _solved(learned.with_inputs(files_in(data)))
 
 
 @resumable
@@ -84,29 +82,36 @@ def partial_fit(
     if settings.missing == "em":
         raise InputError(missing.EM_NEEDS_ALL_ROWS.format("partial_fit"))
     so_far = so_far and with_settings(so_far, settings)
-    counted = so_far.counted if so_far else NOTHING
+
+    # Open the data.
     if settings.method.pairs:
         opening: Any = partial(pairs.Inputs, settings, X, y, weights)
         inputs = as_arrived(opening, X, y, weights) if only_new else opening()
         sides = inputs.sides_after(so_far.sides if so_far else None)
         _require_learned(sides)
-        data, through, files = inputs.data, pairs.joint(settings, sides), inputs.files
+        data, preprocessor, files = inputs.data, pairs.joint(settings, sides), inputs.files
     else:
         opening = partial(_more_rows, so_far, settings, X, y, weights)
-        data, through = as_arrived(opening, X, y, weights) if only_new else opening()
-        sides, files = (through,), files_in(data)
-    counting, lag = Counting(data, counted), settings.params.get("lag", 0)
-    if only_new and not counting.leave_out_counted(bool(so_far and so_far.count), lag) and so_far:
-        return so_far
+        data, preprocessor = as_arrived(opening, X, y, weights) if only_new else opening()
+        sides, files = (preprocessor,), files_in(data)
+
+    # Find which of its rows were counted before.
+    counting = Counting(data, so_far.counted if so_far else NOTHING)
+    if only_new:
+        had_rows, lag = bool(so_far and so_far.count), settings.params.get("lag", 0)
+        if not counting.leave_out_counted(had_rows, lag) and so_far:
+            return so_far
     data = inputs.pairs(sides, data=counting.data) if settings.method.pairs else counting.data
+
+    # Add them to the summary.
     before = so_far or _empty(settings, sides)
     method = before.method if sides == before.sides else settings.method.bound_to(sides)
     with counting.sampling():
         if isinstance(summary := before.next_summary(), Sketch):
-            scan = Scan(data, through, frozen=True)
+            scan = Scan(data, preprocessor, frozen=True)
             summary = strategy.with_rows(summary, scan, method.half_life)
         else:
-            summary = with_rows(summary, data, through, method, settings.precision)
+            summary = with_rows(summary, data, preprocessor, method, settings.precision)
     after = before.with_call(summary, sides=sides, method=method, counted=counting.record())
     after = after.with_inputs(files)
     if after.classes is not before.classes:
@@ -172,7 +177,19 @@ def with_settings(so_far: Fit, settings: Settings) -> Fit:
     return after
 
 
+def _of_pairs(settings: Settings, inputs: pairs.Inputs) -> Fit:
+    """Return the fit of a method that sums pairs of rows, once each input's steps are learned."""
+    sides, passes = inputs.frozen()
+    _require_room_for_window(settings, sides)
+    scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
+    learned, counted = _of_sums(settings, scan, sides), Counting(inputs.data).record()
+    return replace(learned, passes=passes + learned.passes, counted=counted).with_inputs(
+        inputs.files
+    )
+
+
 def _by_solver(settings: Settings, scan: Scan) -> Fit:
+    """Return the fit by a solver for wide data if the strategy takes one, and else by the sums."""
     return strategy.fit(settings, scan) or _of_sums(settings, scan)
 
 
@@ -189,7 +206,9 @@ def _more_rows(
 ) -> tuple[Data | Stream, Preprocessor]:
     """Return the data of a `partial_fit`, and the preprocessor that it goes through."""
     if so_far is not None:
-        data = later_data(settings, so_far.preprocessor, X, y, weights)
+        data = later_data(
+            settings.name, so_far.preprocessor, X, y, weights, settings.method.labelled
+        )
         return data, so_far.preprocessor.with_rounding(rounding_of(data.rows))
     data, preprocessor = first_data(settings, X, y, weights)
     _require_learned((preprocessor,))
@@ -218,14 +237,15 @@ def _require_learned(sides: tuple[Preprocessor, ...]) -> None:
         raise InputError(NOT_LEARNED.format("partial_fit"))
 
 
-def _solved(found: Fit) -> Fit:
-    _warn_of_look_alikes(found)
-    _ = found.solved
-    return found
+def _solved(learned: Fit) -> Fit:
+    """Solve a fit now, so that the call that made it raises any error, and return it."""
+    _warn_of_look_alikes(learned)
+    _ = learned.solved
+    return learned
 
 
-def _warn_of_look_alikes(found: Fit, before: Fit | None = None) -> None:
+def _warn_of_look_alikes(learned: Fit, before: Fit | None = None) -> None:
     """Warn of text classes that differ only in spelling, if the fit has gained any class."""
     known = () if before is None or before.classes is None else before.classes
-    if found.classes is not None and len(found.classes) > len(known):
-        warn_of_look_alikes(look_alikes(found.classes))
+    if learned.classes is not None and len(learned.classes) > len(known):
+        warn_of_look_alikes(look_alikes(learned.classes))

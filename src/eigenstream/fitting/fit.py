@@ -48,7 +48,8 @@ class Fit:
     """How rows are taken in, a summary of those so far, and the method that solves it.
 
     Every call that learns makes a new one, so a call that fails changes nothing. It is solved when
-    a result is first asked for.
+    a result is first asked for: `solved` is what the method gave, and `solution` is that with the
+    user's edits, which is what acts on rows.
     """
 
     sides: tuple[Preprocessor, ...]
@@ -318,9 +319,11 @@ class Fit:
 
     @property
     def _known(self) -> Any:
+        """`solved`, or None if it would have to be solved."""
         return vars(self).get("solved", self.found)
 
     def _signs_to_keep(self) -> Matrix | None:
+        """Return the `signs_from` of a fit that follows this one."""
         if (edits := self._edits()) is not None:
             return edits["components"]
         if self.signs_from is None or self._known is None:

@@ -28,9 +28,9 @@ def imputed(fit: Fit, X: Any) -> Any:
     # Rows on a grid are flat until they are given its axes.
     shape = (steps.width_in,) if steps.grid else steps.row_shape
     names = steps.feature_names if len(steps.row_shape) == 1 and not steps.grid else None
-    details: dict[str, Any] = {"names": names, "scratch": model.scratch + 2 * steps.width_in}
+    function, scratch = partial(_in_shape, shape), model.scratch + 2 * steps.width_in
     through = Imputer(**own, model=model)
-    rows = results.apply(fit, X, partial(_in_shape, shape), shape, None, through, **details)
+    rows = results.apply(fit, X, function, shape, through=through, names=names, scratch=scratch)
     return rows if is_stream(X) else on_grid(rows, steps.grid, steps.row_shape)
 
 

@@ -1,4 +1,4 @@
-"""What is done with the arguments of a fit before any row is read."""
+"""Opening the arguments of a call as the data that a fit expects, before any row is read."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +22,6 @@ from eigenstream.inputs.preparing import (
 )
 from eigenstream.inputs.resolve import as_source, is_path
 from eigenstream.inputs.stream import Stream
-from eigenstream.methods.base import Method
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare, sums_rows
@@ -79,20 +78,28 @@ def first_data(
     """Return the data of a first fit, and the preprocessor that it starts from."""
     method, (prepare,) = settings.method, settings.prepares
     data = fresh_data(X, y, weights, prepare, method.labelled, by)
-    require_labels(data, method)
+    if method.labelled:
+        _require_labels(data, method.name)
     standardize = getattr(method, "standardize", False)
     return data, preprocessor_for(data.rows, prepare, settings.missing, standardize)
 
 
 def later_data(
-    settings: Settings, preprocessor: Preprocessor, X: Any, y: Any, weights: Any
+    name: str,
+    preprocessor: Preprocessor,
+    X: Any,
+    y: Any,
+    weights: Any,
+    labelled: bool,
+    by: Any = None,
 ) -> Data | Stream:
-    """Return more rows for a model to learn from, with their columns matched to its own."""
+    """Return rows for a fit of the method `name`, with their columns matched to its own."""
     X, y = unpaired(X, y)
     X = without_covariates(with_known_samples(X, preprocessor), preprocessor.prepare)
-    data = as_data(X, y, weights, preprocessor.columns, settings.method.labelled)
-    require_labels(data, settings.method)
-    require_columns(data.rows, preprocessor, settings.name)
+    data = as_data(X, y, weights, preprocessor.columns, labelled, by)
+    if labelled:
+        _require_labels(data, name)
+    require_columns(data.rows, preprocessor, name)
     return data
 
 
@@ -108,10 +115,10 @@ def conformed(rows: Source, preprocessor: Preprocessor, name: str) -> Source:
     return rows
 
 
-def require_labels(data: Data | Stream, method: Method) -> None:
-    if method.labelled and data.labels is None:
+def _require_labels(data: Data | Stream, name: str) -> None:
+    if data.labels is None:
         raise InputError(
-            f"{method.name} requires y to be passed, but the target y is None. "
+            f"{name} requires y to be passed, but the target y is None. "
             "Give the labels, or the name that they are stored under."
         )
 

@@ -10,7 +10,7 @@ from eigenstream.data.row_hashes import RowHasher
 from eigenstream.data.source import Source
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError, warn
-from eigenstream.fitting.fingerprint import RUN_ROWS, digest_of_run, rows_in
+from eigenstream.fitting.counted import RUN_ROWS, digest_of_run, rows_in
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import conformed
 from eigenstream.inputs.resolve import as_source

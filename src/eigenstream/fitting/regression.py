@@ -26,8 +26,10 @@ def predictions(fit: Fit, X: Any) -> Any:
     names = tuple(targets.feature_names[j] if targets.feature_names else f"y{j}" for j in columns)
     shape = () if len(names) == 1 and not targets.is_matrix else (len(names),)
     function = partial(_predicted, fit.solved, targets, shape)
-    details: dict[str, Any] = {"names": names, "on_device": targets.blank is None}
-    return results.apply(fit, X, function, shape, np.float64, scratch=len(names), **details)
+    on_device = targets.blank is None
+    return results.apply(
+        fit, X, function, shape, np.float64, names=names, scratch=len(names), on_device=on_device
+    )
 
 
 def _predicted(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, Matrix, Rows, dense
+from eigenstream.blocks import Array, Block, Matrix, Rows, dense
 from eigenstream.data.labelled.results import on_grid
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.columns import ChosenColumns
@@ -17,22 +17,20 @@ from eigenstream.errors import InputError, listing, one_of, warn
 from eigenstream.fitting import small
 from eigenstream.fitting.components import reciprocal, score_names
 from eigenstream.fitting.fit import Fit
-from eigenstream.fitting.inputs import (
-    as_data,
-    conformed,
-    require_columns,
-    require_labels,
-    with_known_samples,
-)
-from eigenstream.fitting.scoring import ScoreReduction
+from eigenstream.fitting.inputs import conformed, later_data, require_columns, with_known_samples
 from eigenstream.inputs.data import data_of, is_stream
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import each_batch
 from eigenstream.methods.base import Linear
 from eigenstream.methods.filling import WithGaps
-from eigenstream.moments.reduction import Reduction, S
+from eigenstream.moments.labels import common_type, look_alikes, loosely, meaning
+from eigenstream.moments.reduction import Cost, Reduction, S
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.records import record
+
+# `score` keeps this many labels that are no class, to see whether one is a class misspelled.
+_MOST_UNKNOWN_LABELS = 1000
 
 
 def for_gaps(fit: Fit, missing: str | None, side: int = 0) -> tuple[Preprocessor, WithGaps | None]:
@@ -55,10 +53,8 @@ def scores(
     fit: Fit, X: Any, names: Sequence[str] | None = None, side: int = 0, missing: str | None = None
 ) -> Any:
     """Return the scores of the rows of one input, on as many components as there are `names`."""
-    solution, (through, gaps) = (
-        fit.solution.y if side else fit.solution,
-        for_gaps(fit, missing, side),
-    )
+    solution = fit.solution.y if side else fit.solution
+    through, gaps = for_gaps(fit, missing, side)
     names = score_names(fit, side) if names is None else tuple(names)
     linear = isinstance(solution, Linear)
     function = solution.affine if linear and not gaps else (gaps or solution).project
@@ -66,26 +62,35 @@ def scores(
         function = partial(_first, function, len(names))
     if fit.method.inputs == 2 and isinstance(X, Source):
         X = conformed(X, through, fit.method.name)
-    details: dict[str, Any] = {
-        "names": names,
-        "scratch": gaps.scratch if gaps else solution.n_components,
-        "on_device": linear,
-    }
-    return apply(fit, X, function, (len(names),), None, through, affine=linear, **details)
+    return apply(
+        fit,
+        X,
+        function,
+        (len(names),),
+        through=through,
+        affine=linear,
+        names=names,
+        scratch=gaps.scratch if gaps else solution.n_components,
+        on_device=linear,
+    )
 
 
 def predictions(fit: Fit, X: Any) -> Any:
     """Return the most probable class of each row."""
     if (found := small.of_rows(fit, X, fit.solved.predict)) is not None:
         return found
-    classes, masks = fit.solved.classes, fit.preprocessor.missing == "drop"
-    details: dict[str, Any] = {
-        "names": ("label",),
-        "scratch": len(classes),
-        "masks": masks,
-        "on_device": True,
-    }
-    return apply(fit, X, fit.solved.predictor, (), classes.dtype, **details)
+    classes = fit.solved.classes
+    return apply(
+        fit,
+        X,
+        fit.solved.predictor,
+        (),
+        classes.dtype,
+        names=("label",),
+        scratch=len(classes),
+        masks=fit.preprocessor.missing == "drop",
+        on_device=True,
+    )
 
 
 def by_class(fit: Fit, X: Any, function: Callable[[Rows], Array], on_device: bool = True) -> Any:
@@ -93,8 +98,10 @@ def by_class(fit: Fit, X: Any, function: Callable[[Rows], Array], on_device: boo
     if (found := small.of_rows(fit, X, function)) is not None:
         return found
     names = tuple(map(str, fit.solved.classes.tolist()))
-    details: dict[str, Any] = {"names": names, "scratch": 2 * len(names), "on_device": on_device}
-    return apply(fit, X, function, (len(names),), np.float64, **details)
+    k = len(names)
+    return apply(
+        fit, X, function, (k,), np.float64, names=names, scratch=2 * k, on_device=on_device
+    )
 
 
 def decisions(fit: Fit, X: Any) -> Any:
@@ -116,14 +123,11 @@ def distances(fit: Fit, X: Any, *kinds: str, missing: str | None = None) -> Any:
         return by_class(fit, X, function, on_device=False)
     axes = fit.solved.orthogonal
     functions = [getattr(gaps or axes, kind) for kind in kinds]
-    details: dict[str, Any] = {
-        "names": None if kinds == ("log_likelihood",) else kinds,
-        "scratch": 2 * len(axes.origin) + (gaps.scratch if gaps else 0),
-        "through": through,
-    }
-    if len(kinds) == 1:
-        return apply(fit, X, functions[0], (), np.float64, **details)
-    return apply(fit, X, partial(_side_by_side, functions), (len(kinds),), np.float64, **details)
+    function = functions[0] if len(kinds) == 1 else partial(_side_by_side, functions)
+    shape = () if len(kinds) == 1 else (len(kinds),)
+    names = None if kinds == ("log_likelihood",) else kinds
+    scratch = 2 * len(axes.origin) + (gaps.scratch if gaps else 0)
+    return apply(fit, X, function, shape, np.float64, through, names=names, scratch=scratch)
 
 
 def score(fit: Fit, X: Any, y: Any = None, weights: Any = None) -> float:
@@ -148,10 +152,7 @@ def reduced(
     labelled: bool,
 ) -> S:
     """Return a reduction's summary of rows that go through a fit's preprocessor."""
-    data = as_data(with_known_samples(X, through), y, weights, through.columns, labelled)
-    if labelled:
-        require_labels(data, fit.method)
-    require_columns(data.rows, through, fit.method.name)
+    data = later_data(fit.method.name, through, X, y, weights, labelled)
     return Scan(data, through, frozen=True).reduce(reduction)
 
 
@@ -183,10 +184,11 @@ def apply(
 ) -> Any:
     """Return a function's result for each row of X, or an iterator of results for batches.
 
-    Without a `dtype`, float32 rows give float32. A function that is `affine` spares sparse rows
-    from being filled. The `details` are fields of `RowFunction`.
+    Without a `dtype`, float32 rows give float32. The rows go `through` the fit's own preprocessor
+    unless another is given. A function that is `affine` spares sparse rows from being filled. The
+    `details` are fields of `RowFunction`.
     """
-    preprocessor, details["fitted_on"] = through or fit.preprocessor, frozenset(fit.inputs)
+    preprocessor, files = through or fit.preprocessor, frozenset(fit.inputs)
 
     def result_for(rows: Source) -> Any:
         require_columns(rows, preprocessor, fit.method.name)
@@ -194,7 +196,7 @@ def apply(
             warn(warning)
         single = rows.dtype.kind == "f" and rows.dtype.itemsize == 4
         kind = np.dtype(dtype or (np.float32 if single else np.float64))
-        each = RowFunction(function, preprocessor, row_shape, kind, **details)
+        each = RowFunction(function, preprocessor, row_shape, kind, fitted_on=files, **details)
         if affine and rows.info.sparse and (sparse := preprocessor.kept_sparse()):
             each = replace(
                 each, function=sparse.sparse_form.function(function), preprocessor=sparse
@@ -247,3 +249,78 @@ def _restored(axes: Any, preprocessor: Preprocessor, unscale: bool, given: Rows)
         rows *= reciprocal(factors)
         rows += shift
     return preprocessor.with_empty_columns(rows)
+
+
+@record("average")
+class Average:
+    """A weighted mean over rows, as a summary."""
+
+    total: float = 0.0
+    weight: float = 0.0
+    look_alikes: tuple[str, str] | None = None
+    """A class, and a label that is no class though it differs from that one only in spelling."""
+
+    def __add__(self, other: "Average") -> "Average":
+        alike = self.look_alikes or other.look_alikes
+        return Average(self.total + other.total, self.weight + other.weight, alike)
+
+    def value(self) -> float:
+        if not self.weight:
+            raise InputError("There are no rows to score. Give at least one.")
+        if self.look_alikes:
+            known, label = self.look_alikes
+            raise InputError(
+                f"The label {label!r} is no class of the model, and differs only in spelling from "
+                f"the class {known!r}. Spell them alike, or choose other rows with rows= (--rows)."
+            )
+        return self.total / self.weight
+
+
+@record("score-job")
+class ScoreReduction:
+    """The mean accuracy of a solution on labelled rows, or their mean log-likelihood."""
+
+    solution: Any
+    scratch: int
+    """How many float64 values the solution holds for each row."""
+
+    def cost(self, width: int) -> Cost:
+        classes = getattr(self.solution, "classes", None)
+        per_row = 8 * (3 * width + self.scratch) + (0 if classes is None else classes.itemsize)
+        return Cost(summary=64, per_row=per_row, block_rows=max(2**23 // per_row, 64))
+
+    def start(self, width: int, headroom: int) -> "ScoreAccumulator":
+        return ScoreAccumulator(self.solution)
+
+
+class ScoreAccumulator:
+    def __init__(self, solution: Any) -> None:
+        self._solution, self._average = solution, Average()
+        self._unknown: set[str] = set()
+
+    def add(self, block: Block) -> None:
+        if block.labels is None:
+            values = self._solution.log_likelihood(block.rows)
+        else:
+            common_type(self._solution.classes, block.labels)
+            predicted = self._solution.predict(block.rows)
+            values = predicted == block.labels
+            if block.labels.dtype.kind == "U":
+                guesses, wrong = predicted[~values].tolist(), block.labels[~values].tolist()
+                pairs = zip(guesses, wrong, strict=True)
+                values[~values] = [meaning(guess) == meaning(label) for guess, label in pairs]
+                if len(self._unknown) < _MOST_UNKNOWN_LABELS:
+                    self._unknown |= set(wrong).difference(self._solution.classes.tolist())
+        weights = np.ones(len(block)) if block.weights is None else block.weights
+        # A row with no value has no likelihood.
+        known = ~np.isnan(values)
+        self._average += Average(float(weights[known] @ values[known]), float(weights[known].sum()))
+
+    def finish(self) -> Average:
+        # Where the model's own classes look alike, as "AA" and "aa" do, spelling is meant to count.
+        if not self._unknown or look_alikes(self._solution.classes):
+            return self._average
+        classes = {loosely(name): name for name in self._solution.classes.tolist()}
+        pairs = ((classes.get(loosely(label), label), label) for label in sorted(self._unknown))
+        alike = next((pair for pair in pairs if meaning(pair[0]) != meaning(pair[1])), None)
+        return self._average + Average(look_alikes=alike)

@@ -19,7 +19,7 @@ from eigenstream.engine.scan import Scan
 from eigenstream.errors import EigenstreamWarning, InputError, Unavailable, warn
 from eigenstream.fitting.accumulate import reduce_groups
 from eigenstream.fitting.fit import Fit
-from eigenstream.fitting.inputs import as_data, require_columns, require_labels, with_known_samples
+from eigenstream.fitting.inputs import later_data
 from eigenstream.methods.base import whole_number
 from eigenstream.methods.covariance import column_deviations
 from eigenstream.methods.drift import mean_shift
@@ -28,7 +28,7 @@ from eigenstream.moments.labels import union
 from eigenstream.moments.sums import Sums
 
 # So many more components are solved for, since one of them may take the place of the last.
-_SPARE = 2
+_EXTRA_COMPONENTS = 2
 # Two components of equal variance are reported with this probability.
 _LEVEL = 0.99
 
@@ -139,13 +139,13 @@ def standard_errors(
     (array([9., 4.]), array([0.1, 0. ]))
     """
     fit = _fit_of(model)
-    method, through, _ = fit.method, fit.preprocessor, fit.solved
+    method, through = fit.method, fit.preprocessor
+    # A model that cannot be solved is refused before any row is read.
+    _ = fit.solved
     runs = whole_number("groups", groups, 2) if isinstance(groups, Number | None) else None
-    X, by = with_known_samples(X, through), None if runs else groups
-    data = as_data(X, y, sample_weight, through.columns, method.labelled, by)
-    require_labels(data, method)
-    require_columns(data.rows, through, method.name)
-    scan = Scan(data, through, True, {"estimator": "standard_errors", "runs": runs})
+    by = None if runs else groups
+    data = later_data(method.name, through, X, y, sample_weight, method.labelled, by)
+    scan = Scan(data, through, frozen=True, settings={"estimator": "standard_errors", "runs": runs})
     parts = reduce_groups(scan, method.reduction(fit.precision), method, runs)
     if len(parts) < 2:
         raise InputError(
@@ -260,7 +260,7 @@ def _for_parts(fit: Fit, whole: Sums, parts: Sequence[Sums]) -> tuple[Any, bool]
             )
     if not turned:
         changes["align"] = None
-    wanted = k if turned else max(min(k + _SPARE, most), k)
+    wanted = k if turned else max(min(k + _EXTRA_COMPONENTS, most), k)
     return replace(method, n_components=wanted, **changes), turned
 
 

@@ -17,6 +17,7 @@ from eigenstream.moments.queue import RunningSums
 from eigenstream.records import record
 from eigenstream.wide.sketch import Sketch
 
+# Beside the calls there are the totals, and during a step both the old ones and the new.
 _TOTALS = 8
 
 
@@ -84,8 +85,7 @@ def require_room_for_window(method: Method, summary: RunningSums | Sketch) -> No
         each = 8 * summary.width * (2 * summary.size + 4)
     else:
         k, d = 1 if summary.classes is None else max(len(summary.classes), 2), summary.width
-        each = 8 * d * (d + k * (2 + d * method.per_class))
-    # Beside the calls there are the totals, and during a step both the old ones and the new.
+        each = 8 * d * (d + k * (2 + d if method.per_class else 2))
     needed, budget = each * (method.window + _TOTALS), Threads().budget
     if 2 * needed > budget:
         longest = budget // (2 * each) - _TOTALS
