@@ -1,17 +1,20 @@
 """The examples of each page run in order, in one folder and one namespace.
 
 `python` blocks are executed, and so are the `eigenstream` lines of `sh` blocks. A block after the
-comment `<!-- not run -->` is skipped, and so is a page with `<!-- needs: MODULE... -->` if one
-of those is not installed.
+comment `<!-- not run -->` is skipped, and so is the rest of a page after
+`<!-- needs: MODULE... -->` if one of those is not installed.
 """
 
+import inspect
 import re
 import shlex
 from collections import Counter
 from glob import glob
 
 import pytest
+from threadpoolctl import threadpool_limits
 
+import eigenstream as es
 from tests.support.commands import command
 from tests.support.reference import ROOT
 
@@ -19,16 +22,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\s*)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page):
-    for needed in re.findall(r"<!-- needs: (.*) -->", page.read_text()):
-        for module in needed.split():
-            pytest.importorskip(module)
-    namespace = {"__name__": "__main__"}
-    for skipped, language, code in BLOCK.findall(page.read_text()):
+def run_blocks(text, name, namespace):
+    for skipped, language, code in BLOCK.findall(text):
         if language == "python" and not skipped:
-            exec(compile(code, page.name, "exec"), namespace)
+            exec(compile(code, name, "exec"), namespace)
         if language == "sh" and not skipped:
             for line in re.findall(r"^eigenstream (.*)", code.replace("\\\n", " "), re.MULTILINE):
                 words = shlex.split(line, comments=True)
@@ -36,10 +33,45 @@ def test_examples_run(page):
                 assert outcome.status == 0, f"{line}: {outcome.err}"
 
 
+def anchors(page):
+    """Return the names by which a link finds the headings of a page."""
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page):
+    namespace = {"__name__": "__main__"}
+    for section in re.split(r"(?=<!-- needs: )", page.read_text()):
+        if needs := re.match(r"<!-- needs: (.*) -->", section):
+            for module in needs[1].split():
+                pytest.importorskip(module)
+        # On matrices this small, BLAS's threads spend longer waiting than working.
+        with threadpool_limits(1):
+            run_blocks(section, page.name, namespace)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_manual_lists_every_page():
+    manual = ROOT / "docs/README.md"
+    listed = {manual.parent / path for path in re.findall(r"\]\((.*?)\)", manual.read_text())}
+    assert set(PAGES) - listed == {ROOT / "README.md", manual}
+
+
+def test_the_reference_has_every_public_name_and_parameter():
+    words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text()))
+    assert set(es.__all__) <= words
+    for name in set(es.__all__) - {"EigenstreamWarning", "InputError", "Moments"}:
+        parameters = inspect.signature(getattr(es, name)).parameters
+        assert {it for it in parameters if not it.startswith("_")} <= words, name
 
 
 def test_the_examples_are_found():

@@ -3,18 +3,22 @@
 import re
 import sys
 
+import numpy as np
 import pytest
 
+import eigenstream as es
 from tests.support.reference import ROOT
 
 pytestmark = pytest.mark.slow
 
 
 def run_example(heading, **names):
-    """Run the guide's first example, and then the one under a heading, which checks itself."""
-    page = (ROOT / "docs/guides/engines.md").read_text()
-    namespace = {"__name__": "__main__", **names}
-    for text in (page, page.partition(f"\n## {heading}\n")[2]):
+    """Run the example that makes the files, then the one under a heading, which checks itself."""
+    page = (ROOT / "docs/guides/dask.md").read_text()
+    rows = np.random.default_rng(0).normal(size=(3000, 3))
+    namespace = {"__name__": "__main__", "es": es, "np": np, "X": rows, **names}
+    for title in ("## Other engines", f"### {heading}"):
+        text = page.partition(f"\n{title}\n")[2]
         exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], namespace)
     return namespace["moments"]
 
