@@ -94,6 +94,13 @@ def test_a_stream_that_stops_between_batches_is_reported():
         assert_same_pca(es.PCA().fit("t.arrow"), X[:60])
 
 
+@pytest.mark.parametrize("first_ends_at", [None, -8], ids=["closed", "open"])
+def test_streams_that_follow_each_other_in_one_file_are_refused(first_ends_at):
+    stream = Path(save(pa.table(frame_of(X)), stream=True)).read_bytes()
+    Path("t.arrow").write_bytes(stream[:first_ends_at] + stream)
+    assert "t.arrow holds several Arrow streams" in refusal("pca", "t.arrow")
+
+
 @pytest.mark.parametrize("path", ["t.feather", "memory://t.feather"])
 def test_the_first_version_of_feather_is_read(path):
     with warnings.catch_warnings(action="ignore"):

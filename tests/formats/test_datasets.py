@@ -83,9 +83,12 @@ def test_one_split_must_be_named():
         es.PCA().fit(splits)
 
 
-def test_a_lost_file_is_named():
+def test_a_file_that_is_cut_between_batches_or_lost_is_named():
     saved(X, y)
-    Path("set/data-00001-of-00003.arrow").unlink()
+    shard = Path("set/data-00001-of-00003.arrow")
+    shard.write_bytes(shard.read_bytes()[:-8])
+    assert f"{shard.name} is damaged or cut short" in refusal("pca", "set/e")
+    shard.unlink()
     assert "data-00001-of-00003.arrow" in refusal("pca", "set/e")
 
 

@@ -4,10 +4,12 @@ import os
 import pickle
 import shutil
 import time
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
 import anndata
+import dask.array as da
 import h5py
 import numpy as np
 import pytest
@@ -195,6 +197,39 @@ def test_a_lost_chunk_is_refused_in_an_open_array_a_list_and_beside_another_vari
     for data in given:
         with pytest.raises(es.InputError, match="1 of 4 chunks is absent"):
             es.PCA().fit(data)
+
+
+def test_an_absent_chunk_is_no_change_where_the_metadata_is_newer_than_the_chunks():
+    values = HOLED * (np.arange(6) > 0)
+    path = in_zarr(values)
+    next_tick()
+    zarr.open_array(path).attrs["note"] = "added later"
+    with warned():
+        assert_same_pca(es.PCA(2).fit(path), values)
+
+
+@pytest.mark.parametrize(
+    "lazily",
+    [
+        lambda path: da.from_zarr(f"{path}/X"),
+        lambda path: xr.open_zarr(path).X * 1,
+        lambda path: xr.open_zarr(path).X.data,
+        lambda path: xr.open_zarr(path, chunks=None).X,
+    ],
+    ids=["dask", "arithmetic", "xarray's dask", "xarray"],
+)
+def test_a_lost_chunk_is_refused_behind_dask_and_xarray(lazily):
+    lazy = lazily(from_xarray())
+    with pytest.raises(es.InputError, match="1 of 4 chunks is absent"):
+        es.PCA(2).fit(lazy)
+    with warned():
+        assert_same_pca(es.PCA(2).fit(es.open(lazy, nodata="none")), HOLED)
+    with warned():
+        assert_same_pca(es.PCA(2, missing="drop").fit(es.open(lazy, nodata=0)), X[KEPT])
+    with warnings.catch_warnings(action="ignore"):
+        assert_same_pca(es.PCA(2).fit(lazy[200:]), X[200:])
+        scores = es.PCA(2).fit(X).transform(es.open(lazy, nodata="none"))
+        assert_same_pca(es.PCA(1).fit(scores), np.asarray(scores))
 
 
 def test_the_lost_last_chunk_of_a_result_is_not_taken_for_an_append(monkeypatch):

@@ -13,6 +13,7 @@ from eigenstream.data.request import Request
 from eigenstream.data.result import Result
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.formats.destination import Destination
 from eigenstream.io.location import Location
 
@@ -31,6 +32,14 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, fortran, dtype
 
 
+def require_rows(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.hasobject or not shape:
+        raise InputError(
+            f"{name} holds {'pickled objects' if shape else 'a single value'}. "
+            "Save an array of numbers, or of text with .astype(str)."
+        )
+
+
 def claims(location: Location, head: bytes | None) -> bool:
     return head is not None and head.startswith(b"\x93NUMPY")
 
@@ -39,19 +48,10 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the array in a .npy file."""
     if inner:
         raise InputError(f"{location.name} holds one array, with no name. Leave off /{inner}.")
-    with location.open() as file:
-        try:
-            shape, fortran, dtype = read_header(file)
-        except ValueError as error:
-            raise InputError(
-                f"{location.name} has a damaged header ({error}). Copy or write the file again."
-            ) from error
+    with location.open() as file, refusing_damage(location.name, ValueError):
+        shape, fortran, dtype = read_header(file)
         offset, size = file.tell(), file.seek(0, 2)
-    if dtype.hasobject or not shape:
-        raise InputError(
-            f"{location.name} holds {'pickled objects' if shape else 'a single value'}. "
-            "Save an array of numbers, or of text with .astype(str)."
-        )
+    require_rows(location.name, shape, dtype)
     source = RawSource(location, offset, shape, dtype, fortran)
     source.info = replace(source.info, folder=location.parent)
     if size < offset + source.n_rows * source.info.row_bytes:

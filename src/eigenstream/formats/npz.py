@@ -23,11 +23,13 @@ from eigenstream.data.sparse import CsrSource, SparseSource
 from eigenstream.data.stamp import Stamp
 from eigenstream.data.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.errors import InputError
-from eigenstream.formats.npy import read_header
+from eigenstream.formats.damage import refusing_damage
+from eigenstream.formats.npy import read_header, require_rows
 from eigenstream.io.location import Location
 
 _SKIP_BYTES = 2**16
 _INFLATING_BYTES = 3 * 2**19
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError)
 _TO_CSR = "Or convert it, with scipy.sparse.save_npz(path, matrix.tocsr())."
 
 
@@ -66,11 +68,7 @@ class NpzSource(Source):
     def __init__(self, member: Member) -> None:
         self.member, self.stamp = member, Stamp.of(member.location)
         name = (member.location / member.key).name
-        if member.dtype.hasobject or not member.shape:
-            raise InputError(
-                f"{name} holds {'pickled objects' if member.shape else 'a single value'}. "
-                "Save an array of numbers, or of text with .astype(str)."
-            )
+        require_rows(name, member.shape, member.dtype)
         self.info = Info(name, member.shape[0], member.shape[1:], member.dtype)
         self._raw = None
         if member.offset is not None:
@@ -95,9 +93,9 @@ class NpzSource(Source):
                 for low, high in block_ranges(start, stop, block_rows):
                     yield array[low:high].reshape(high - low, self.width)
                 return
-            for low, high in block_ranges(
-                0, self.member.header_bytes + start * self.info.row_bytes, _SKIP_BYTES
-            ):
+            # `seek` would inflate 16 MB at a time.
+            skipped = self.member.header_bytes + start * self.info.row_bytes
+            for low, high in block_ranges(0, skipped, _SKIP_BYTES):
                 stream.read(high - low)
             for low, high in block_ranges(start, stop, block_rows):
                 with reading(self.name, low, high):
@@ -166,7 +164,11 @@ def _dense(location: Location, members: dict[str, Member], key: str) -> Source:
 
 
 def _sparse(location: Location, members: dict[str, Member]) -> Source:
-    with _intact(location), location.open() as file, np.load(file) as archive:
+    with (
+        refusing_damage(location.name, *_DAMAGE),
+        location.open() as file,
+        np.load(file) as archive,
+    ):
         layout, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
     if len(shape) != 2:
         raise InputError(
@@ -182,7 +184,11 @@ def _sparse(location: Location, members: dict[str, Member]) -> Source:
 
 def _members(location: Location) -> dict[str, Member]:
     members = {}
-    with _intact(location), location.open() as file, zipfile.ZipFile(file) as archive:
+    with (
+        refusing_damage(location.name, *_DAMAGE),
+        location.open() as file,
+        zipfile.ZipFile(file) as archive,
+    ):
         for entry in (item for item in archive.infolist() if item.filename.endswith(".npy")):
             with archive.open(entry) as stream:
                 (shape, fortran, dtype), skipped = read_header(stream), stream.tell()
@@ -190,9 +196,8 @@ def _members(location: Location) -> dict[str, Member]:
             if entry.compress_type == zipfile.ZIP_STORED:
                 # The lengths of the name and the extra field end the member's own 30-byte header.
                 file.seek(entry.header_offset + 26)
-                offset = (
-                    entry.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))) + skipped
-                )
+                name_and_extra = sum(struct.unpack("<HH", file.read(4)))
+                offset = entry.header_offset + 30 + name_and_extra + skipped
             key = entry.filename.removesuffix(".npy")
             members[key] = Member(
                 location, key, shape, fortran, dtype, skipped, offset, entry.CRC, entry.file_size
@@ -200,13 +205,3 @@ def _members(location: Location) -> dict[str, Member]:
             if not dtype.hasobject and skipped + members[key].size > entry.file_size:
                 raise ValueError(f"{key} is cut short")
     return members
-
-
-@contextmanager
-def _intact(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise InputError(
-            f"{location.name} is damaged or cut short ({error}). Copy or write it again."
-        ) from error

@@ -13,6 +13,7 @@ from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.io.location import Location
 
 _SLICE_BYTES = 2**22
@@ -22,8 +23,10 @@ _TYPES = {"BOOL": "?", "BF16": "f4", "F16": "f2", "F32": "f4", "F64": "f8"} | {
 
 
 def claims(location: Location, head: bytes | None) -> bool:
+    if not head:
+        return False
     # The header is a JSON object, after its own length in eight bytes.
-    return bool(head) and (location.suffix == ".safetensors" or head[4:10] == b'\0\0\0\0{"')  # type: ignore[index]
+    return location.suffix == ".safetensors" or head[4:10] == b'\0\0\0\0{"'
 
 
 def open_file(location: Location, inner: str, request: Request) -> Source:
@@ -84,11 +87,7 @@ def _opened(location: Location) -> Iterator[Any]:
     safetensors = require("safetensors", "safetensors")
     # It teaches NumPy the name of bfloat16.
     require("ml_dtypes", "safetensors")
-    try:
+    with refusing_damage(location.name, safetensors.SafetensorError):
         file = safetensors.safe_open(location.path, "numpy")
-    except safetensors.SafetensorError as error:
-        raise InputError(
-            f"{location.name} is damaged or cut short ({error}). Copy or write it again."
-        ) from error
     with file:
         yield file

@@ -21,6 +21,7 @@ from eigenstream.errors import InputError, listing
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata import Annotated
 from eigenstream.formats.anndata.store import INDEX, DecodedColumn, Store, opened, whole_column
+from eigenstream.formats.damage import damaged
 from eigenstream.formats.hdf5.files import browsed
 from eigenstream.io.location import Location
 
@@ -91,10 +92,7 @@ def _matrices(file: Any) -> list[str]:
 def _counts(group: Store, name: str) -> Source:
     shape, barcodes = group.get("shape")[()], group.get("barcodes").shape
     if shape.shape != (2,) or barcodes != (shape[1],):
-        raise InputError(
-            f"{name} is damaged: its shape is {shape}, and it has {barcodes} barcodes. "
-            "Copy or write it again."
-        )
+        raise damaged(name, f"its shape is {shape}, and it has {barcodes} barcodes")
     parts = (group.source(group.get(part), part) for part in _PARTS)
     return StoredCsr(name, (int(shape[1]), int(shape[0])), *parts)
 

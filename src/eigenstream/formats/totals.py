@@ -12,6 +12,7 @@ from eigenstream.data.request import Request
 from eigenstream.data.source import Source
 from eigenstream.data.table import TableSource
 from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.chain import ChainSource
 from eigenstream.errors import InputError
 
 FOOT_ROWS = 6
@@ -64,6 +65,13 @@ def total_of(table: TableSource) -> Total | None:
             blocks = table.sibling(schema.names[j]).read(max(n - FOOT_ROWS, 0), n, 2**10)
             foot[j] = [word for block in blocks for word in block[:, 0].tolist()]
     return total_among(foot)
+
+
+def open_tables(tables: Sequence[TableSource], request: Request, inner: str) -> Source:
+    """Return the rows of some tables as one source, each table less its row of sums."""
+    filled = [table for table in tables if table.n_rows] or tables[:1]
+    parts = [opened_above_total(table, total_of(table), request, inner) for table in filled]
+    return parts[0] if len(parts) == 1 else ChainSource(parts)
 
 
 def opened_above_total(

@@ -17,19 +17,27 @@ from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import require
+from eigenstream.formats.dask import stored_behind
 from eigenstream.formats.netcdf.classic import refuse_truncated
 from eigenstream.formats.zarr.folder import ARRAY_METADATA
 from eigenstream.io.location import Location
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
-    if is_a(data, "xarray", "Dataset"):
-        if several := side_by_side(name, partial(_variable, data, name), request):
-            return several
-        raise is_dataset(name, list(data.data_vars))
-    if not is_a(data, "xarray", "DataArray"):
+    if is_a(data, "xarray", "DataArray"):
+        field, arrays = open_variable(XarrayVariable(data, name), request), [data]
+    elif not is_a(data, "xarray", "Dataset"):
         return None
-    return open_variable(XarrayVariable(data, name), request)
+    elif several := side_by_side(name, partial(_variable, data, name), request):
+        field, arrays = several, [data[key] for key in request.columns or ()]
+    else:
+        raise is_dataset(name, list(data.data_vars))
+    for array in arrays:
+        # `data` would load values that are lazy without Dask.
+        lazy = as_task_array(array.data) if array.chunks else array.variable._data
+        for stored in stored_behind(lazy, request):
+            field.doubts += stored.warnings()
+    return field
 
 
 def _variable(dataset: Any, name: str, key: str) -> Variable | None:

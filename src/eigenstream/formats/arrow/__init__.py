@@ -5,9 +5,9 @@ from typing import Any
 
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
-from eigenstream.data.views.chain import ChainSource
 from eigenstream.errors import InputError, listing
-from eigenstream.formats.totals import opened_above_total, total_of
+from eigenstream.formats.damage import damaged
+from eigenstream.formats.totals import open_tables
 from eigenstream.io.location import Location
 
 # A stream has no signature of its own: each of its messages starts with these four bytes.
@@ -29,12 +29,14 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the columns of a file, or of the files that `save_to_disk` put in a folder."""
     from eigenstream.formats.arrow.reader import IpcSource
 
-    tables = [
-        IpcSource(file) for file in (_shards(location) if location.is_folder() else [location])
-    ]
-    filled = [table for table in tables if table.n_rows] or tables[:1]
-    parts = [opened_above_total(table, total_of(table), request, inner) for table in filled]
-    return parts[0] if len(parts) == 1 else ChainSource(parts)
+    if not location.is_folder():
+        return open_tables([IpcSource(location)], request, inner)
+    shards = [IpcSource(file) for file in _shards(location)]
+    for shard in shards:
+        # Hugging Face always writes one.
+        if not shard.has_end_mark:
+            raise damaged(shard.location.name, "it lacks the mark that ends a stream")
+    return open_tables(shards, request, inner)
 
 
 def from_object(data: Any, request: Request, name: str) -> Source | None:
@@ -55,7 +57,7 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
         )
     names = [column] if column else data.format["columns"]
     table = DatasetSource(data.select_columns(names) if column else data, names, name)
-    return opened_above_total(table, total_of(table), request, column)
+    return open_tables([table], request, column)
 
 
 def _shards(folder: Location) -> list[Location]:

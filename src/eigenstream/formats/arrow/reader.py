@@ -22,9 +22,10 @@ from eigenstream.data.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.io.location import Location
 
-_RECORD_BATCH = 3
+_SCHEMA, _RECORD_BATCH = 1, 3
 _CONTINUATION = b"\xff\xff\xff\xff"
 _RELEASE_BYTES = 2**23
 _FEW_NUMBERS = 2**18
@@ -78,11 +79,18 @@ class _Table(NamedTuple):
         return struct.unpack_from(code, self.data, at)[0]
 
 
-def batch_headers(file: IO[bytes], is_stream: bool) -> Iterator[BatchHeader]:
+def batch_headers(file: IO[bytes], name: str, is_stream: bool) -> Iterator[BatchHeader]:
     """Yield the header of each record batch. Damage raises OSError or struct.error."""
     size = file.seek(0, 2)
-    for message in _in_sequence(file, size) if is_stream else _in_footer(file, size):
-        if message.number(1, "<B") == _RECORD_BATCH:
+    for i, message in enumerate(_in_sequence(file, size) if is_stream else _in_footer(file, size)):
+        kind = message.number(1, "<B")
+        if i and kind == _SCHEMA:
+            # pyarrow would stop at the end of the first, without a word.
+            raise InputError(
+                f"{name} holds several Arrow streams, one after another. Write each to a file of "
+                "its own, or all the batches with one writer."
+            )
+        if kind == _RECORD_BATCH:
             batch = message.table(2)
             yield BatchHeader(batch.number(0, "<Q"), bool(batch.place(3)), batch.structs(1, 16))
 
@@ -97,11 +105,17 @@ def _in_footer(file: IO[bytes], size: int) -> Iterator[_Table]:
 
 
 def _in_sequence(file: IO[bytes], size: int) -> Iterator[_Table]:
+    """Yield every message, those after an end mark too."""
     file.seek(0)
-    while file.tell() < size and (header := _next_header(file, size)):
-        message = _Table.root(header)
-        file.seek(_within(file, message.number(3, "<Q"), size), 1)
-        yield message
+    while file.tell() < size:
+        if header := _next_header(file, size):
+            message = _Table.root(header)
+            file.seek(_within(file, message.number(3, "<Q"), size), 1)
+            yield message
+        elif file.read(4) == _CONTINUATION:
+            file.seek(-4, 1)
+        else:
+            return
 
 
 def _next_header(file: IO[bytes], size: int) -> bytes:
@@ -129,24 +143,22 @@ class IpcSource(BatchSource):
             head, self._size = file.read(6), file.seek(0, 2)
             self._is_version_1, self._is_stream = head.startswith(b"FEA1"), head != b"ARROW1"
             file.seek(max(self._size - len(_STREAM_END), 0))
-            self._has_end_mark = head.startswith((b"ARROW1", b"FEA1")) or file.read() == _STREAM_END
-            try:
-                with self._open(()) as opened:
-                    fields = opened.reader.schema
-                    headers = (
-                        (BatchHeader(len(batch), False, b"") for batch in opened.reader)
-                        if self._is_version_1
-                        else batch_headers(file, self._is_stream)
-                    )
-                    lengths, self._first = [], BatchHeader(0, False, b"")
-                    for header in headers:
-                        lengths.append(header.rows)
-                        self._first = self._first if self._first.rows else header
-            except (pa.ArrowException, OSError, struct.error) as error:
-                raise InputError(
-                    f"{location.name} is damaged or cut short ({str(error).strip()}). "
-                    "Copy or write the file again."
-                ) from error
+            self.has_end_mark = head.startswith((b"ARROW1", b"FEA1")) or file.read() == _STREAM_END
+            """Arrow does not require one, and a stream whose writer is still open has none."""
+            with (
+                refusing_damage(location.name, pa.ArrowException, OSError, struct.error),
+                self._open(()) as opened,
+            ):
+                fields = opened.reader.schema
+                headers = (
+                    (BatchHeader(len(batch), False, b"") for batch in opened.reader)
+                    if self._is_version_1
+                    else batch_headers(file, location.name, self._is_stream)
+                )
+                lengths, self._first = [], BatchHeader(0, False, b"")
+                for header in headers:
+                    lengths.append(header.rows)
+                    self._first = self._first if self._first.rows else header
         self._types = fields.types
         self._in_place = location.is_local and not self._first.compressed
         self._edges = list(accumulate(lengths, initial=0))
@@ -212,7 +224,7 @@ class IpcSource(BatchSource):
             f"{self.location.name} lacks the mark that ends an Arrow stream, and may be cut short. "
             "Close its writer, or copy it again."
         )
-        return super().warnings() + ([] if self._has_end_mark else [cut])
+        return super().warnings() + ([] if self.has_end_mark else [cut])
 
     def _read_chunks(self, columns: tuple[int, ...], row: int) -> Generator[Chunk]:
         # Arrow copies the columns that it is asked for, and copies nothing if asked for all.

@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from eigenstream.errors import InputError
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.formats.gdal.library import Session
 from eigenstream.io.location import Denied, Location
 from eigenstream.io.remote import redacted
@@ -70,14 +71,8 @@ class RasterFile:
     def open(self, session: Session, page: int = 0, **options: Any) -> Any:
         """Return the dataset, or that of a later page of a TIFF."""
         prefix = f"GTIFF_DIR:{page + 1}:" if page else ""
-        try:
+        with refusing_damage(self.location.name, OSError):
             dataset = session.open(prefix + self.path(session), self.driver, **options)
-        except (ConnectionError, PermissionError):
-            raise
-        except OSError as error:
-            raise InputError(
-                f"{self.location.name} is damaged ({error}). Copy or write it again."
-            ) from error
         if self.driver == "ENVI":
             _require_whole(self.location, dataset)
         return dataset
@@ -147,11 +142,8 @@ def _vrt_file(location: Location, depth: int) -> RasterFile:
             f"{location.name} names itself, or is nested in over {_MOST_NESTED} .vrt files. "
             "Make one .vrt of the images themselves, with gdalbuildvrt."
         )
-    try:
-        with location.open() as file:
-            root = ElementTree.fromstring(file.read())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{location.name} is damaged ({error}). Write it again.") from error
+    with refusing_damage(location.name, ElementTree.ParseError), location.open() as file:
+        root = ElementTree.fromstring(file.read())
     members: dict[str, tuple[int, RasterFile]] = {}
     for element in root.iter():
         _require_plain(location, element)

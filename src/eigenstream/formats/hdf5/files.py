@@ -16,6 +16,7 @@ from eigenstream.data.labelled.opening import only_member
 from eigenstream.data.labelled.variable import plain_value
 from eigenstream.data.request import Request, no_such
 from eigenstream.errors import InputError
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.io.location import Location
 
 _TEXT_CACHE_BYTES = 2**18
@@ -44,13 +45,8 @@ def hdf5_file(location: Location) -> Iterator[Any]:
 @contextmanager
 def browsed(location: Location) -> Iterator[Any]:
     """Open an HDF5 file to look through its groups, and refuse it if they are damaged."""
-    with hdf5_file(location) as file:
-        try:
-            yield file
-        except (KeyError, RuntimeError) as error:
-            raise InputError(
-                f"{location.name} is damaged ({error}). Copy or write it again."
-            ) from error
+    with hdf5_file(location) as file, refusing_damage(location.name, KeyError, RuntimeError):
+        yield file
 
 
 @cache

@@ -19,16 +19,17 @@ from eigenstream.data.source import Source
 from eigenstream.data.sparse import SparseSource
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.io.location import Location
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
-NUMBERS = {"double": "f8", "single": "f4", "logical": "u1"} | {
-    integer: integer for integer in _INTEGERS
-}
+NUMBERS = {"double": "f8", "single": "f4", "logical": "u1"} | {name: name for name in _INTEGERS}
 """The NumPy type of each class of number."""
 
+_USABLE = (*NUMBERS, "sparse", "char", "cell")
 TO_ROWS = "Or save its rows in several files, and give them all, as in part*.mat/X."
 _TO_HDF5 = "Or convert it in MATLAB, with save(file, name, '-v7.3')."
+_DAMAGE = (MatReadError, ValueError, TypeError, LookupError, struct.error, zlib.error)
 _COMPRESSED, _OPAQUE, _COMPLEX = 15, 17, 0x800
 _CLASSES = {1: "cell", 2: "struct", 4: "char", 5: "sparse", 6: "double", 7: "single"}
 _CLASSES |= dict(enumerate(_INTEGERS, 8))
@@ -41,7 +42,7 @@ def as_held(variables: dict[str, tuple[str, tuple[int, ...]]]) -> dict[str, tupl
 
     def held(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
         long = tuple(length for length in shape if length > 1)
-        if 0 in shape or kind not in (*NUMBERS, "sparse", "char", "cell"):
+        if 0 in shape or kind not in _USABLE:
             return ()
         if kind == "char":
             return shape[:1] if shape[0] > 1 else ()
@@ -54,7 +55,7 @@ def require_usable(
     name: str, kind: str, shape: tuple[int, ...], request: Request
 ) -> tuple[int, ...]:
     """Return the shape to read a variable in, having refused one that cannot serve."""
-    if kind not in (*NUMBERS, "sparse", "char", "cell"):
+    if kind not in _USABLE:
         remedy = {
             "complex": "Give the real and imaginary parts as separate columns",
             "struct": "Save its fields as variables, with save(file, '-struct', name)",
@@ -67,9 +68,8 @@ def require_usable(
     vector = len(shape) == 2 and 1 in shape
     if kind == "cell" and not vector:
         raise InputError(f"{name} is a cell matrix. Save cell2mat of it, or one cell for each row.")
-    return (
-        (max(shape),) if vector and kind != "char" and (request.labels or kind == "cell") else shape
-    )
+    is_labels = kind == "cell" or (request.labels and kind != "char")
+    return (max(shape),) if vector and is_labels else shape
 
 
 class OldVariable(Source):
@@ -128,13 +128,8 @@ class OldVariable(Source):
 
 def variable(location: Location, key: str, request: Request) -> Source:
     """Return the variable `key`, or the only one that can serve."""
-    try:
-        with location.open() as file:
-            listed = {name: facts for name, *facts in _listed(file) if name}
-    except (MatReadError, ValueError, TypeError, LookupError, struct.error, zlib.error) as error:
-        raise InputError(
-            f"{location.name} is damaged or cut short ({error}). Copy or save it again."
-        ) from error
+    with refusing_damage(location.name, *_DAMAGE), location.open() as file:
+        listed = {name: facts for name, *facts in _listed(file) if name}
     held = as_held({name: (kind, shape) for name, (kind, shape, _) in listed.items()})
     # A field of a struct is refused as the struct is.
     key = re.split("[./]", key or only_array(location.name, held, request))[0]

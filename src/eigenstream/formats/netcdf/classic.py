@@ -168,7 +168,5 @@ def refuse_truncated(path: str) -> None:
     """Refuse a NetCDF 3 file that is cut short, which the NetCDF library pads with zeros."""
     if Path(path).is_file():
         location = Location.of(path)
-        with location.open() as file:
-            is_classic = file.read(4) in MAGIC
-        if is_classic:
+        if location.head(4) in MAGIC:
             Header(location)

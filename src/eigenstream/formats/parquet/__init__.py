@@ -9,9 +9,8 @@ from urllib.parse import unquote
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import with_warnings
-from eigenstream.data.views.chain import ChainSource
 from eigenstream.errors import InputError, listing
-from eigenstream.formats.totals import opened_above_total, total_of
+from eigenstream.formats.totals import open_tables
 from eigenstream.io.location import Location
 
 ENDINGS = (".parquet", ".parq", ".pq")
@@ -38,7 +37,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
 
     if not location.is_folder():
         table = ParquetSource(location, partition_of(location, location.parent))
-        return opened_above_total(table, total_of(table), request, inner)
+        return open_tables([table], request, inner)
     absent = f"{(location / inner).name} does not exist. {location.contents()}"
     if inner and (location.name == "." or inner.lower().endswith(ENDINGS)):
         raise InputError(absent)
@@ -47,9 +46,7 @@ def open_file(location: Location, inner: str, request: Request) -> Source:
         tables.append(ParquetSource(file, partition_of(file, location)))
         if inner and not tables[0].schema.lookup(inner):
             raise InputError(f"{absent} Its columns are {listing(tables[0].schema.names)}.")
-    filled = [table for table in tables if table.n_rows] or tables[:1]
-    parts = [opened_above_total(table, total_of(table), request, inner) for table in filled]
-    source = parts[0] if len(parts) == 1 else ChainSource(parts)
+    source = open_tables(tables, request, inner)
     if not folder.others:
         return source
     others = listing(folder.others)

@@ -16,7 +16,8 @@ from eigenstream.data.arrow import BatchSource, first_length, pa
 from eigenstream.data.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
-from eigenstream.errors import InputError, require
+from eigenstream.errors import require
+from eigenstream.formats.damage import refusing_damage
 from eigenstream.io.location import Location
 
 pq = require("pyarrow.parquet", "tables")
@@ -63,15 +64,10 @@ class ParquetSource(BatchSource):
     def __init__(self, location: Location, partition: dict[str, str | None]) -> None:
         self.location, self.stamp = location, Stamp.of(location)
         self._file = _File(uuid.uuid4().hex, location)
-        try:
+        with refusing_damage(location.name, pa.ArrowException, OSError):
             footer = _footer(self._file)
             with self._file.reader(footer) as reader:
                 fields = reader.schema_arrow
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{location.name} is damaged or cut short ({str(error).strip()}). "
-                "Copy or write the file again."
-            ) from error
         self._types = fields.types
         for name in partition.keys() - fields.names:
             fields = fields.append(pa.field(name, pa.string()))

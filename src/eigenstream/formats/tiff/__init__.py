@@ -22,6 +22,7 @@ from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require
+from eigenstream.formats.damage import damaged
 from eigenstream.formats.gdal.files import TIFF_MAGIC, RasterFile, sidecars_of
 from eigenstream.formats.gdal.raster import Image, Raster, open_image, open_raster
 from eigenstream.formats.tiff.pages import Pages
@@ -149,7 +150,7 @@ def _opened(location: Location, **flags: bool) -> Iterator[Any]:
         except Exception as error:
             faults.append(str(error))
     if faults:
-        raise InputError(f"{location.name} is damaged ({faults[0]}). Copy or write it again.")
+        raise damaged(location.name, faults[0])
 
 
 def _number(location: Location, images: list[Any], inner: str) -> int:

@@ -168,7 +168,7 @@ class Chunks:
             for index, stored in zip(indexes, self._fetch(objects, locate, indexes), strict=True):
                 if stored is None:
                     # A store that is removed or unmounted takes its metadata with it.
-                    seen = seen or self.objects().whole(self.marker) is not None
+                    seen = seen or self._has_metadata()
                     if not seen or (self.absent is not None and index[0] not in self.absent):
                         raise FileNotFoundError(
                             f"{'a chunk' if seen else 'the array'} has gone since it was opened, "
@@ -177,6 +177,10 @@ class Chunks:
                 yield stored
 
         return fetch
+
+    def _has_metadata(self) -> bool:
+        # Without the watermark, which is of the chunks: the metadata may well be newer.
+        return Objects(self.array.store, self.array.path).whole(self.marker) is not None
 
     def _fetch(
         self, objects: Objects, locate: Locate, indexes: list[Index]
@@ -212,9 +216,7 @@ class Chunks:
         """Return where chunks are stored. `tables` keeps the shard indexes that are in use."""
         if self.per_shard is None:
             return [(self.key(index), 0, None) for index in indexes]
-        places = [
-            tuple(zip(*map(divmod, indexe, self.per_shard), strict=True)) for indexe in indexes
-        ]
+        places = [tuple(zip(*map(divmod, index, self.per_shard), strict=True)) for index in indexes]
         shards = {shard for shard, _ in places}
         for shard in tables.keys() - shards:
             del tables[shard]
