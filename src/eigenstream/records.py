@@ -66,12 +66,12 @@ def class_of(tag: str, module: str | None = None) -> Any:
 
 def changed(value: T, **changes: Any) -> T:
     """Return a record with other fields, as `replace` does, but sooner and without its checks."""
-    copy, fields = object.__new__(type(value)), value.__dataclass_fields__  # type: ignore[attr-defined]
-    own = copy.__dict__
-    own.update(value.__dict__)
-    for cached in own.keys() - fields:
-        del own[cached]
-    own.update(changes)
+    own, fields = value.__dict__ | changes, value.__dataclass_fields__.keys()  # type: ignore[attr-defined]
+    if own.keys() != fields:
+        # The rest are cached values, which were those of the old fields.
+        own = {name: item for name, item in own.items() if name in fields}
+    copy = object.__new__(type(value))
+    object.__setattr__(copy, "__dict__", own)
     return copy
 
 

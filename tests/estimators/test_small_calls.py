@@ -35,6 +35,22 @@ def test_an_array_gives_what_a_list_of_its_rows_does(dtype, mean):
         assert_array_equal(method(rows[:3]), method(es.open(rows[:3])), strict=True)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("wild", [0, 1, 250], ids=["first", "unsampled", "in a batch"])
+def test_a_wild_row_and_a_large_mean_cost_no_digits(wild, order):
+    rows = normal(260, 4)
+    rows[wild, 0], rows[:, 3] = 1e6, 0.1
+    rows = np.asarray(rows + 1e9, order=order)
+    model = es.PCA(2).fit(rows[:200])
+    for batch in np.split(rows[200:], 6):
+        model.partial_fit(batch).transform(batch)
+    exact = np.cov((rows - 1e9).T)
+    sizes = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))[:3, :3]
+    found = model.moments_.covariance
+    assert_allclose(found[:3, :3] / sizes, exact[:3, :3] / sizes, rtol=0, atol=1e-14)
+    assert not found[3].any()
+
+
 @pytest.mark.parametrize(
     ("value", "cause"),
     [(np.nan, "row 1, column 2"), (np.inf, "row 1, column 2"), (1e200, "overflow")],
@@ -54,6 +70,8 @@ def test_a_bad_batch_is_refused_as_on_the_usual_path(value, cause):
 def test_what_changes_between_batches_is_noticed():
     model = learning(es.PCA(2))
     assert model.set_params(n_components=3).partial_fit(X[:2]).n_components_ == 3
+    merged = learning(es.PCA(2)).set_params(n_components=3).merge(es.PCA())
+    assert merged.set_params(n_components=2).partial_fit(X[:2]).n_components_ == 2
     batch = X[:4].copy()
     model.partial_fit(batch)
     batch[:] = 0

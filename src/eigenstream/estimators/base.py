@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from eigenstream.blocks import Array, Indices, Matrix, read_only
 from eigenstream.errors import InputError, Unavailable
-from eigenstream.fitting import driver
+from eigenstream.fitting import driver, small
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.moments import Moments, as_count, decay_factor
 from eigenstream.fitting.saving import Saved
@@ -155,15 +155,16 @@ class Model(PickledByName, BaseEstimator):
 
     @property
     def _settings(self) -> Settings:
-        last = self._so_far and self._so_far.last_call
-        if last and last.settings.are_still(vars(self)):
+        own = self.__dict__
+        last = own["_state"].last_call if "_state" in own else None
+        if last and last.settings.are_still(own):
             return last.settings
         name, defaults = _public(type(self))
         return Settings(name, {key: getattr(self, key) for key in defaults})
 
     @property
     def _so_far(self) -> Fit | None:
-        return vars(self).get("_state")
+        return self.__dict__.get("_state")
 
     @property
     def _solved(self) -> Fit:
@@ -175,7 +176,7 @@ class Model(PickledByName, BaseEstimator):
 
     def _take(self, learn: Callable[[], Fit]) -> Self:
         """Put a new fit in the place of the present one, while no other thread does."""
-        with _LOCKS.get(self) or _LOCKS.setdefault(self, threading.RLock()):
+        with _lock_of(self):
             self._state = learn()
         return self
 
@@ -207,10 +208,14 @@ class IncrementalModel(Model):
         >>> es.PCA(1).partial_fit(X[:1]).partial_fit(X[1:]).mean_
         array([2., 0.])
         """
-        settings = self._settings
-        return self._take(
-            lambda: driver.partial_fit(self._so_far, settings, X, y, sample_weight, only_new)
-        )
+        with _lock_of(self):
+            so_far, settings, after = self._so_far, self._settings, None
+            if so_far and sample_weight is None and only_new is False:
+                after = small.with_batch(so_far, settings, X, y)
+            self._state = after or driver.partial_fit(
+                so_far, settings, X, y, sample_weight, only_new
+            )
+        return self
 
     def merge(self, other: Self) -> Self:
         """Return a new model, with this one's parameters, fitted to the rows of both.
@@ -355,13 +360,13 @@ def as_attribute() -> Iterator[None]:
         raise Unavailable(*error.args) from None
 
 
-def _public(cls: type) -> tuple[str, dict[str, Any]]:
-    """Return the name and the defaults of the public class that this is, or is derived from."""
-    name = next(base.__name__ for base in cls.__mro__ if public_class(base.__name__) is base)
-    return name, _defaults(name)
+def _lock_of(model: Model) -> Any:
+    return _LOCKS.get(model) or _LOCKS.setdefault(model, threading.RLock())
 
 
 @functools.cache
-def _defaults(name: str) -> dict[str, Any]:
-    parameters = inspect.signature(public_class(name)).parameters
-    return {key: parameters[key].default for key in sorted(parameters)}
+def _public(cls: type) -> tuple[str, dict[str, Any]]:
+    """Return the name and the defaults of the public class that this is, or is derived from."""
+    public = next(base for base in cls.__mro__ if public_class(base.__name__) is base)
+    parameters = inspect.signature(public).parameters
+    return public.__name__, {key: parameters[key].default for key in sorted(parameters)}

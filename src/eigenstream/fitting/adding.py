@@ -19,7 +19,7 @@ from eigenstream.moments.accumulator import SumsReduction, require_room_for
 from eigenstream.moments.decay import D, DecayingReduction, followed_by
 from eigenstream.moments.device_sums import device_block_rows
 from eigenstream.moments.factored import SumsPlanner
-from eigenstream.moments.queue import RunningSums, queue_rows
+from eigenstream.moments.queue import RunningSums, copy_of, queue_rows
 from eigenstream.moments.reduction import Reduction
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -134,7 +134,7 @@ class _BatchAdder:
     ) -> RunningSums:
         if isinstance(block.rows, DeviceRows):
             return sums.with_device_block(block, self.plain.precision, self.budget // 4)
-        sums = sums.with_block(block, reduction, self.method.half_life)
+        sums = sums.with_block(copy_of(block), reduction, self.method.half_life)
         if not sums.is_due(self.room):
             return sums
         with solving_threads():

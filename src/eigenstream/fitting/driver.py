@@ -74,9 +74,7 @@ def partial_fit(
     only_new: bool = False,
 ) -> Fit:
     """Return the fit of some more rows, and of those so far if there are any."""
-    only_new = only_new is not False and as_flag("only_new", only_new)
-    if so_far and weights is None and (after := small.with_batch(so_far, settings, X, y)):
-        return after
+    only_new = as_flag("only_new", only_new)
     if settings.missing == "mean" and so_far is None:
         raise InputError(NEEDS_TWO_PASSES.format("a first partial_fit"))
     if settings.missing == "em":
@@ -171,7 +169,9 @@ def with_settings(so_far: Fit, settings: Settings) -> Fit:
     if isinstance(summary, RunningSums) and method.half_life != so_far.method.half_life:
         # The rows that wait came under the earlier half-life.
         summary = RunningSums(so_far.sums)
-    after = so_far.with_summary(summary, sides=sides, method=method, precision=precision)
+    after = so_far.with_summary(
+        summary, sides=sides, method=method, precision=precision, last_call=None
+    )
     if difference(getattr(method, "align", None), getattr(so_far.method, "align", None)):
         return replace(after, signs_from=None)
     return after

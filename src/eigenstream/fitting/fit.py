@@ -41,6 +41,8 @@ class LastCall(NamedTuple):
     room: int
     """How many rows may wait."""
     warm: WarmStart | None
+    dtypes: frozenset[np.dtype]
+    """The types of the batches that may take the short path, if any may."""
 
 
 @record("fit")
@@ -163,8 +165,11 @@ class Fit:
                 solution = solve_sketch(cast(PcaMethod, self.method), self.summary)
         else:
             warm = self.last_call.warm if self.last_call else None
-            with solving_threads(self.learning().width):
-                solution = self.method.solve_for(self.sums, self.precision, self.preprocessor, warm)
+            summary = cast(RunningSums, self.learning())
+            with solving_threads(summary.width):
+                solution = self.method.solve_for(
+                    summary.sums, self.precision, self.preprocessor, warm
+                )
         return solution if self.signs_from is None else with_signs_of(solution, self.signs_from)
 
     @cached_property
@@ -191,7 +196,8 @@ class Fit:
 
     def with_summary(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
         """Return the fit of other rows, or with other parameters, which is yet to be solved."""
-        changes = _UNSOLVED | {"signs_from": self._signs_to_keep()} | changes
+        if self.found is not None or "solved" in self.__dict__:
+            changes = _UNSOLVED | {"signs_from": self._signs_to_keep()} | changes
         return changed(self, summary=summary, **changes)
 
     def next_summary(self) -> RunningSums | Sketch:
@@ -202,6 +208,8 @@ class Fit:
 
     def with_call(self, summary: RunningSums | Sketch, **changes: Any) -> "Fit":
         """Return the fit after a call, whose rows turned `next_summary()` into `summary`."""
+        if not (self.method.window or self.method.solve_every or self.window):
+            return self.with_summary(summary, **changes)
         so_far, window, rows = self.learning(), None, summary.rows
         if length := self.method.window:
             with solving_threads(so_far.width if rows < so_far.width else None):

@@ -53,8 +53,9 @@ class Settings:
         """Return whether the parameters are the same objects as before, with the same values."""
         if not all(map(operator.is_, map(given.get, self.params), self.params.values())):
             return False
-        copies = self._copies
-        return copies is not None and all(np.array_equal(given[key], it) for key, it in copies)
+        if not (copies := self._copies):
+            return copies is not None
+        return all(np.array_equal(given[key], it) for key, it in copies)
 
     @cached_property
     def _copies(self) -> list[tuple[str, Array]] | None:

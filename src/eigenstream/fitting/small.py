@@ -5,7 +5,7 @@ so the checks and errors are the same.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,15 +15,21 @@ from eigenstream.engine.runners import Threads, solving_threads
 from eigenstream.fitting.fit import Fit, LastCall
 from eigenstream.fitting.settings import Settings
 from eigenstream.methods.base import Linear
+from eigenstream.methods.pca import PcaMethod
 from eigenstream.methods.warm_start import WarmStart
+from eigenstream.moments.device_sums import GROWTH
+from eigenstream.moments.means import recentred
 from eigenstream.moments.queue import SAFE_SQUARES, RunningSums, queue_rows
 from eigenstream.moments.scatter import FullScatter
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.products.base import Backends
+from eigenstream.products.batch import Batch
+from eigenstream.products.blas import add_gram, mirror
 from eigenstream.records import changed
 
 _MOST_VALUES = 2**19
-# Past this, the kernel makes up for the time that it takes to plan a pass.
+# Past this, to plan a pass takes little of the time of a fit.
 _MOST_FIT_VALUES = 2**18
 _ROUNDING = {np.dtype(kind): float(np.finfo(kind).eps) for kind in (np.float32, np.float64)}
 # A warm start keeps an earlier d×d matrix, and takes room for this many in all.
@@ -31,57 +37,52 @@ _WARM_MATRICES = 8
 
 
 def fitted(settings: Settings, X: Any) -> Fit | None:
-    """Return the fit of rows without weights, by a method that takes one plain matrix."""
+    """Return the solved PCA of a tall array, without weights."""
     method, options = settings.method, current()
     if not (_is_small(X) and X.shape[1] < len(X) <= _MOST_FIT_VALUES // X.shape[1]):
         return None
-    if (
-        method.labelled
-        or method.pairs
-        or method.draws_landmarks
-        or method.half_life
-        or method.window
-    ):
+    if not isinstance(method, PcaMethod) or method.solver not in ("auto", "covariance"):
+        return None
+    if method.half_life or method.window:
         return None
     if (settings.prepares, settings.missing, settings.precision) != ((None,), "error", "double"):
-        return None
-    if getattr(method, "solver", None) not in ("auto", "covariance"):
         return None
     if options != Options(workers=options.workers) or not _is_moderate(X):
         return None
     sides = (Preprocessor(X.shape[1:], rounding=_ROUNDING[X.dtype]),)
     method = method.bound_to(sides)
     with solving_threads(X.shape[1]):
-        sums = Sums.of_rows(X)
-        found = Fit(sides, method, RunningSums(changed(sums, scatter=FullScatter(sums.within))))
-        _ = found.solved
-    return found
+        sums = _sums_of(X)
+        return Fit(sides, method, RunningSums(sums), found=method.solve(sums))
 
 
 def with_last_call(fit: Fit, settings: Settings) -> Fit:
     """Return a fit from the usual path with its `last_call`, which opens the short path."""
-    budget, width, warm = Threads().budget, fit.preprocessor.width, None
+    options, budget, preprocessor = current(), Threads().budget, fit.preprocessor
+    width, warm = preprocessor.width, None
     if 8 * _WARM_MATRICES * width**2 <= budget:
         warm = (fit.last_call and fit.last_call.warm) or WarmStart()
-    reduction, room = fit.method.reduction(settings.precision), queue_rows(width, budget)
+    reduction, dtypes = fit.method.reduction(settings.precision), frozenset[np.dtype]()
     if isinstance(fit.summary, RunningSums):
         reduction = fit.summary.reduction(settings.precision)
-    return changed(fit, last_call=LastCall(settings, current(), reduction, room, warm))
+        plain = preprocessor.plain_width is not None and settings.missing in ("error", "drop")
+        if plain and options.device == "cpu" and not fit.method.pairs:
+            # A coarser type than any so far changes what counts as a constant column.
+            dtypes = frozenset(it for it in _ROUNDING if _ROUNDING[it] <= preprocessor.rounding)
+    room = queue_rows(width, budget)
+    return changed(fit, last_call=LastCall(settings, options, reduction, room, warm, dtypes))
 
 
 def with_batch(fit: Fit, settings: Settings, X: Any, y: Any) -> Fit | None:
     """Return the fit after a batch without weights, if all else is as it was at the last call."""
-    last, sums, method = fit.last_call, fit.summary, fit.method
-    if last is None or last.settings is not settings or not _is_plain(fit, X):
+    last, method, sums = fit.last_call, fit.method, cast(RunningSums, fit.summary)
+    if last is None or last.settings is not settings:
         return None
-    options = current()
-    if (options is not last.options and options != last.options) or options.device != "cpu":
+    if (options := current()) is not last.options and options != last.options:
         return None
-    if not (isinstance(sums, RunningSums) and sums.is_bounded and len(X) < last.room):
+    if not (type(X) is np.ndarray and X.dtype in last.dtypes and sums.is_bounded):
         return None
-    if settings.missing not in ("error", "drop"):
-        return None
-    if method.pairs or _ROUNDING[X.dtype] > fit.preprocessor.rounding:
+    if X.shape[1:] != fit.sides[0].row_shape or X.size > _MOST_VALUES or not 0 < len(X) < last.room:
         return None
     if not (_are_known(y, sums.classes, len(X)) if method.labelled else y is None):
         return None
@@ -89,7 +90,8 @@ def with_batch(fit: Fit, settings: Settings, X: Any, y: Any) -> Fit | None:
         return None
     if method.window and y is None and len(X) < sums.width:
         return fit.with_call(RunningSums(Sums.of_rows(X)))
-    block, sums = Block(X, y), sums.emptied() if method.window else sums.current()
+    block = Block(X.copy(), None if y is None else y.copy())
+    sums = sums.emptied() if method.window else sums.current()
     sums = sums.with_block(block, last.reduction, method.half_life)
     if sums.waiting_rows >= last.room:
         with solving_threads():
@@ -111,6 +113,21 @@ def of_rows(fit: Fit, X: Any, function: Callable[[Rows], Array]) -> Array | None
         return None
     few = len(X) * (1 if fit.classes is None else len(fit.classes)) <= _MOST_VALUES
     return function(X) if few else None
+
+
+def _sums_of(X: Array) -> Sums:
+    """Return the sums of one block, as an accumulator would, with none of its bookkeeping."""
+    # The mean of a fair share of the rows is near enough that little cancels.
+    first, count = X[:1].astype(np.float64), len(X)
+    sample = X[:: GROWTH // 2] - first
+    shift = first + np.full(len(sample), 1 / len(sample)) @ sample
+    scatter, total = np.zeros((X.shape[1],) * 2), np.zeros_like(shift)
+    backend = Backends("double")
+    backend.add([scatter], Batch(X, shift, None, None, total))
+    backend.finish()
+    add_gram(scatter, total, -1 / count)
+    means = np.array([float(count)]), *recentred(shift, total / count)
+    return Sums(None, *means, FullScatter(mirror(scatter)), None, count)
 
 
 def _is_plain(fit: Fit, X: Any) -> bool:

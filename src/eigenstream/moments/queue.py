@@ -4,6 +4,7 @@ To add a few rows to a d×d matrix would cost far more than the rows, so batches
 a block. Batches that are on a GPU are added there, and stay there until the sums are needed.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -18,8 +19,10 @@ from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.decay import DecayingReduction, followed_by
 from eigenstream.moments.device_sums import DeviceSums
 from eigenstream.moments.labels import union
+from eigenstream.moments.means import recentred
 from eigenstream.moments.reduction import Reduction
 from eigenstream.moments.sums import Sums
+from eigenstream.moments.weight import Weight
 from eigenstream.records import record
 
 # A batch with a larger sum of squares is added at once, so that an overflow is its own error.
@@ -28,7 +31,9 @@ SAFE_SQUARES = 1e280
 _LIGHTEST = 1e-100
 _WAITING_BYTES = 2**25
 _WAITING_ROWS = 8192
-_SLIGHT_ROWS = 384
+_FEW_ROWS = 384
+# A block of this many rows is not worth joining to another.
+_JOINED_ROWS = 256
 
 
 def queue_rows(width: int, budget: int) -> int:
@@ -51,9 +56,8 @@ class Waiting(NamedTuple):
     def added_to(self, sums: Sums) -> Sums:
         """Return the sums of some rows and then of these."""
         blocks, reduction = list(self.blocks()), cast(Any, self.reduction)
-        plain = type(sums) is Sums and sums.factor is None and self.half_life is None
-        if plain and _is_slight(blocks):
-            return sums + Sums.of_rows(blocks[0].rows)
+        if self.half_life is None and _are_few(blocks, sums):
+            return _plus_few_rows(sums, blocks[0].rows)
         if self.half_life is not None:
             reduction = DecayingReduction(reduction, self.half_life)
         accumulator = reduction.start(sums.width, 2**62)
@@ -63,7 +67,7 @@ class Waiting(NamedTuple):
         return followed_by(sums, more.summary if self.half_life else more, self.half_life)
 
     def blocks(self) -> Iterator[Block]:
-        """Yield the rows in order, with each run of small, alike blocks joined into one."""
+        """Yield the rows in order, with small, alike blocks joined into larger ones."""
         blocks, link = [self.block], self.earlier
         while link is not None:
             blocks.append(link.block)
@@ -141,13 +145,14 @@ class RunningSums:
     def with_block(
         self, block: Block, reduction: Reduction[Sums], half_life: float | None = None
     ) -> "RunningSums":
-        """Return the sums with a copy of a block, which waits to be added by `reduction`."""
-        own = Block(block.rows.copy(), _copy(block.labels), _copy(block.weights))
-        rows, weight = len(own), len(own) if own.weights is None else float(own.weights.sum())
+        """Return the sums with a block, which waits for `reduction` and so must never change."""
+        rows = block.rows.shape[0]
+        weight = rows if block.weights is None else float(block.weights.sum())
         if (earlier := self.waiting) is not None:
             rows, weight = rows + earlier.rows, weight + earlier.weight
-        waiting = Waiting(own, earlier, rows, weight, reduction, half_life)
-        return RunningSums(self.added, waiting, self.on_device, self._classes_with(own))
+        waiting = Waiting(block, earlier, rows, weight, reduction, half_life)
+        classes = None if block.labels is None else self._classes_with(block)
+        return RunningSums(self.added, waiting, self.on_device, classes)
 
     def is_due(self, room: int) -> bool:
         """Return whether the rows that wait should be added now."""
@@ -193,15 +198,44 @@ class RunningSums:
         return union(known, np.unique(labels))[0]
 
 
-def _is_slight(blocks: list[Block]) -> bool:
-    """Return whether there is one plain block, whose product is less work than a new matrix."""
+def copy_of(block: Block) -> Block:
+    """Return a block that can wait, since it shares no buffer with a reader or the user."""
+    parts: Any = block.rows, block.labels, block.weights
+    return Block(*(None if part is None else part.copy() for part in parts))  # type: ignore[arg-type]
+
+
+def _are_few(blocks: list[Block], sums: Sums) -> bool:
+    """Return whether `_plus_few_rows` can add the blocks, in less time than an accumulator."""
     block = blocks[0]
     plain = block.labels is None and block.weights is None and not is_sparse(block.rows)
-    return plain and len(blocks) == 1 and len(block) <= _SLIGHT_ROWS
+    if not (plain and len(blocks) == 1 and type(sums) is Sums and sums.factor is None):
+        return False
+    return len(block) <= min(_FEW_ROWS, sums.count)
 
 
-def _copy(array: Any) -> Any:
-    return None if array is None else array.copy()
+@np.errstate(over="ignore", invalid="ignore")
+def _plus_few_rows(sums: Sums, rows: Array) -> Sums:
+    """Return the sums with some rows that weigh no more than they do, by one product.
+
+    Chan's update adds the rows' own scatter and a term for the step between the two means. Rows
+    that are centred on the right point between those means have both in their product.
+    """
+    count, total = sums.count, sums.count + len(rows)
+    centred = rows.astype(np.float64)
+    centred -= sums.origins
+    centred -= sums.offsets
+    step = np.full(len(rows), 1 / len(rows)) @ centred
+    centred -= (1 - math.sqrt(count / total)) * step
+    origins, offsets = recentred(sums.origins, sums.offsets + len(rows) / total * step)
+    return replace(
+        sums,
+        counts=np.array([total]),
+        origins=origins,
+        offsets=offsets,
+        scatter=sums.scatter.plus(None, centred),
+        rows=sums.rows + len(rows),
+        freedom=sums.freedom_with(Weight(len(rows))),
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -214,10 +248,10 @@ def _may_overflow(block: Block) -> bool:
 
 def _kind(block: Block) -> object:
     """Return a value that is equal for blocks that are worth joining, and can be joined."""
-    if is_sparse(block.rows) or len(block) >= 256:
+    rows, labels = block.rows, block.labels
+    if not isinstance(rows, np.ndarray) or len(rows) >= _JOINED_ROWS:
         return object()
-    labels = None if block.labels is None else block.labels.dtype.kind
-    return block.rows.dtype, labels, block.weights is None
+    return rows.dtype, None if labels is None else labels.dtype.kind, block.weights is None
 
 
 def _joined(run: list[Block]) -> Block:
