@@ -12,6 +12,7 @@ from collections import Counter
 from glob import glob
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from threadpoolctl import threadpool_limits
 
 import eigenstream as es
@@ -39,6 +40,14 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.fixture
+def empty_memory_store(monkeypatch):
+    """Let the examples write to `memory://`, and leave nothing there."""
+    monkeypatch.setattr(MemoryFileSystem, "store", {})
+    monkeypatch.setattr(MemoryFileSystem, "pseudo_dirs", [""])
+
+
+@pytest.mark.usefixtures("empty_memory_store")
 @pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page):
