@@ -95,9 +95,9 @@ WARM_UP = """
 def test_measured_memory_stays_inside_the_budget(shape, chunks):
     rng, group = np.random.default_rng(0), zarr.create_group("data.zarr")
     rows = group.create_array("X", shape=shape, chunks=chunks, dtype="f4", compressors=None)
-    band = rng.standard_normal((chunks[0], shape[1]), dtype="f4")
+    block = rng.standard_normal((chunks[0], shape[1]), dtype="f4")
     for at in range(0, shape[0], chunks[0]):
-        rows[at : at + chunks[0]] = band
+        rows[at : at + chunks[0]] = block
     group["y"] = rng.integers(10, size=shape[0])
     work = """
         with es.options(memory="128MB", workers=4):

@@ -161,7 +161,7 @@ def test_gram_by_rows_takes_the_passes_that_the_budget_forces():
     assert passes[0] > passes[1] > 2
 
 
-def test_gram_of_sparse_rows_in_several_bands():
+def test_gram_of_sparse_rows_in_several_ranges():
     X = sparse_counts(500, 3000, 150)
     with es.options(memory="20MB"):
         model = es.PCA(4, solver="gram").fit(X)

@@ -1,37 +1,25 @@
-"""The passes of one fit over its data.
-
-The first pass fixes which columns are empty: missing in every row, as land is in an ocean field.
-To look at a block beforehand would decode it twice in every fit, so the pass guesses that none is.
-A block that contradicts the guess stops the pass, which starts again with a better one:
-
-1. The columns that have no value in that block.
-2. If one of them has a value later, those that a pass for the means finds. An iterator has no such
-   pass, and goes on from its current batch with that column put back.
-"""
+"""The passes of one fit over its data. The first also finds the columns that are empty."""
 
 import copy
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from eigenstream.blocks import Indices, Vector
 from eigenstream.data.data import Data
 from eigenstream.data.row_hashes import sample_of
-from eigenstream.data.source import Source
 from eigenstream.data.views.covariates import with_covariates
+from eigenstream.engine.empty_columns import by_guessing, warn_of_empty, without_empty
 from eigenstream.engine.layout import Layout
 from eigenstream.engine.passes import Pass, PassCheckpoint, Reduced
 from eigenstream.engine.plan import Pace, SolveCost
-from eigenstream.engine.reader import BlockReader, RowCounts, gap_rule_of
+from eigenstream.engine.reader import BlockReader, RowCounts
 from eigenstream.engine.resume import active_checkpoint
 from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.stream import Stream
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.reduction import Reduction, S
-from eigenstream.prepare.faults import WrongGuess
-from eigenstream.prepare.gaps import FOR_MANY_GAPS
 from eigenstream.prepare.learning import learn_steps
 from eigenstream.prepare.nan_means import NanMeansReduction
 from eigenstream.prepare.preprocessor import Preprocessor
@@ -152,32 +140,27 @@ class Scan:
         self, preprocessor: Preprocessor, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING
     ) -> tuple[S, Preprocessor]:
         """Return a summary of the rows from a preprocessor, and that less any empty columns."""
-        data, guessing, first_gap = self.data, not self._frozen, 0
-        if guessing and preprocessor.missing == "mean":
-            preprocessor, guessing = self._by_means(preprocessor), False
-        while True:
+        data = self.data
+
+        def read(preprocessor: Preprocessor, guessing: bool) -> Reduced[S]:
             reader = self._reader_for(reduction, preprocessor, guessing)
             # Each earlier batch had a gap in every row, in a column that then turned out to count.
             skipped = data.rows_before if isinstance(data, Stream) else 0
-            try:
-                reduced = self._read(data, reduction, reader, solve_cost)
-                break
-            except WrongGuess as wrong:
-                columns, row = wrong.columns, wrong.row
-            if preprocessor.blank is None:
-                preprocessor, first_gap = preprocessor.without(columns), row
-            elif preprocessor.missing == "error":
-                raise _gap_error(data.rows, first_gap, preprocessor.describe(int(columns[0])))
-            elif isinstance(data, Stream):
-                preprocessor = preprocessor.without(np.setdiff1d(preprocessor.blank, columns))
-                guessing = preprocessor.blank is not None
-            else:
-                preprocessor, guessing = self._by_means(preprocessor), False
-        summary: Any = reduced.summary
-        if reader.preprocessor.keeps_sparse:
-            summary = reader.preprocessor.sparse_form.sums(summary)
-        self._note(RowCounts(skipped, skipped) + reduced.row_counts, preprocessor)
-        return summary, preprocessor.with_totals(self.row_counts.totals)
+            reduced = self._read(data, reduction, reader, solve_cost)
+            summary: Any = reduced.summary
+            if reader.preprocessor.keeps_sparse:
+                summary = reader.preprocessor.sparse_form.sums(summary)
+            return Reduced(summary, RowCounts(skipped, skipped) + reduced.row_counts)
+
+        if self._frozen:
+            reduced = read(preprocessor, False)
+        elif preprocessor.missing == "mean":
+            reduced = read(preprocessor := self._by_means(preprocessor), False)
+        else:
+            count = self._by_means if isinstance(data, Data) else None
+            reduced, preprocessor = by_guessing(data.rows, preprocessor, read, count)
+        self._note(reduced.row_counts, preprocessor)
+        return reduced.summary, preprocessor.with_totals(self.row_counts.totals)
 
     def reduce_raw(
         self, view: Data, reduction: Reduction[S], solve_cost: SolveCost = _NOTHING
@@ -188,22 +171,22 @@ class Scan:
 
     def with_means(self, preprocessor: Preprocessor) -> Preprocessor:
         """Return a preprocessor with its empty columns and means, from a pass for those alone."""
-        self.freeze(self._by_means(preprocessor))
+        self._freeze(self._by_means(preprocessor))
         return self.preprocessor
 
-    def freeze(self, preprocessor: Preprocessor) -> None:
-        """Take a preprocessor whose empty columns are known, and warn of them."""
+    def leave_out(self, empty: Indices, fill: Vector | None = None) -> None:
+        """Take the input columns in which a pass counted no value, and any means that it found."""
+        fewer = without_empty(self.preprocessor, empty, self.data.rows.name)
+        self._freeze(fewer if fill is None else replace(fewer, fill=fill))
+
+    def _freeze(self, preprocessor: Preprocessor) -> None:
         self._preprocessor, self._frozen = preprocessor, True
-        if preprocessor.blank is not None:
-            warn(
-                f"{self.data.rows.name}: {len(preprocessor.blank):,} of "
-                f"{preprocessor.width_in:,} columns are missing in every row, and were left out."
-            )
+        warn_of_empty(preprocessor, self.data.rows.name)
 
     def _note(self, row_counts: RowCounts, preprocessor: Preprocessor) -> None:
         """Keep what became of the rows in a pass, and after the first warn of it."""
         if not self._frozen:
-            self.freeze(preprocessor)
+            self._freeze(preprocessor)
             # A column that has values only in rows of weight 0 counts as empty, with no warning.
             row_counts = replace(row_counts, ignored=False)
         if not self.row_counts.rows:
@@ -213,20 +196,14 @@ class Scan:
     def _by_means(self, preprocessor: Preprocessor) -> Preprocessor:
         reader = BlockReader(preprocessor, raw=True)
         means = self._read(self.data, NanMeansReduction(), reader).summary
-        needed = replace(preprocessor, blank=None).needed
-        empty = np.intersect1d(means.empty(), needed)
-        if preprocessor.missing == "mean":
-            return replace(preprocessor.without(empty), fill=means.means())
-        # Rows that have no value at all say nothing of which columns are empty.
-        return preprocessor.without(empty[:0] if len(empty) == len(needed) else empty)
+        fewer = without_empty(replace(preprocessor, blank=None), means.empty(), self.data.rows.name)
+        return replace(fewer, fill=means.means()) if fewer.missing == "mean" else fewer
 
     def _reader_for(
         self, reduction: Reduction[S], preprocessor: Preprocessor, guessing: bool
     ) -> BlockReader:
         """Return the reader of a pass, which leaves sparse rows sparse if the reduction allows."""
         rows = self.data.rows
-        if not len(preprocessor.used):
-            raise InputError(f"{rows.name} has no rows with a value in the columns that are used.")
         if isinstance(self.data, Data) and rows.info.sparse and _takes_sparse_form(reduction):
             sparse = preprocessor.kept_sparse()
             if sparse and self._pass_with(reduction, BlockReader(sparse)).fits():
@@ -266,13 +243,6 @@ def _takes_sparse_form(reduction: Reduction[S]) -> bool:
     if not isinstance(reduction, SumsReduction):
         return False
     return not reduction.per_class and reduction.precision != "single"
-
-
-def _gap_error(rows: Source, row: int, column: str) -> InputError:
-    return InputError(
-        f"{rows.locate(row)}, {column} is NaN or masked. {FOR_MANY_GAPS} That column is missing "
-        f"throughout its block, and has values elsewhere.{gap_rule_of(rows)}"
-    )
 
 
 def warn_of_left_out(name: str, row_counts: RowCounts) -> None:

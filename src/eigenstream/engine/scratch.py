@@ -52,7 +52,7 @@ class Scratch:
         return self._file is not None
 
     def once(self, keys: Sequence[K], make: Callable[[K], T]) -> list[T]:
-        """Return `make(key)` for each key, made only once. Threads that ask together share out."""
+        """Return `make(key)` for each key, made only once. Threads divide the keys among them."""
         self._open()
         for wait in (False, True):
             for key in keys:

@@ -146,13 +146,13 @@ class SparseCopied(_Rechunked):
     """A sparse matrix that is stored by columns, read by rows through a temporary file.
 
     Each block of columns is stored with its entries sorted by row. A chunk of rows then takes one
-    stretch of the file from each.
+    range of the file from each.
     """
 
     def __init__(self, source: Source, columns: Source, entries: int, scratch: Scratch) -> None:
         """`columns` is the transpose, and `entries` is about how many to hold at once."""
         assert source.info.entries and columns.info.entries
-        # With fewer, the table of where each stretch lies would take more memory than that saves.
+        # With fewer, the table of where each range lies would take more memory than that saves.
         entries = max(entries, int((columns.info.entries * source.width) ** (2 / 3) / 2))
         super().__init__(source, max(entries // source.info.entries, 1))
         self._columns, self._block_columns = columns, max(entries // columns.info.entries, 1)
@@ -209,9 +209,9 @@ class SparseCopied(_Rechunked):
                 # It would name the columns as rows.
                 raise error.__cause__ or error from None
 
-    def _rows(self, stretches: Indices, start: int, stop: int) -> Rows:
+    def _rows(self, ranges: Indices, start: int, stop: int) -> Rows:
         parts = [np.empty(0, self._entry)]
-        for begin, end in stretches.tolist():
+        for begin, end in ranges.tolist():
             part = self._scratch.read(begin, ((end - begin) // self._entry.itemsize,), self._entry)
             if stop - start < self.info.chunk_rows:
                 part = part[slice(*np.searchsorted(part["row"], (start, stop)))].copy()

@@ -2,11 +2,12 @@
 
 from functools import reduce
 from numbers import Integral
-from operator import add
 from typing import Any
 
 import numpy as np
 
+from eigenstream.blocks import Indices
+from eigenstream.engine import empty_columns
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, one_of
 from eigenstream.methods.base import Method
@@ -61,30 +62,29 @@ def reduction_for(plain: SumsReduction, preprocessor: Preprocessor) -> SumsReduc
 
 
 def without_empty(sums: Sums, preprocessor: Preprocessor) -> tuple[Sums, Preprocessor]:
-    """Leave out the columns that pairwise sums show to be missing in every row."""
-    if not isinstance(sums, PairwiseSums) or not sums.empty.any():
+    """Return some moments without the columns in which they counted no value."""
+    if not len(empty := _empty_in(sums, preprocessor)):
         return sums, preprocessor
-    if sums.empty.all():
-        raise InputError("There are no rows with a value in the columns that are used.")
-    known = preprocessor.used[:0] if preprocessor.blank is None else preprocessor.blank
-    fewer = preprocessor.without(np.union1d(known, preprocessor.used[sums.empty]))
-    return sums.select(np.flatnonzero(~sums.empty)), fewer
+    fewer = empty_columns.without_empty(preprocessor, empty, "The data of these moments")
+    return sums.select(np.flatnonzero(np.isin(preprocessor.used, fewer.used))), fewer
 
 
 def left_out_of(scan: Scan, sums: Sums) -> Sums:
     """Return the sums of a first fit without its empty columns, and warn of those."""
-    sums, preprocessor = without_empty(sums, scan.preprocessor)
-    if preprocessor is not scan.preprocessor:
-        scan.freeze(preprocessor)
-    return sums
+    return left_out_of_groups(scan, {None: sums})[None]
 
 
 def left_out_of_groups(scan: Scan, groups: dict[Any, Sums]) -> dict[Any, Sums]:
     """Return each group's sums without the columns that are empty in all, and warn of those."""
-    if not scan.preprocessor.keeps_gaps:
+    before = scan.preprocessor
+    empty = reduce(np.intersect1d, (_empty_in(sums, before) for sums in groups.values()))
+    if not len(empty):
         return groups
-    used = scan.preprocessor.used
-    if left_out_of(scan, reduce(add, groups.values())).width == len(used):
-        return groups
-    kept = np.flatnonzero(np.isin(used, scan.preprocessor.used))
+    scan.leave_out(empty)
+    kept = np.flatnonzero(np.isin(before.used, scan.preprocessor.used))
     return {key: sums.select(kept) for key, sums in groups.items()}
+
+
+def _empty_in(sums: Sums, preprocessor: Preprocessor) -> Indices:
+    """Return the input columns in which sums counted no value. Only pairwise sums can have any."""
+    return preprocessor.used[sums.empty] if isinstance(sums, PairwiseSums) else np.empty(0, np.intp)

@@ -76,7 +76,7 @@ def _worth_of_sums(scan: Scan, planner: SumsPlanner) -> float:
     """Return the cost below which another solver is taken. It is 0 if the sums are to be kept.
 
     They let the model go on learning, so they are given up only if they do not fit, or are large
-    and would take far longer for sparse rows, or could take no more rows anyway.
+    and would take far longer: for sparse rows, or for short data whose gaps are filled.
     """
     n, width, entries = scan.n_rows, scan.preprocessor.width, scan.entries
     if not planner.has_room(n):

@@ -160,12 +160,13 @@ def _next_model(model: Round, sums: FilledSums, gaps: Vector, center: bool) -> t
     if not np.isfinite(squares.sum()):
         raise InputError(OVERFLOW)
     if len(model.systems.matrix):
-        noise, factor = usable_noise(model.variances, model.noise, width), _doubt(model, sums, gaps)
+        noise = usable_noise(model.variances, model.noise, width)
+        factor = _posterior_factor(model, sums, gaps)
         product += noise * (gaps[:, None] * basis + factor @ (factor.T @ basis))
-        # The trace of that doubt is known in full. What lies off the span counts as noise.
+        # The trace of that term is known in full. What lies off the span counts as noise.
         shares = gaps * np.square(model.systems.matrix).sum(axis=0)
-        doubt = np.trace(sums.inverses) - n * len(sums.inverses)
-        squares += noise * (gaps + shares * (doubt / (shares.sum() or 1)))
+        trace = np.trace(sums.inverses) - n * len(sums.inverses)
+        squares += noise * (gaps + shares * (trace / (shares.sum() or 1)))
     diagonal = np.maximum(squares, 0) / weight.degrees_of_freedom
     values, basis = _nystrom(basis, product)
     variances = above_rounding(padded(values[:k] / weight.degrees_of_freedom, k), width)
@@ -175,8 +176,8 @@ def _next_model(model: Round, sums: FilledSums, gaps: Vector, center: bool) -> t
     return Round(mean, model.scale, basis, variances, noise), diagonal
 
 
-def _doubt(model: Round, sums: FilledSums, gaps: Vector) -> Matrix:
-    """Return an F for which noise·FFᵀ is what the doubt about the scores adds to the scatter.
+def _posterior_factor(model: Round, sums: FilledSums, gaps: Vector) -> Matrix:
+    """Return an F for which noise·FFᵀ is what the scores' uncertainty adds to the scatter.
 
     A row adds WₘᵀK⁻¹Wₘ. This is their sum within the span of the components, spread over the
     columns by their gaps. It is exact if all rows have the same gaps.

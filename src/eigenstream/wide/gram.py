@@ -4,8 +4,8 @@ By columns it takes two passes. Everything that a `Preprocessor` does, short of 
 regressing, needs only one column at a time. So do centring and standardising, which therefore take
 no pass of their own.
 
-By rows, a band of rows is held in memory while the later ones go by, and the same pass gathers the
-next band. The passes of each way come first here, and then the solver that runs them.
+By rows, a range of rows is held in memory while the later ones go by, and the same pass gathers the
+next range. The passes of each way come first here, and then the solver that runs them.
 """
 
 from dataclasses import replace
@@ -20,6 +20,7 @@ import scipy
 from eigenstream.blocks import Array, Block, Indices, Matrix, Vector, is_sparse
 from eigenstream.data.data import Cursor, Data
 from eigenstream.data.views.transposed import transposed
+from eigenstream.engine.empty_columns import NO_VALUES
 from eigenstream.engine.passes import Pass
 from eigenstream.engine.plan import SolveCost
 from eigenstream.engine.reader import BlockReader, RowCounts, located
@@ -85,23 +86,20 @@ class ColumnPass:
         facts, loadings = self.facts + other.facts, self.loadings + other.loadings
         return ColumnPass(facts, self.gaps | other.gaps, self.gram + other.gram, loadings)
 
-    def frozen(self, preprocessor: Preprocessor) -> tuple[Preprocessor, ColumnMoments, Indices]:
-        """Return the frozen preprocessor, and the moments and place of its columns."""
-        columns = np.concatenate([part.columns for part in self.facts])
-        preprocessor = preprocessor.without(np.setdiff1d(preprocessor.used, columns))
-        if preprocessor.missing == "mean":
-            fill = np.zeros(preprocessor.width_in)
+    def moments(self, scan: Scan) -> tuple[ColumnMoments, Indices]:
+        """Tell the scan what is empty. Return the other columns' moments, and their places here."""
+        columns, fill = np.concatenate([part.columns for part in self.facts]), None
+        if scan.preprocessor.missing == "mean":
+            fill = np.zeros(scan.preprocessor.width_in)
             fill[columns] = np.concatenate([part.fill for part in self.facts])
-            preprocessor = replace(preprocessor, fill=fill)
-        order, parts = (
-            np.searchsorted(columns, preprocessor.used),
-            [part.moments for part in self.facts],
-        )
+        scan.leave_out(np.setdiff1d(scan.preprocessor.used, columns), fill)
+        order = np.searchsorted(columns, scan.preprocessor.used)
+        parts = [part.moments for part in self.facts]
         vectors: dict[str, Any] = {
             name: np.concatenate([getattr(moments, name) for moments in parts])[order]
             for name in ("origin", "offset", "squares")
         }
-        return preprocessor, replace(parts[0], **vectors), order
+        return replace(parts[0], **vectors), order
 
 
 @record("column-job")
@@ -140,10 +138,8 @@ class ColumnAccumulator:
         self._reduction, self._backend = reduction, Backends(reduction.precision)
         self._kernel = chosen_kernel()
         self._weights = np.ones(n) if reduction.weights is None else reduction.weights
-        self._gaps, self._gram = (
-            np.zeros(n, bool),
-            np.zeros((n if reduction.vectors is None else 0,) * 2),
-        )
+        self._gaps = np.zeros(n, bool)
+        self._gram = np.zeros((n, n) if reduction.vectors is None else (0, 0))
         self._facts: list[ColumnFacts] = []
         self._loadings: list[Matrix] = []
 
@@ -296,21 +292,21 @@ class RowIndexAccumulator:
 
 
 @record("band")
-class StoredBand:
+class RowRange:
     """Some rows, as a dense matrix or the three arrays of a CSR one, and their weights."""
 
     arrays: tuple[Array, ...]
     weights: Vector
 
     @classmethod
-    def of(cls, rows: Any, weights: Vector) -> "StoredBand":
+    def of(cls, rows: Any, weights: Vector) -> "RowRange":
         is_dense = not is_sparse(rows)
         return cls((rows,) if is_dense else (rows.data, rows.indices, rows.indptr), weights)
 
     @classmethod
-    def joined(cls, bands: tuple["StoredBand", ...], width: int) -> "StoredBand":
-        parts = [band.rows(width) for band in bands]
-        weights = np.concatenate([band.weights for band in bands])
+    def joined(cls, ranges: tuple["RowRange", ...], width: int) -> "RowRange":
+        parts = [part.rows(width) for part in ranges]
+        weights = np.concatenate([part.weights for part in ranges])
         if all(not is_sparse(part) for part in parts):
             return cls.of(np.concatenate(parts), weights)
         parts = [scipy.sparse.csr_array(part.astype(np.float64, copy=False)) for part in parts]
@@ -327,10 +323,10 @@ class StoredBand:
 
 @record("band-pass")
 class RowProducts:
-    """The products of later rows with the band that was held, and the rows of the next band."""
+    """The products of later rows with the range that was held, and the rows of the next."""
 
     products: tuple[Matrix, ...]
-    gathered: tuple[StoredBand, ...]
+    gathered: tuple[RowRange, ...]
 
     def __add__(self, other: "RowProducts") -> "RowProducts":
         return RowProducts(self.products + other.products, self.gathered + other.gathered)
@@ -342,15 +338,16 @@ class RowProductsReduction:
 
     centring: Centring
     entries: int | None
-    held: StoredBand | None
+    held: RowRange | None
     first: int
     last: int
-    band_rows: int
+    range_rows: int
     reserved: int
-    """The memory that both bands, the products and the matrix they go into take."""
+    """The memory that both ranges, the products and the matrix they go into take."""
 
     def cost(self, width: int) -> Cost:
-        per_row, strip = (28 if self.entries else 16) * self.band_rows, STRIP_BYTES * self.band_rows
+        per_row = (28 if self.entries else 16) * self.range_rows
+        strip = STRIP_BYTES * self.range_rows
         return centring_cost(width, self.entries, 0, per_row, strip, self.reserved)
 
     def start(self, width: int, headroom: int) -> "RowProductsAccumulator":
@@ -365,13 +362,12 @@ class RowProductsAccumulator:
     @np.errstate(over="ignore", invalid="ignore")
     def add(self, block: Block) -> None:
         reduction = self._reduction
-        low, high = np.searchsorted(
-            block.row_numbers, [reduction.first, reduction.last + 1]
-        ).tolist()
+        ends = reduction.first, reduction.last + 1
+        low, high = np.searchsorted(block.row_numbers, ends).tolist()
         weights = np.ones(len(block)) if block.weights is None else block.weights
         if low < high:
-            band = StoredBand.of(block.rows[low:high].copy(), weights[low:high].copy())
-            self._found += RowProducts((), (band,))
+            gathered = RowRange.of(block.rows[low:high].copy(), weights[low:high].copy())
+            self._found += RowProducts((), (gathered,))
         if self._held is not None and low < len(block):
             later = Centred(block.rows[low:], weights[low:], reduction.centring)
             self._found += RowProducts((later.inner(self._held),), ())
@@ -521,8 +517,7 @@ class Gram:
             )
             del first
             first = self._reduce(columns, reduction)
-        preprocessor, moments, order = first.frozen(scan.preprocessor)
-        scan.freeze(preprocessor)
+        moments, order = first.moments(scan)
         standardizer = Standardizer(self._method, moments).checked()
         found = self._spectrum(first.gram, standardizer)
         del first
@@ -546,9 +541,7 @@ class Gram:
         with located(self._data.rows, 0, reduction.preprocessor):
             found = self._scan.reduce_raw(columns, reduction)
         if not found.facts:
-            raise InputError(
-                f"{self._data.rows.name} has no rows with a value in the columns that are used."
-            )
+            raise InputError(NO_VALUES.format(self._data.rows.name))
         return found
 
     def _fits_by_rows(self, k: int) -> bool:
@@ -557,14 +550,14 @@ class Gram:
         nothing = Centring(np.empty(0), np.empty(0))
         vectors = np.broadcast_to(0.0, (self._n, k))
         last = LoadingsReduction(nothing, self._entries, vectors, np.empty(0, np.intp))
-        bands = self._band_reduction(nothing, min(_FEWEST_ROWS, self._n), size)
-        return self._scan.planned(bands).fits() and self._scan.planned(last).fits(
+        products = self._range_reduction(nothing, min(_FEWEST_ROWS, self._n), size)
+        return self._scan.planned(products).fits() and self._scan.planned(last).fits(
             self._solve_bytes(k)
         )
 
-    def _band_reduction(self, centring: Centring, rows: int, size: int) -> RowProductsReduction:
-        """Return the reduction, yet to be given its rows, for bands of this many rows and bytes."""
-        # Each task centres a sparse band for itself.
+    def _range_reduction(self, centring: Centring, rows: int, size: int) -> RowProductsReduction:
+        """Return the reduction, as yet without rows, for ranges of this many rows and bytes."""
+        # Each task centres a sparse range for itself.
         copies = 1 + runner_of(self._data).threads if self._entries else 2
         reserved = copies * size + 8 * self._n * (self._n + rows) + 32 * rows * rows
         return RowProductsReduction(centring, self._entries, None, 0, 0, rows, reserved)
@@ -586,7 +579,7 @@ class Gram:
             rows = -(-n // count)
             edges = [*range(0, n, rows), n]
             size = int(np.add.reduceat(row_index.sizes, edges[:-1]).max())
-            reduction = self._band_reduction(centring, rows, size)
+            reduction = self._range_reduction(centring, rows, size)
             if rows <= _FEWEST_ROWS or self._scan.planned(reduction).fits():
                 break
         upper, before = np.zeros((n, n)), slice(0)
@@ -599,10 +592,10 @@ class Gram:
                 upper[before, at : at + len(product)] = product.T
                 at += len(product)
             reduction = replace(reduction, held=None)
-            band = StoredBand.joined(found.gathered, width)
+            joined = RowRange.joined(found.gathered, width)
             del found
-            held, before = band.centred(centring), slice(low, high)
+            held, before = joined.centred(centring), slice(low, high)
             upper[before, before] = held.inner(held)
-            reduction = replace(reduction, held=band)
-            del band, held
+            reduction = replace(reduction, held=joined)
+            del joined, held
         return upper

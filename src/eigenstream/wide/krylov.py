@@ -115,10 +115,8 @@ class Krylov:
     def _widest(self) -> Space:
         """Return the largest space that leaves room for a pass, or else the smallest."""
         assert isinstance(self._scan.data, Data)
-        budget, width = (
-            min(Threads().budget, runner_of(self._scan.data).budget),
-            self._scan.preprocessor.width,
-        )
+        budget = min(Threads().budget, runner_of(self._scan.data).budget)
+        width = self._scan.preprocessor.width
         spaces = [Space.within(self._k, width, memory) for memory in (budget // 4, budget // 8, 0)]
         return next(filter(self._fits, spaces), spaces[-1])
 

@@ -17,6 +17,8 @@ from eigenstream.moments.column_moments import ColumnMoments
 from eigenstream.moments.sums import OVERFLOW
 from eigenstream.wide.sketch import Sketch, gram_of, mixed
 
+FEWER_COMPONENTS = "Or ask for fewer components."
+
 
 class Standardizer:
     """How a method centres and scales rows of some moments into Z. It decomposes ZᵀZ/(n−1)."""
@@ -24,10 +26,8 @@ class Standardizer:
     def __init__(self, method: PcaMethod, moments: ColumnMoments) -> None:
         moments.require_variance()
         self.method, self.moments = method, moments
-        self.mean, variances = (
-            moments.origin + moments.offset,
-            moments.squares / moments.degrees_of_freedom,
-        )
+        self.mean = moments.origin + moments.offset
+        variances = moments.squares / moments.degrees_of_freedom
         self.varies: Array = ~is_constant(variances, self.mean, method.resolution)
         self._variances = variances * self.varies
         self.scale = np.where(self.varies, np.sqrt(variances), 1) if method.standardize else None
@@ -59,7 +59,7 @@ class Standardizer:
         return self.method.most_components(self.moments, self.moments.rows, len(self.mean))
 
     def checked(self) -> "Standardizer":
-        """Return the frame, having refused too many components and values that overflow."""
+        """Return this standardizer, having refused too many components and values that overflow."""
         _ = self.most, self.diagonal
         return self
 
@@ -69,8 +69,8 @@ class Standardizer:
         if not self.method.center:
             origin = offset = np.zeros_like(origin)
         total, centre = float(self.diagonal.sum()), (origin, offset, self.scale)
-        n, deviations = self.moments, np.sqrt(self._variances)
-        return self.method.axes(spectrum, total, n, self.most, centre, precision, deviations)
+        moments, deviations = self.moments, np.sqrt(self._variances)
+        return self.method.axes(spectrum, total, moments, self.most, centre, precision, deviations)
 
 
 def orthonormal(loadings: Matrix) -> Matrix:
@@ -91,11 +91,8 @@ def refined(found: Eigenpairs, loadings: Matrix, n: float) -> Eigenpairs:
 
 def solve_sketch(method: PcaMethod, sketch: Sketch) -> PrincipalAxes:
     """Return the principal axes of a sketch, with how far its variances may be below the true."""
-    standardizer, n, width = (
-        Standardizer(method, sketch.moments).checked(),
-        sketch.moments.count,
-        len(sketch.lost),
-    )
+    standardizer = Standardizer(method, sketch.moments).checked()
+    n, width = sketch.count, sketch.width
     parts = sketch.parts if method.center else (*sketch.parts, np.sqrt(n) * standardizer.mean[None])
     parts, factors = parts or (np.zeros((1, width)),), standardizer.centring.factors
     freedom = sketch.moments.degrees_of_freedom
@@ -106,9 +103,6 @@ def solve_sketch(method: PcaMethod, sketch: Sketch) -> PrincipalAxes:
     bound = np.max(sketch.lost * (1 if factors is None else factors**2)) / freedom
     axes = standardizer.axes(Eigenpairs(found.values, orthonormal(directions.T)))
     return replace(axes, error_bound=float(bound))
-
-
-FEWER_COMPONENTS = "Or ask for fewer components."
 
 
 def count_for(solver: str, method: PcaMethod) -> int:
