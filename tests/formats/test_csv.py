@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import eigenstream as es
 from eigenstream.data.source import ColumnChoice
-from eigenstream.formats.csv import reader as csv_file
+from eigenstream.formats.csv import survey
 from eigenstream.formats.csv import text as text_file
 from eigenstream.formats.csv.cells import Parser
 from tests.support.commands import command, facts, refusal
@@ -34,7 +34,7 @@ HEADER, *LINES = CLEAN.splitlines()
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (300, 300))
+    monkeypatch.setattr(survey, "_CHUNK_BYTES", (300, 300))
 
 
 def saved(text, name="t.csv"):
@@ -67,7 +67,7 @@ def zipped(data):
 class TestContract(SourceContract):
     @pytest.fixture(params=["t.csv", "t.tsv.gz"])
     def store(self, request, monkeypatch):
-        monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (9000, 9000))
+        monkeypatch.setattr(survey, "_CHUNK_BYTES", (9000, 9000))
 
         def stored(X, y):
             frame_of(X).to_csv(

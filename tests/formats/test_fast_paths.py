@@ -71,7 +71,7 @@ def test_zarr_reads_as_zarr_python_does_with_chunks_absent(name):
     array = zarr.create_array("X.zarr", shape=VALUES.shape, **layout)
     array[:20], array[45:] = VALUES[:20], VALUES[45:]
     source = es.open("X.zarr", nodata="none")
-    assert (unwrapped(source).layout is not None) == (name in FAST)
+    assert (unwrapped(source).fast is not None) == (name in FAST)
     assert "absent, first in rows 20 to " in source.warnings()[0]
     assert_reads_as(source, array[:])
     assert_reads_as(pickle.loads(pickle.dumps(source)), array[:])
@@ -108,7 +108,7 @@ def test_hdf5_reads_as_h5py_does_with_rows_unwritten(name):
         dataset[:20], dataset[40:50] = values[:20], values[40:50]
         plain = dataset[:]
     source = es.open("X.h5")
-    assert bool(unwrapped(source)._raw or unwrapped(source)._grid) == (
+    assert bool(unwrapped(source).raw or unwrapped(source).chunk_grid) == (
         name not in ("checksum", "scale-offset")
     )
     assert_reads_as(source, plain)

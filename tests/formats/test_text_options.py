@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import eigenstream as es
-from eigenstream.formats.csv import reader as csv_file
+from eigenstream.formats.csv import survey
 from tests.support.commands import command, facts, refusal
 from tests.support.contract import rows_of
 from tests.support.reference import (
@@ -28,7 +28,7 @@ LINES = frame_of(X).to_csv(index=False, header=False).splitlines()
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(csv_file, "_CHUNK_BYTES", (300, 300))
+    monkeypatch.setattr(survey, "_CHUNK_BYTES", (300, 300))
 
 
 def saved(*lines, name="t.csv", encoding="utf-8"):

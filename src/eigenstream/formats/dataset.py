@@ -6,11 +6,11 @@ NetCDF files and Zarr groups share this layout.
 import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from eigenstream.blocks import Array
+from eigenstream.blocks import Array, as_text
 from eigenstream.data.labelled.joining import Coordinate, grid_mapping, sample_layout
 from eigenstream.data.labelled.results import SAMPLES, free_name, result_name
 from eigenstream.data.result import Result, spare_value
@@ -18,6 +18,21 @@ from eigenstream.errors import InputError
 from eigenstream.prepare.grid import Grid
 
 _TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds"}
+
+
+class NewVariable(NamedTuple):
+    """A variable to be written. Text comes as objects."""
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[Any, ...]
+    """Its first length is None if the rows are not counted."""
+    dtype: np.dtype
+    blocks: Iterator[Array]
+    row_axes: int
+    """How many of its first axes the blocks run along."""
+    attrs: dict[str, Any]
+    """Complete only once the blocks have been read."""
 
 
 class Container(Protocol):
@@ -31,19 +46,7 @@ class Container(Protocol):
     def add_scalar(self, name: str, attrs: dict[str, Any]) -> None:
         """Add a variable that is there only for its attributes."""
 
-    def add_variable(
-        self,
-        name: str,
-        sizes: dict[str, Any],
-        row_axes: int,
-        dtype: np.dtype,
-        blocks: Iterator[Array],
-        attrs: dict[str, Any],
-    ) -> None:
-        """Add a variable from blocks that run along its first `row_axes` axes.
-
-        Text comes as objects, and `attrs` is complete once the blocks have been read.
-        """
+    def add_variable(self, new: NewVariable) -> None: ...
 
 
 def write_dataset(result: Result, container: Container) -> None:
@@ -179,17 +182,17 @@ class _Dataset:
     ) -> int:
         """Write a variable whose first `row_axes` axes the blocks run along, and count its rows."""
         coding = _Coding(dtype, self._container.least_float, keeps_type)
-        sizes = {dim: self._sizes[dim] for dim in dims}
-        row_shape, rows = tuple(sizes.values())[row_axes:], 0
+        shape, rows = tuple(self._sizes[dim] for dim in dims), 0
         coding.attrs.update(attrs | coding.attrs)
 
         def coded() -> Iterator[Array]:
             nonlocal rows
             for block in blocks:
                 rows += len(block)
-                yield coding(block).reshape(len(block), *row_shape)
+                yield coding(block).reshape(len(block), *shape[row_axes:])
 
-        self._container.add_variable(name, sizes, row_axes, coding.stored, coded(), coding.attrs)
+        new = NewVariable(name, dims, shape, coding.stored, coded(), row_axes, coding.attrs)
+        self._container.add_variable(new)
         return rows
 
     def _add_axis(self, name: str, length: int | None) -> None:
@@ -242,6 +245,5 @@ class _Coding:
 
 
 def _word(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
-    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+    is_gap = value is None or (isinstance(value, float) and math.isnan(value))
+    return "" if is_gap else str(as_text(value))

@@ -28,6 +28,9 @@ _NO_CALL = -127
 _HEADER_BYTES = 3
 _CHUNK_BYTES = 2**25
 _CHECKED_VARIANTS = 500
+_IF_LAST_IS_REAL = (
+    " If the last sample does have only first alleles, move it up, as with plink --indiv-sort."
+)
 
 
 def claims(location: Location, head: bytes | None) -> bool:
@@ -67,7 +70,7 @@ class BedSource(Source):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         for low, high in block_ranges(start, stop, self._step(block_rows)):
-            # Turning the bytes is a quarter of the work of turning their calls.
+            # Transposing the packed bytes is a quarter of the work of transposing the calls.
             chunk = np.ascontiguousarray(self._packed((slice(low, high), slice(0, self.width))).T)
             end = low % 4 + high - low
             for first in range(low % 4, end, block_rows):
@@ -118,18 +121,10 @@ class BedSource(Source):
         more = any(np.ptp(calls.astype(int)) for calls in spare)
         fewer = self.n_rows % 4 != 1 and variants >= 100 and (last == 2).all()
         if fewer:
-            fewer = (
-                self._calls((slice(self.n_rows - 1, self.n_rows), slice(0, self.width))) == 2
-            ).all()
+            last_sample = slice(self.n_rows - 1, self.n_rows), slice(0, self.width)
+            fewer = (self._calls(last_sample) == 2).all()
         if more or fewer:
-            remedy = (
-                ""
-                if more
-                else (
-                    " If the last sample does have only first alleles, move it up, as with "
-                    "plink --indiv-sort."
-                )
-            )
+            remedy = "" if more else _IF_LAST_IS_REAL
             raise InputError(
                 f"{self.name} holds {'more' if more else 'fewer'} samples than the "
                 f"{self.n_rows:,} of {self._fam.name}, so ids would be on the wrong rows. Use the "
@@ -149,11 +144,9 @@ class BedSource(Source):
     def _packed(self, box: Box) -> Array:
         """Return, for each variant in a box, the bytes that hold its samples, four to a byte."""
         samples, variants = box
-        places, strides = (
-            slice(samples.start // 4, -(-samples.stop // 4)),
-            [-(-self.n_rows // 4), 1],
-        )
-        with reading(self.name, samples.start, samples.stop), self._bed.open(False) as file:
+        places = slice(samples.start // 4, -(-samples.stop // 4))
+        strides = [-(-self.n_rows // 4), 1]
+        with reading(self.name, samples.start, samples.stop), self._bed.open(ahead=False) as file:
             return read_box(file, _HEADER_BYTES, strides, np.dtype(np.uint8), (variants, places))
 
 

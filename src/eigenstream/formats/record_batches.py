@@ -9,6 +9,7 @@ import numpy as np
 from eigenstream.blocks import Array
 from eigenstream.data.arrow import pa
 from eigenstream.data.data import Cursor
+from eigenstream.data.reading import at_most
 from eigenstream.data.result import Result
 from eigenstream.errors import InputError
 
@@ -23,10 +24,7 @@ def record_batches(result: Result, column: str = "") -> Iterator[Any]:
     names = column_names(result, column)
     cursors = [Cursor(source, 0, source.n_rows) for source in result.ids.values()]
     step, types = max(result.rows_per_chunk(_BATCH_BYTES), 256), None
-    batches = (
-        block[at : at + step] for block in result.blocks for at in range(0, len(block), step)
-    )
-    for rows in batches:
+    for rows in at_most(result.blocks, step):
         columns = [_as_arrow(cursor.take(len(rows)).copy()) for cursor in cursors]
         columns += _own_columns(result, rows, bool(column))
         types = types or [_lasting(column.type) for column in columns]
@@ -48,10 +46,9 @@ def _own_columns(result: Result, rows: Array, as_lists: bool) -> list[Any]:
 
 def column_names(result: Result, column: str = "") -> list[str]:
     """Return the names of the table's columns. An id gives way to a name of the result's."""
-    numbered = [f"x{j}" for j in range(math.prod(result.row_shape))]
-    own = (
-        [column] if column else list(result.names or (numbered if result.row_shape else ["value"]))
-    )
+    width = math.prod(result.row_shape)
+    unnamed = [f"x{j}" for j in range(width)] if result.row_shape else ["value"]
+    own = [column] if column else list(result.names or unnamed)
     taken, ids = {*own, *result.ids}, []
     for name in result.ids:
         if name in own:

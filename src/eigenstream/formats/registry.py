@@ -140,7 +140,6 @@ def _modules(function: str) -> Iterator[Any]:
 
 def _whole_store(folder: Location, inner: str) -> tuple[Location, str]:
     """Return the outermost Zarr store around a folder, and the path inside it."""
-
     if folder.is_store():
         while folder.parent.path not in (folder.path, "") and folder.parent.is_store():
             folder, inner = folder.parent, f"{folder.basename}/{inner}".rstrip("/")

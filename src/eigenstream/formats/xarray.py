@@ -19,7 +19,7 @@ from eigenstream.data.stamp import Stamp
 from eigenstream.errors import require
 from eigenstream.formats.dask import stored_behind
 from eigenstream.formats.netcdf.classic import refuse_truncated
-from eigenstream.formats.zarr.folder import ARRAY_METADATA
+from eigenstream.formats.zarr.store import ARRAY_METADATA
 from eigenstream.io.location import Location
 
 

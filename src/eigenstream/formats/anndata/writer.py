@@ -6,11 +6,9 @@ the new ones come last, so that scores never lie beside the loadings of another 
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,33 +18,30 @@ import zarr
 
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.joining import stored_rows
-from eigenstream.data.reading import block_ranges, in_boxes
+from eigenstream.data.reading import block_ranges
 from eigenstream.data.result import Components, Result
-from eigenstream.errors import InputError, listing, warn
+from eigenstream.errors import InputError, warn
 from eigenstream.formats import hdf5
 from eigenstream.formats.anndata.cells import cell_names, in_order_of, name_blocks
 from eigenstream.formats.anndata.store import INDEX, Store, is_array, opened, whole_column
 from eigenstream.formats.destination import Destination
 from eigenstream.formats.hdf5.files import hdf5_file, limit_text_cache
 from eigenstream.formats.hdf5.replacing import (
+    Draft,
     copy_file,
+    open_draft,
     replacing,
     require_no_link,
     require_no_writer,
 )
-from eigenstream.formats.hdf5.target import Hdf5Target
-from eigenstream.formats.zarr.groups import changing
-from eigenstream.formats.zarr.shaped import (
-    in_chunks,
-    new_array,
-    require_new_if_remote,
-    staged_folder,
-)
+from eigenstream.formats.zarr.encoding import write_array, write_scalar
+from eigenstream.formats.zarr.replacing import changing, require_new_if_remote, staged_folder
 from eigenstream.io.atomic import check_target, discard, exists_already, writing
 from eigenstream.io.location import Location
 from eigenstream.io.locks import locked
 from eigenstream.io.permissions import require_replaceable
 from eigenstream.io.protection import has_entry, overlap_error
+from eigenstream.prepare.columns import Columns
 
 _FIGURES = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
 _MARKS_OF_A_MODEL = {*_FIGURES.values(), "eigenvalues", "timescales", "correlations"}
@@ -115,13 +110,13 @@ class AnnDataWriter(Destination):
             return self._write_new(result, entry, overwrite)
         if self.container.is_folder():
             return self._add_to_store(*self._changes(result, entry, overwrite), overwrite)
-        with locked(self.container), replacing(self.container) as draft:
+        with locked(self.container), replacing(self.container) as copy:
             elements, outdated = self._changes(result, entry, overwrite)
-            copy_file(self.container, draft)
-            with Hdf5Target(draft, "r+") as target, h5py.File(target, "r+") as file:
+            copy_file(self.container, copy)
+            with open_draft(copy) as (file, draft):
                 for path in outdated:
                     del file[path]
-                _add_to_file(file, elements, target)
+                _add_to_file(file, elements, draft)
         return None
 
     @property
@@ -141,15 +136,14 @@ class AnnDataWriter(Destination):
         model = result.components
         genes = np.array(model.feature_names or (), str)
         with (
-            replacing(self.container, overwrite and not self.inner) as draft,
-            Hdf5Target(draft, "w+") as target,
-            h5py.File(target, "w") as file,
+            replacing(self.container, overwrite and not self.inner) as path,
+            open_draft(path) as (file, draft),
         ):
             _encode(file, "anndata", "0.1.0")
             _add_table(file, "obs", n, numbers_as_names if ids is None else name_blocks(ids))
             _add_table(file, "var", len(genes), iter([genes.tolist()]))
             beside = self._beside(model, entry, genes) if len(genes) else _figures(model, entry)
-            _add_to_file(file, beside | {entry: _rows_of(result)}, target)
+            _add_to_file(file, beside | {entry: _rows_of(result)}, draft)
 
     def _changes(
         self, result: Result, entry: str, overwrite: bool
@@ -173,18 +167,18 @@ class AnnDataWriter(Destination):
             return elements
         maps = model.maps["components"]()
         loadings = maps.reshape(len(maps), -1).T
-        names = model.feature_names
-        if names is not None and list(names) != genes.tolist():
+        names, listed = model.feature_names, genes.tolist()
+        if names is not None and list(names) != listed:
             used = np.flatnonzero(~np.isnan(loadings[:, 0]))
-            places, counts = dict(zip(genes.tolist(), count())), Counter(genes.tolist())
-            if unclear := [names[j] for j in used if counts[names[j]] != 1]:
-                warn(
-                    f"{self.container.name} does not list {listing(unclear, 3)} exactly once in "
-                    "var, so the model's loadings are not written to varm."
-                )
+            columns = replace(Columns.named(names), selected=used)
+            places = columns.places_in(listed)
+            try:
+                columns.require_found(places, listed, f"{self.container.name}/var")
+            except InputError as error:
+                warn(f"The model's loadings are not written to varm. {error}")
                 return elements
             loadings, given = np.zeros((len(genes), len(maps))), loadings[used]
-            loadings[[places[names[j]] for j in used]] = given
+            loadings[places[used]] = given
         if len(loadings) == len(genes):
             elements[_model_entries(entry)[0]] = np.nan_to_num(loadings)
         return elements
@@ -239,12 +233,8 @@ class AnnDataWriter(Destination):
 
 
 def _is_anndata(container: Location) -> bool:
-    if is_zarr := container.is_folder():
-        may_be = (container / "obs").is_store()
-    else:
-        with container.open() as file:
-            may_be = hdf5.claims(container, file.read(4096))
-    if not may_be:
+    is_zarr = container.is_folder()
+    if not ((container / "obs").is_store() if is_zarr else hdf5.is_hdf5(container)):
         return False
     with opened(container, is_zarr) as store:
         return store.is_anndata()
@@ -314,7 +304,7 @@ def _encode(node: Any, kind: str, version: str) -> None:
     node.attrs.update({"encoding-type": kind, "encoding-version": version})
 
 
-def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> None:
+def _add_to_file(group: Any, elements: dict[str, Any], draft: Draft) -> None:
     for path, element in elements.items():
         parent = path.rpartition("/")[0]
         if parent and parent not in group:
@@ -322,7 +312,7 @@ def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> No
         group.pop(path, None)
         if isinstance(element, dict):
             _encode(group.create_group(path), "dict", "0.1.0")
-            _add_to_file(group[path], element, target)
+            _add_to_file(group[path], element, draft)
             continue
         if not element.shape:
             _encode(group.create_dataset(path, data=element), "numeric-scalar", "0.2.0")
@@ -330,7 +320,7 @@ def _add_to_file(group: Any, elements: dict[str, Any], target: Hdf5Target) -> No
         rows = _as_rows(element)
         dataset = group.create_dataset(path, rows.shape, rows.dtype)
         _encode(dataset, "array", "0.2.0")
-        for box, values in in_boxes(target.guard(rows.blocks), rows.shape[:1]):
+        for box, values in draft.boxes(rows.blocks, rows.shape[:1]):
             dataset[box] = values
 
 
@@ -353,12 +343,7 @@ def _zarr_element(folder: Path, element: Element, version: Any) -> None:
             _zarr_element(folder / name, member, version)
         return
     if not element.shape:
-        scalar = new_array(folder, (), 0, element.dtype, version)
-        scalar[()] = element
-        _encode(scalar, "numeric-scalar", "0.2.0")
+        _encode(write_scalar(folder, np.asarray(element), version), "numeric-scalar", "0.2.0")
         return
     rows = _as_rows(element)
-    array = new_array(folder, rows.shape, 1, rows.dtype, version)
-    _encode(array, "array", "0.2.0")
-    for box, values in in_boxes(in_chunks(array, 1, rows.blocks), rows.shape[:1]):
-        array[box] = values
+    _encode(write_array(folder, rows.shape, 1, rows.dtype, rows.blocks, version), "array", "0.2.0")

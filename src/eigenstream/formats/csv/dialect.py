@@ -75,10 +75,9 @@ def kinds_of(rows: Sequence[Row], width: int, numbers: Numbers) -> list[str]:
 
 def delimiter_of(head: Lines, first_line: int) -> str:
     """Return the delimiter that a file uses, judged by some lines from `first_line` on."""
-    rows = [span for span in head.rows[: first_line + 200] if head.line_at(span[0]) >= first_line]
+    rows = [row for row in head.rows[: first_line + 200] if head.line_at(row[0]) >= first_line]
     # Rows from further down outvote a title or notes above the table.
-    rows = rows[:200]
-    rows = rows[:2] + rows[2:][-12:]
+    rows = rows[:2] + rows[2:200][-12:]
     lines = [head.text[start:stop].decode() for start, stop in rows]
     if _has_blanks_between_numbers(lines):
         return BLANKS

@@ -195,7 +195,7 @@ def _marked_rows(
     head: Lines, first_line: int, spelling: Numbers, headed: bool
 ) -> tuple[WholeRow | None, int]:
     """Return the test for rows whose id starts with "# ", and the first line that may be a row."""
-    marked = [row_at(head, *span) for span in head.comments[-_FEWEST_ROWS:]]
+    marked = [row_at(head, *line) for line in head.comments[-_FEWEST_ROWS:]]
     any_plain = len(head.rows) and head.line_at(head.rows[-1, 0]) >= first_line
     plain = _first_rows(head, first_line) if any_plain else []
     if head.delimiters == BLANKS or not (plain or marked) or _usual_width(plain or marked) < 2:

@@ -52,24 +52,24 @@ class Lines:
 
     @property
     def comments(self) -> list[list[int]]:
-        """The spans of the lines that start with "# ", and are no rows."""
+        """The start and stop of each line that starts with "# ", and is no row."""
         return self._filled[self._is_comment].tolist()
 
     @property
     def skipped(self) -> list[int]:
         """The first byte of each line that is no row, though it has as many cells as one might."""
-        spans = self._filled[self._is_comment | self._is_empty].tolist()
+        lines = self._filled[self._is_comment | self._is_empty].tolist()
         if self.delimiters == BLANKS:
-            return [start for start, stop in spans if self.text[start:stop].strip(b'# \t"')]
+            return [start for start, stop in lines if self.text[start:stop].strip(b'# \t"')]
         mark = self.delimiters.encode()
-        return [start for start, stop in spans if self.text.find(mark, start, stop) >= 0]
+        return [start for start, stop in lines if self.text.find(mark, start, stop) >= 0]
 
     @cached_property
     def _filled(self) -> Indices:
         starts, stops = np.append(0, self.breaks + 1), np.append(self.breaks, len(self.text))
-        spans = np.column_stack([starts, stops])[starts < stops]
-        spans[:, 1] -= np.frombuffer(self.text, np.uint8)[spans[:, 1] - 1] == ord("\r")
-        return spans[spans[:, 0] < spans[:, 1]]
+        lines = np.column_stack([starts, stops])[starts < stops]
+        lines[:, 1] -= np.frombuffer(self.text, np.uint8)[lines[:, 1] - 1] == ord("\r")
+        return lines[lines[:, 0] < lines[:, 1]]
 
     @cached_property
     def _is_comment(self) -> Array:
@@ -83,18 +83,18 @@ class Lines:
 
     @cached_property
     def _is_empty(self) -> Array:
-        codes, spans, filler = np.frombuffer(self.text, np.uint8), self._filled, np.zeros(256, bool)
+        codes, lines, filler = np.frombuffer(self.text, np.uint8), self._filled, np.zeros(256, bool)
         filler[list(f'{self.delimiters} \t"'.encode())] = True
-        found = filler[codes[spans[:, 0]]] & filler[codes[spans[:, 1] - 1]]
+        found = filler[codes[lines[:, 0]]] & filler[codes[lines[:, 1] - 1]]
         # A lone pair of quotes is a row: it is how a file of one column says that it has a gap.
         empty = re.compile(rf'(?!""\Z)(?:[{self.marks} \t]|"")*+'.encode()).fullmatch
-        found[found] = [bool(empty(self.text, start, stop)) for start, stop in spans[found]]
+        found[found] = [bool(empty(self.text, start, stop)) for start, stop in lines[found]]
         return found
 
     def up_to(self, cut: int) -> "Lines":
         """Return the lines before a byte at which one starts, without searching them again."""
         chunk = replace(self, text=self.text[:cut])
-        quoted = [span for span in self._quoted if span[0] < cut]
+        quoted = [cell for cell in self._quoted if cell[0] < cut]
         vars(chunk).update(_line_ends=self._line_ends[self._line_ends < cut], _quoted=quoted)
         return chunk
 
@@ -124,7 +124,7 @@ class Lines:
 
     @cached_property
     def _quoted(self) -> list[tuple[int, int]]:
-        """The spans of the quoted cells that hold a line end, or are still open at the end."""
+        """The start and stop of each quoted cell that holds a line end, or is left open."""
         if b'"' not in self.text:
             return []
         # A quote opens a cell only at its start, perhaps after a space. Cells that close on their

@@ -13,10 +13,7 @@ from eigenstream.formats.record_batches import record_batches
 
 compute = require("pyarrow.compute", "tables")
 
-
 _FORMULA = r"^[\s\x{a0}]*[-+=@]|^[\t\r]"
-
-
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 

@@ -46,7 +46,8 @@ class Image(Variable):
 def open_image(image: Image, request: Request) -> Source:
     """Return an image. Where it has bands or channels and only space besides, rows are pixels."""
     space = [dim for dim in image.dims if dim in ("z", "y", "x")]
-    if {"c", "band"} >= set(image.dims) - set(space) > set():
+    others = set(image.dims) - set(space)
+    if others and others <= {"c", "band"}:
         image.attrs[SAMPLES] = ", ".join(space)
     matrix = image.dims == ("y", "x") and not image.axis_values
     plain = matrix or SAMPLES in image.attrs or image.dims == ("t", "y", "x")
@@ -104,11 +105,13 @@ class Raster(Image):
             return [values[band - 1] for band in self._bands]
 
         flags = [{flag.name for flag in own} for own in of_bands(dataset.mask_flag_enums)]
-        self._masks = [
+        masked = [
             band
             for band, own in zip(self._bands, flags, strict=True)
             if nodata != "none" and own != {"nodata"} and not own & {"all_valid", "alpha"}
-        ][: 1 if "per_dataset" in flags[0] else None]
+        ]
+        # A mask of the whole dataset is the same for every band.
+        self._masks = masked[:1] if "per_dataset" in flags[0] else masked
         self.gap_rules = ["the alpha band"] if self._alphas else []
         self.gap_rules += ["the mask"] if self._masks else []
 

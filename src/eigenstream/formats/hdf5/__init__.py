@@ -34,6 +34,10 @@ def claims(location: Location, head: bytes | None) -> bool:
     return False
 
 
+def is_hdf5(file: Location) -> bool:
+    return claims(file, file.head(4096))
+
+
 def open_file(location: Location, inner: str, request: Request) -> Source:
     """Return the dataset `inner` of a file, or its only matrix."""
     with browsed(location) as file:

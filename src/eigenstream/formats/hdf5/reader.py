@@ -56,8 +56,10 @@ class Hdf5Source(Chunked):
         if not dataset.shape:
             raise InputError(f"{name} holds a single value, not rows.")
         self._filters, self._reachable = _filters(dataset), reachable
-        self._raw: RawSource | None = None
-        self._grid: ChunkGrid | None = None
+        self.raw: RawSource | None = None
+        """Reads the values without h5py, if they are contiguous."""
+        self.chunk_grid: ChunkGrid | None = None
+        """The chunks, if `load` can decode them outside h5py's lock."""
         self._in_runs, self._is_virtual = False, dataset.is_virtual
         # A file that is open for writing is locked against other processes.
         writing = handle is not None and file.mode != "r"
@@ -85,7 +87,7 @@ class Hdf5Source(Chunked):
         if not _stored_as_numpy(dataset):
             return
         if _LOCK and dataset.chunks and self._filters in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
-            self._grid = ChunkGrid(dataset.shape, dataset.chunks, self.dtype)
+            self.chunk_grid = ChunkGrid(dataset.shape, dataset.chunks, self.dtype)
             self._describe(in_place=location.is_local)
             # Versions of HDF5 disagree on whether a chunk's offset counts a user block.
             plain = location.is_local and not (self._filters or file.userblock_size)
@@ -93,8 +95,8 @@ class Hdf5Source(Chunked):
             self._in_runs = self.info.sliceable and dataset.ndim == 1 and not few
         elif reachable and dataset.id.get_storage_size() and dataset.id.get_offset() is not None:
             offset = dataset.id.get_offset()
-            self._raw = RawSource(self.home, offset, dataset.shape, self.dtype, name=name)
-            self._describe(chunks=self._raw.info.chunks)
+            self.raw = RawSource(self.home, offset, dataset.shape, self.dtype, name=name)
+            self._describe(chunks=self.raw.info.chunks)
 
     @classmethod
     def of(cls, dataset: Any) -> "Hdf5Source":
@@ -109,43 +111,45 @@ class Hdf5Source(Chunked):
         return self.__dict__ | {"_handle": None}
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        if self._raw is not None:
-            yield from self._raw.read(start, stop, block_rows)
+        if self.raw is not None:
+            yield from self.raw.read(start, stop, block_rows)
             return
         if self._in_runs and self._extents is not None:
             yield from self._extents.read(self.name, self.home, start, stop, block_rows)
             return
         with self._file() as file:
-            dataset = self._dataset(file)
-            if self._grid is not None:
-                load = partial(self._load, dataset, self._grid)
-                yield from self._grid.read(self.name, load, start, stop, block_rows)
+            dataset = self.dataset_in(file)
+            if self.chunk_grid is not None:
+                load = partial(self.load, dataset, self.chunk_grid)
+                yield from self.chunk_grid.read(self.name, load, start, stop, block_rows)
                 return
             if self.dtype.hasobject and not self._handle:
                 limit_text_cache(file)
-            for low, high in block_ranges(
-                start, stop, whole_chunks(block_rows, self.info.chunk_rows)
-            ):
+            rows = whole_chunks(block_rows, self.info.chunk_rows)
+            for low, high in block_ranges(start, stop, rows):
                 with reading(self.name, low, high):
                     block = self._decoded(dataset, low, high)
                 yield block.reshape(high - low, self.width)
 
     def read_bytes(self, block_rows: int) -> int:
-        if self._grid is not None:
-            return self._grid.read_bytes(block_rows) + 3 * self._grid.chunk_bytes
-        if self._raw is not None:
-            return self._raw.read_bytes(block_rows)
+        if self.chunk_grid is not None:
+            return self.chunk_grid.read_bytes(block_rows) + 3 * self.chunk_grid.chunk_bytes
+        if self.raw is not None:
+            return self.raw.read_bytes(block_rows)
         return 4 * whole_chunks(block_rows, self.info.chunk_rows) * self.info.row_bytes
 
     def box(self, box: Box) -> Array:
-        if self._raw is not None:
-            return self._raw.box(box)
+        if self.raw is not None:
+            return self.raw.box(box)
         with self._file() as file:
-            dataset = self._dataset(file)
-            if self._grid is None:
+            dataset = self.dataset_in(file)
+            if self.chunk_grid is None:
                 return values_in(dataset, box)
-            load, part = partial(self._load, dataset, self._grid), partial(self._load_part, dataset)
-            return self._grid.box(self.name, load, box, part if self.info.sliceable else None)
+            load, part = (
+                partial(self.load, dataset, self.chunk_grid),
+                partial(self._load_part, dataset),
+            )
+            return self.chunk_grid.box(self.name, load, box, part if self.info.sliceable else None)
 
     def sibling(self, name: str) -> Source:
         near = posixpath.join(posixpath.dirname(self.inner), name)
@@ -161,9 +165,8 @@ class Hdf5Source(Chunked):
         if not self._is_virtual:
             return found
         with self._file() as file:
-            for place, inner, all_used in datasets_behind(
-                self._dataset(file), self.name, self.home
-            ):
+            dataset = self.dataset_in(file)
+            for place, inner, all_used in datasets_behind(dataset, self.name, self.home):
                 if not _is_whole(inner):
                     part = Hdf5Source(inner, place, inner.name, inner)
                     # Of a dataset that is used in part, it may be the rest that is absent.
@@ -175,7 +178,7 @@ class Hdf5Source(Chunked):
         if self._whole:
             return None
         with self._file() as file, reading(self.name, 0, self.n_rows):
-            dataset = self._dataset(file)
+            dataset = self.dataset_in(file)
             if dataset.is_virtual:
                 absent = unmapped(dataset, self.first_axis)
             elif _is_whole(dataset):
@@ -191,13 +194,13 @@ class Hdf5Source(Chunked):
 
     def stored_values(self) -> Iterator[Array]:
         with self._file() as file:
-            dataset = self._dataset(file)
+            dataset = self.dataset_in(file)
             if dataset.is_virtual:
                 yield from mapped_values(dataset)
             for corner in _corners(dataset):
                 yield dataset[tuple(map(slice, corner, np.add(corner, dataset.chunks)))]
 
-    def _dataset(self, file: Any) -> Any:
+    def dataset_in(self, file: Any) -> Any:
         return self._handle or file[self.inner]
 
     def _decoded(self, dataset: Any, start: int, stop: int) -> Array:
@@ -228,14 +231,14 @@ class Hdf5Source(Chunked):
     @cached_property
     def _extents(self) -> Extents | None:
         with self._file() as file, reading(self.name, 0, self.n_rows):
-            return Extents.of(self._dataset(file))
+            return Extents.of(self.dataset_in(file))
 
     @cached_property
     def _offsets(self) -> dict[tuple[int, ...], int]:
         """Where each stored chunk starts in the file, by its index."""
         found: dict[tuple[int, ...], int] = {}
         with self._file() as file:
-            sizes = (dataset := self._dataset(file)).chunks
+            sizes = (dataset := self.dataset_in(file)).chunks
 
             def note(chunk: Any) -> None:
                 found[tuple(map(int.__floordiv__, chunk.chunk_offset, sizes))] = chunk.byte_offset
@@ -251,7 +254,7 @@ class Hdf5Source(Chunked):
                 else:
                     read_into(file, offset + skip, slot.reshape(-1))
 
-    def _load(self, dataset: Any, grid: ChunkGrid, slots: list[Slot]) -> None:
+    def load(self, dataset: Any, grid: ChunkGrid, slots: list[Slot]) -> None:
         for index, slot in slots:
             corner = tuple(i * size for i, size in zip(index, grid.chunk, strict=True))
             skipped, stored = _stored_chunk(dataset, corner)
@@ -291,9 +294,9 @@ def _filters(dataset: Any) -> list[int]:
 
 def _counts(dataset: Any) -> tuple[int, ...]:
     """Return the number of chunks along each axis. A contiguous dataset is one chunk."""
-    return (
-        ChunkGrid(dataset.shape, dataset.chunks, dataset.dtype).counts if dataset.chunks else (1,)
-    )
+    if not dataset.chunks:
+        return (1,)
+    return ChunkGrid(dataset.shape, dataset.chunks, dataset.dtype).counts
 
 
 def _corners(dataset: Any) -> list[tuple[int, ...]]:

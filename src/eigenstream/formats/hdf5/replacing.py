@@ -1,9 +1,10 @@
-"""Replacing an HDF5 file without losing what another program writes to it.
+"""Writing an HDF5 file as a draft, which replaces the old one without loss.
 
 HDF5 cannot be changed in place without risk to what it holds, so an addition is made to a copy.
 What went to the original meanwhile, or later through a handle that is open on it, would be lost.
 """
 
+import io
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from typing import Any
 
 import h5py
 
+from eigenstream.blocks import Array
+from eigenstream.data.reading import in_boxes
+from eigenstream.data.source import Box
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import staged, writing
 from eigenstream.io.location import Location
@@ -36,6 +40,51 @@ def replacing(target: Location, overwrite: bool = True) -> Iterator[Path]:
 
         with staged(target, overwrite, require_unchanged) as draft:
             yield draft
+
+
+class Draft(io.FileIO):
+    """The file that HDF5 writes to.
+
+    It hides a failed write from HDF5, which would crash on closing, and raises it later.
+    """
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+            return 0
+
+    def boxes(self, blocks: Iterator[Array], shape: tuple[Any, ...]) -> Iterator[tuple[Box, Array]]:
+        """Yield `in_boxes` until a write has failed. The shape of uncounted rows is (None,)."""
+        for box in in_boxes(blocks, (2**62,) if shape == (None,) else shape):
+            if self._failure:
+                raise self._failure
+            yield box
+
+    def __exit__(self, *raised: Any) -> None:
+        self.close()
+        if self._failure:
+            raise self._failure
+
+
+@contextmanager
+def open_draft(path: Path, library: Any = h5py) -> Iterator[tuple[Any, Draft]]:
+    """Open a copy, or make a new file, with h5py or a library that has its `File`."""
+    mode = "r+" if path.exists() else "w"
+    with Draft(path, f"{mode[0]}+") as draft, library.File(draft, mode) as file:
+        yield file, draft
 
 
 def copy_file(original: Location, draft: Path) -> None:

@@ -10,19 +10,18 @@ import h5py
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.results import SAMPLES
 from eigenstream.data.labelled.variable import numbered
-from eigenstream.data.reading import in_boxes
 from eigenstream.data.result import Result
 from eigenstream.errors import InputError, listing
 from eigenstream.formats.destination import Destination, not_a_group
-from eigenstream.formats.hdf5 import claims
+from eigenstream.formats.hdf5 import is_hdf5
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.replacing import (
     copy_file,
+    open_draft,
     replacing,
     require_no_link,
     require_no_writer,
 )
-from eigenstream.formats.hdf5.target import Hdf5Target
 from eigenstream.io.atomic import check_target, exists_already
 from eigenstream.io.location import Denied
 from eigenstream.io.locks import locked
@@ -52,31 +51,29 @@ class Hdf5Writer(Destination):
             self.store(result, draft)
 
     def store(self, result: Result, path: Any) -> None:
-        (dtype, blocks), samples = result.unmasked(), result.sample_shape or (result.n_rows or 0,)
-        text, growing = dtype.kind == "U", result.n_rows is None
-        chunks = (
-            result.rows_per_chunk(_CHUNK_BYTES),
-            *(length or 1 for length in result.row_shape),
-        )
-        mode = "r+" if path.exists() else "w"
-        with Hdf5Target(path, f"{mode[0]}+") as target, h5py.File(target, mode) as file:
-            file.pop(self.inner or "data", None)
+        (dtype, blocks), name, row_shape = result.unmasked(), self.inner or "data", result.row_shape
+        if dtype.kind == "U":
+            dtype, blocks = h5py.string_dtype(), _as_text(blocks)
+        samples, growth = result.sample_shape or (result.n_rows,), {}
+        if result.n_rows is None:
+            growth = {
+                "maxshape": (None, *(length or None for length in row_shape)),
+                "chunks": (result.rows_per_chunk(_CHUNK_BYTES), *(n or 1 for n in row_shape)),
+            }
+        with open_draft(path) as (file, draft):
+            file.pop(name, None)
             dataset = file.create_dataset(
-                self.inner or "data",
-                shape=(*samples, *result.row_shape),
-                dtype=h5py.string_dtype() if text else dtype,
-                maxshape=(None, *(length or None for length in result.row_shape))
-                if growing
-                else None,
-                chunks=chunks if growing else None,
+                name,
+                (*(length or 0 for length in samples), *row_shape),
+                dtype,
                 # This also lifts the limit of 64 kB on an attribute.
                 track_order=bool(result.components.figures),
+                **growth,
             )
             dataset.attrs.update(result.attributes)
             if len(samples) > 1:
                 dataset.attrs[SAMPLES] = ", ".join(numbered(len(samples)))
-            stored = _as_text(blocks) if text else blocks
-            for box, values in in_boxes(target.guard(stored), (2**62,) if growing else samples):
+            for box, values in draft.boxes(blocks, samples):
                 if box[0].stop > len(dataset):
                     dataset.resize(box[0].stop, axis=0)
                 dataset[box] = values
@@ -88,11 +85,8 @@ class Hdf5Writer(Destination):
     def _require_only_a_result(self) -> None:
         """Refuse to replace a file that holds more than the one dataset of a bare path."""
         with suppress(Denied):
-            if not self.container.exists():
+            if not (self.container.exists() and is_hdf5(self.container)):
                 return
-            with self.container.open(ahead=False) as raw:
-                if not claims(self.container, raw.read(4096)):
-                    return
             with hdf5_file(self.container) as file:
                 others = [n for n in file if n != "data" or not hasattr(file.get(n), "shape")]
             if others:

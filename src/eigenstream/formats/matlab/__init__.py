@@ -24,7 +24,7 @@ from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.matlab import old
-from eigenstream.formats.matlab.old import NUMBERS, TO_ROWS, as_held, require_usable
+from eigenstream.formats.matlab.old import NUMBERS, TO_ROWS, require_usable, usable_shape
 from eigenstream.io.location import Location
 
 _VERSION_7_3 = b"\0\2IM"
@@ -42,7 +42,9 @@ class _Beside:
     def sibling(self, name: str) -> Source:
         with hdf5_file(self.location) as file:
             near = posixpath.join(posixpath.dirname(self.inner), name)
-            return _variable(file, self.location, near if near in file else name, Request(True))
+            return _variable(
+                file, self.location, near if near in file else name, Request(labels=True)
+            )
 
 
 class _Dense(_Beside, Source):
@@ -58,11 +60,9 @@ class _Dense(_Beside, Source):
         if self.n_rows != dataset.shape[-1]:
             # A row of labels is stored as a column.
             self._plain = stored
-        elif stored._raw is not None:
-            self._plain = RawSource(
-                location, stored._raw.offset, shape, self.dtype, True, self.name
-            )
-        elif stored._grid is not None and dataset.ndim == 2:
+        elif stored.raw is not None:
+            self._plain = RawSource(location, stored.raw.offset, shape, self.dtype, True, self.name)
+        elif stored.chunk_grid is not None and dataset.ndim == 2:
             self._grid = ChunkGrid(dataset.shape[::-1], dataset.chunks[::-1], self.dtype, True)
         chunk_rows = self._plain.info.chunk_rows if self._plain else (dataset.chunks or (1,))[-1]
         chunks = (dataset.chunks or (1,) * dataset.ndim)[::-1]
@@ -76,14 +76,13 @@ class _Dense(_Beside, Source):
             yield from self._plain.read(start, stop, block_rows)
             return
         with hdf5_file(self.location) as file:
-            dataset = self.values._dataset(file)
+            dataset = self.values.dataset_in(file)
             if self._grid is not None:
                 load = partial(self._load, dataset)
                 yield from self._grid.read(self.name, load, start, stop, block_rows)
                 return
-            for low, high in block_ranges(
-                start, stop, whole_chunks(block_rows, self.info.chunk_rows)
-            ):
+            rows = whole_chunks(block_rows, self.info.chunk_rows)
+            for low, high in block_ranges(start, stop, rows):
                 with reading(self.name, low, high):
                     block = dataset[..., low:high].T
                 yield block.reshape(high - low, self.width)
@@ -99,8 +98,8 @@ class _Dense(_Beside, Source):
         return self.values.warnings()
 
     def _load(self, dataset: Any, slots: list[Slot]) -> None:
-        assert self.values._grid is not None
-        self.values._load(dataset, self.values._grid, [(at[::-1], slot) for at, slot in slots])
+        assert self.values.chunk_grid is not None
+        self.values.load(dataset, self.values.chunk_grid, [(at[::-1], slot) for at, slot in slots])
 
 
 class _Texts(Source):
@@ -182,12 +181,10 @@ def _variable(file: Any, location: Location, inner: str, request: Request) -> So
     if node is None:
         raise no_such(location.name, inner, list(_variables(file)))
     if not inner or _class_of(node) == "struct":
-        held = as_held(
-            {
-                key: (_class_of(variable), _shape_of(variable))
-                for key, variable in _variables(node).items()
-            }
-        )
+        held = {
+            key: usable_shape(_class_of(variable), _shape_of(variable))
+            for key, variable in _variables(node).items()
+        }
         node = node[only_array((location / inner).name, held, request)]
     kind, shape = _class_of(node), _shape_of(node)
     shape = require_usable((location / node.name.lstrip("/")).name, kind, shape, request)

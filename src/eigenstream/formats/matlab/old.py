@@ -37,18 +37,14 @@ _CLASSES |= dict(enumerate(_INTEGERS, 8))
 _INFLATED_BYTES = 3 * 1032 * 2**17
 
 
-def as_held(variables: dict[str, tuple[str, tuple[int, ...]]]) -> dict[str, tuple[int, ...]]:
-    """Return the shape of each variable as a matrix, as a vector, or as () if it can be neither."""
-
-    def held(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        long = tuple(length for length in shape if length > 1)
-        if 0 in shape or kind not in _USABLE:
-            return ()
-        if kind == "char":
-            return shape[:1] if shape[0] > 1 else ()
-        return () if kind == "cell" and len(long) != 1 else long
-
-    return {name: held(*facts) for name, facts in variables.items()}
+def usable_shape(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of a variable as a matrix or as a vector, or () if it can be neither."""
+    long = tuple(length for length in shape if length > 1)
+    if 0 in shape or kind not in _USABLE:
+        return ()
+    if kind == "char":
+        return shape[:1] if shape[0] > 1 else ()
+    return () if kind == "cell" and len(long) != 1 else long
 
 
 def require_usable(
@@ -130,7 +126,7 @@ def variable(location: Location, key: str, request: Request) -> Source:
     """Return the variable `key`, or the only one that can serve."""
     with refusing_damage(location.name, *_DAMAGE), location.open() as file:
         listed = {name: facts for name, *facts in _listed(file) if name}
-    held = as_held({name: (kind, shape) for name, (kind, shape, _) in listed.items()})
+    held = {name: usable_shape(kind, shape) for name, (kind, shape, _) in listed.items()}
     # A field of a struct is refused as the struct is.
     key = re.split("[./]", key or only_array(location.name, held, request))[0]
     if key not in listed:

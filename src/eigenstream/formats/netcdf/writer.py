@@ -4,20 +4,16 @@ h5netcdf writes it, because the NetCDF library must not be entered while tasks r
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
 
-from eigenstream.blocks import Array
-from eigenstream.data.reading import in_boxes
 from eigenstream.data.result import Result
 from eigenstream.errors import InputError, require
-from eigenstream.formats.dataset import write_dataset
+from eigenstream.formats.dataset import NewVariable, write_dataset
 from eigenstream.formats.destination import Destination
-from eigenstream.formats.hdf5.replacing import replacing
-from eigenstream.formats.hdf5.target import Hdf5Target
+from eigenstream.formats.hdf5.replacing import Draft, open_draft, replacing
 
 _CHUNK_BYTES = 2**18
 
@@ -37,18 +33,15 @@ class NetcdfWriter(Destination):
             self.store(result, draft)
 
     def store(self, result: Result, path: Any) -> None:
-        with (
-            Hdf5Target(path, "w+") as target,
-            require("h5netcdf", "netcdf").File(target, "w") as file,
-        ):
-            write_dataset(result, _File(file, target))
+        with open_draft(path, require("h5netcdf", "netcdf")) as (file, draft):
+            write_dataset(result, _File(file, draft))
 
 
 class _File:
     least_float = np.dtype(np.float32)
 
-    def __init__(self, file: Any, target: Hdf5Target) -> None:
-        self._file, self._target = file, target
+    def __init__(self, file: Any, draft: Draft) -> None:
+        self._file, self._draft = file, draft
 
     def add_axis(self, name: str, length: int | None) -> None:
         self._file.dimensions[name] = length
@@ -56,28 +49,19 @@ class _File:
     def add_scalar(self, name: str, attrs: dict[str, Any]) -> None:
         self._file.create_variable(name, (), "i4", data=np.int32(0)).attrs.update(attrs)
 
-    def add_variable(
-        self,
-        name: str,
-        sizes: dict[str, Any],
-        row_axes: int,
-        dtype: np.dtype,
-        blocks: Iterator[Array],
-        attrs: dict[str, Any],
-    ) -> None:
-        dims, shape = tuple(sizes), tuple(sizes.values())
-        first = self._file.dimensions[dims[0]]
-        rows = max(_CHUNK_BYTES // (dtype.itemsize * math.prod(shape[1:]) or 1), 1)
+    def add_variable(self, new: NewVariable) -> None:
+        first, dtype, rest = self._file.dimensions[new.dims[0]], new.dtype, new.shape[1:]
+        rows = max(_CHUNK_BYTES // (dtype.itemsize * math.prod(rest) or 1), 1)
         variable = self._file.create_variable(
-            name,
-            dims,
+            new.name,
+            new.dims,
             h5py.string_dtype() if dtype.kind == "O" else dtype,
-            fillvalue=np.nan if dtype.kind == "f" and dims != (name,) else None,
-            chunks=(rows, *shape[1:]) if first.isunlimited() else None,
+            fillvalue=np.nan if dtype.kind == "f" and new.dims != (new.name,) else None,
+            chunks=(rows, *rest) if first.isunlimited() else None,
         )
-        counted = (2**62,) if first.isunlimited() else shape[:row_axes]
-        for box, values in in_boxes(self._target.guard(blocks), counted):
+        counted = (None,) if first.isunlimited() else new.shape[: new.row_axes]
+        for box, values in self._draft.boxes(new.blocks, counted):
             if box[0].stop > first.size:
-                self._file.resize_dimension(dims[0], box[0].stop)
+                self._file.resize_dimension(new.dims[0], box[0].stop)
             variable[box] = values
-        variable.attrs.update(attrs)
+        variable.attrs.update(new.attrs)

@@ -16,7 +16,7 @@ import numpy as np
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.field import Field
 from eigenstream.data.labelled.joining import grid_mapping, sample_layout
-from eigenstream.data.reading import block_ranges
+from eigenstream.data.reading import at_most, block_ranges
 from eigenstream.data.result import Result, spare_value
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
@@ -144,10 +144,8 @@ class _Pixels:
         self._wanted = wanted if fits and result.dtype.kind != "U" else None
 
     def blocks(self) -> Iterator[Array]:
-        for block in self._result.blocks:
-            step = max(_BLOCK_VALUES // math.prod(self._result.row_shape), 1)
-            for low, high in block_ranges(0, len(block), step):
-                yield self._stored(block[low:high].ravel())
+        rows = max(_BLOCK_VALUES // math.prod(self._result.row_shape), 1)
+        return (self._stored(block.ravel()) for block in at_most(self._result.blocks, rows))
 
     def finish(self) -> tuple[float | None, dict[str, str], Callable[[Array], Array] | None]:
         """Return the nodata, the tags that name the classes, and what is left to do to pixels."""

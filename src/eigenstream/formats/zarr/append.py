@@ -1,23 +1,18 @@
 """Adding rows to a Zarr array: the chunks first and the shape last, so a kill adds none."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, product
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore, StorePath
 
-from eigenstream.blocks import Array
 from eigenstream.data.reading import in_blocks_of
 from eigenstream.data.result import LINEAGE, Result
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.arrival import WRITTEN_ROWS
-from eigenstream.formats.zarr.axes import naming
 from eigenstream.formats.zarr.chunks import Chunks
-from eigenstream.formats.zarr.folder import ARRAY_METADATA
+from eigenstream.formats.zarr.encoding import ChunkEncoder, metadata_objects, strict_json
 from eigenstream.formats.zarr.reader import ZarrSource
 from eigenstream.formats.zarr.store import node_at, store_at
 from eigenstream.io.atomic import put_metadata
@@ -45,9 +40,10 @@ def append_to(array: Any, folder: Location, result: Result) -> None:
         old = ZarrSource(array, folder.name)
         rows = old.read(start, length, length - start)
         blocks = chain((block.reshape(-1, *result.row_shape) for block in rows), blocks)
-    encoder, added, tail, stop = _Encoder(chunks), list[str](), dict[str, bytes](), start
+    blocks = (block.astype(array.dtype, copy=False) for block in blocks)
+    encoder, added, tail, stop = ChunkEncoder(array), list[str](), dict[str, bytes](), start
     try:
-        for block in in_blocks_of(_as_stored(blocks, array.dtype), chunks.object_rows):
+        for block in in_blocks_of(blocks, chunks.object_rows):
             for key, data in encoder.objects(stop // chunks.object_rows, block):
                 if stop < length:
                     # The rows that are there change their file only once all the others are stored.
@@ -83,32 +79,11 @@ def _require_fitting(array: Any, chunks: Chunks, dtype: np.dtype, shape: tuple[i
         )
 
 
-def _as_stored(blocks: Iterator[Array], dtype: np.dtype) -> Iterator[Array]:
-    return (block.astype(dtype, copy=False) for block in blocks)
-
-
-class _Encoder:
-    """Turns rows into chunks or shards, as an array's own codecs would."""
-
-    def __init__(self, chunks: Chunks) -> None:
-        self._chunks, self._held = chunks, dict[str, Any]()
-        metadata = chunks.array.metadata.update_shape((chunks.object_rows, *chunks.array.shape[1:]))
-        path, config = StorePath(MemoryStore(self._held)), {"write_empty_chunks": True}
-        self._row_chunk = zarr.Array(zarr.AsyncArray(metadata, path, config))  # type: ignore[call-overload, unused-ignore]
-
-    def objects(self, row_chunk: int, rows: Array) -> Iterator[tuple[str, bytes]]:
-        self._row_chunk[: len(rows)] = rows
-        for at in product(*map(range, self._chunks.object_counts[1:])):
-            data = self._held.pop(self._chunks.key((0, *at))).to_bytes()
-            yield self._chunks.key((row_chunk, *at)), data
-
-
 def _metadata(array: Any, length: int, result: Result) -> dict[str, bytes]:
-    """Return the objects that describe the longer array, with the one that has its shape last."""
+    """Return the objects that describe the longer array."""
     attributes = {name: value for name, value in array.attrs.items() if name != LINEAGE}
-    attributes |= naming(None, 3, **result.attributes)["attributes"] | {WRITTEN_ROWS: length}
+    attributes |= strict_json(result.attributes) | {WRITTEN_ROWS: length}
     if result.lineage and result.lineage["rows"] == length:
         attributes[LINEAGE] = result.lineage
     metadata = array.metadata.update_shape((length, *array.shape[1:])).update_attributes(attributes)
-    held = metadata.to_buffer_dict(default_buffer_prototype())
-    return {key: held[key].to_bytes() for key in ARRAY_METADATA[::-1] if key in held}
+    return metadata_objects(metadata)

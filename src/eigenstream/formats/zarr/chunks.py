@@ -85,10 +85,8 @@ class Chunks:
         ]
         if index != [("bytes", "little"), ("crc32c", "little")][: len(index)]:
             return
-        self._checked, self._index_first = (
-            len(index) == 2,
-            setting(step, "index_location") == "start",
-        )
+        self._index_has_checksum = len(index) == 2
+        self._index_first = setting(step, "index_location") == "start"
         self.per_shard = tuple(s // c for s, c in zip(self.shape, self.array.chunks, strict=True))
         self.shape = self.array.chunks
         grid = {"name": "regular", "configuration": {"chunk_shape": self.shape}}
@@ -230,7 +228,7 @@ class Chunks:
         return parts
 
     def _indexes(self, objects: Objects, shards: list[Index]) -> Iterable[Array | None]:
-        size = 16 * math.prod(self.per_shard or ()) + 4 * self._checked
+        size = 16 * math.prod(self.per_shard or ()) + (4 if self._index_has_checksum else 0)
         return objects.fetch(
             [(self.key(shard), 0 if self._index_first else -size, size) for shard in shards]
         )
@@ -239,7 +237,9 @@ class Chunks:
         """Return the offset and the length of each chunk in a shard."""
         if stored is None:
             return None
-        data = CRC32C(location="end").decode(bytes(stored)) if self._checked else bytes(stored)
+        data: Any = bytes(stored)
+        if self._index_has_checksum:
+            data = CRC32C(location="end").decode(data)
         return np.frombuffer(data, "<u8").reshape(*self.per_shard or (), 2)
 
     def check(self, box: Box) -> None:
@@ -281,11 +281,9 @@ class Chunks:
             self.absent = AbsentChunks.of(self.counts, ((index[0], 1) for index in stored))
         else:
             row_chunks = (
-                row_chunk
+                (int(corner[0]) + i, count)
                 for corner, held in self._in_shards(objects, stored)
-                for row_chunk in enumerate(
-                    held.reshape(len(held), -1).sum(1).tolist(), int(corner[0])
-                )
+                for i, count in enumerate(held.reshape(len(held), -1).sum(1).tolist())
             )
             self.absent = AbsentChunks.of(self.counts, row_chunks)
         return self.absent

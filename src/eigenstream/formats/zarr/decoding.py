@@ -37,8 +37,8 @@ class FastDecoder:
                 self.decode(stored, slot.reshape(-1).view(np.uint8))
 
 
-def layout_of(chunks: Chunks) -> FastDecoder | None:
-    """Return the layout of an array, or None if the fast path does not cover it."""
+def fast_decoder(chunks: Chunks) -> FastDecoder | None:
+    """Return the decoder of an array, or None if the fast path does not cover it."""
     array, meta, names = chunks.array, chunks.meta, codec_names(chunks)
     dtype = np.dtype(array.dtype)
     if dtype.kind not in "biuf" or not array.size or chunks.edges:

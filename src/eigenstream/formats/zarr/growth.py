@@ -130,9 +130,8 @@ class Growth:
         if start == self.length or not math.prod(shape):
             return [], True
         room = max(_TAIL_BYTES // array.dtype.itemsize, math.prod(shape) // _TAIL_SHARE)
-        if max(self.length - start, chunks.chunk_rows) * math.prod(shape[1:]) <= min(
-            room, _TAIL_BYTES
-        ):
+        decoded = max(self.length - start, chunks.chunk_rows) * math.prod(shape[1:])
+        if decoded <= min(room, _TAIL_BYTES):
             return [(slice(start, self.length), *(slice(0, n) for n in shape[1:]))], True
         total = math.prod(chunks.counts)
         first = start // chunks.chunk_rows * math.prod(chunks.counts[1:])

@@ -29,10 +29,9 @@ from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.arrival import Arrival
 from eigenstream.formats.zarr.chunks import Chunks
-from eigenstream.formats.zarr.decoding import FastDecoder, PlainDecoder, codec_names, layout_of
+from eigenstream.formats.zarr.decoding import FastDecoder, PlainDecoder, codec_names, fast_decoder
 from eigenstream.formats.zarr.growth import Growth, key_of
-from eigenstream.formats.zarr.multiscale import Multiscale
-from eigenstream.formats.zarr.store import arrays_in, node_at
+from eigenstream.formats.zarr.store import Multiscale, arrays_in, node_at
 from eigenstream.io.location import Location
 from eigenstream.io.remote import OVERLAP, redacted
 
@@ -47,38 +46,41 @@ class ZarrSource(Chunked):
         """Of an array that has more than `most` rows, the rest are left out."""
         if not array.ndim:
             raise InputError(f"{name} holds a single value, not rows.")
-
         self.location = location = _location_of(array.store, array.path)
         """The array's folder, or its zip file. None for a store that fsspec does not reach."""
-        # A ZipStore that was opened for writing empties its file when it is unpickled.
-        local = location is None or location.in_process or isinstance(array.store, ZipStore)
-        folder = None if location is None or array.path else location.parent
+        self.declared = array.shape[0]
+        """The rows that its metadata counts."""
+        self._unwritten, self._growth = False, None
         zipped = isinstance(array.store, ZipStore) or hasattr(_file_system(array.store), "of")
-        self.declared, self._unwritten, self._growth = array.shape[0], False, None
-        held = None if location is None or zipped else terms_for(key_of(location))[0]
-        array = _shortened(array, min(n for n in (self.declared, held, most) if n is not None))
-        dtype = np.dtype(array.dtype)
-        self.info = Info(name, array.shape[0], array.shape[1:], dtype, local=local, folder=folder)
+        resumed = None if location is None or zipped else terms_for(key_of(location))[0]
+        array = _shortened(array, min(n for n in (self.declared, resumed, most) if n is not None))
         self.array, self._chunks = array, Chunks(array, name)
         if "pickle" in codec_names(self._chunks):
-            raise InputError(
-                f"{self.name} is pickled, and to read it could run code. Store numbers."
-            )
-        self.layout = layout_of(self._chunks)
-        self._distant = self._chunks.objects().distant
-        self._describe(
+            raise InputError(f"{name} is pickled, and to read it could run code. Store numbers.")
+
+        self.fast, objects = fast_decoder(self._chunks), self._chunks.objects()
+        self._distant = objects.distant
+        in_place = bool(self.fast and not self.fast.grid.fortran and not objects.distant)
+        uncompressed = self.fast is not None and self.fast.decode is codecs.plain
+        rows = array.shape[0]
+        self.info = Info(
+            name,
+            rows,
+            array.shape[1:],
+            np.dtype(array.dtype),
+            # A ZipStore that was opened for writing empties its file when it is unpickled.
+            local=location is None or location.in_process or isinstance(array.store, ZipStore),
+            folder=None if location is None or array.path else location.parent,
             chunk_rows=self._chunks.chunk_rows,
             chunks=None if self._chunks.edges else array.chunks,
-            in_place=bool(self.layout and not self.layout.grid.fortran and not self._distant),
+            in_place=in_place,
+            sliceable=uncompressed and in_place and objects.on_disk,
+            follow=partial(_first_rows, self.declared, rows) if rows < self.declared else None,
         )
-        plain = self.layout is not None and self.layout.decode is codecs.plain
-        self._describe(sliceable=plain and self.info.in_place and self._chunks.objects().on_disk)
-        if self.n_rows < self.declared:
-            self._describe(follow=partial(_first_rows, self.declared, self.n_rows))
         if location is not None and zipped:
             self.stamp = Stamp.of(location, live=not array.store.read_only)
         elif location is not None:
-            read = partial(_box, name, self.layout, copy.copy(self._chunks), self.info.sliceable)
+            read = partial(_box, name, self.fast, copy.copy(self._chunks), self.info.sliceable)
             self._growth = Growth(location, self._chunks, read, self.declared)
             self._chunks.was_appended_to = self._growth.was_appended_to
             self.stamp = self._growth.stamp()
@@ -87,8 +89,8 @@ class ZarrSource(Chunked):
         """Return a matrix without the last rows, if an append has yet to write them."""
         if self._growth is None or self.location is None or self._chunks.edges:
             return self
-        held, surely = terms_for(self._growth.key)
-        if held is not None or not self.n_rows or self.width < 2 or self.dtype.kind not in "iuf":
+        resumed, surely = terms_for(self._growth.key)
+        if resumed is not None or not self.n_rows or self.width < 2 or self.dtype.kind not in "iuf":
             return self
         if (rows := Arrival(self.location, self._chunks, self.box).rows(surely)) == self.n_rows:
             return self
@@ -131,20 +133,20 @@ class ZarrSource(Chunked):
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         rows = self._rows_at_once(block_rows)
-        if self.layout is None:
+        if self.fast is None:
             return self._read_plainly(start, stop, rows)
-        load = partial(self.layout.load, self._chunks.fetcher())
-        return self.layout.grid.read(self.name, load, start, stop, rows)
+        load = partial(self.fast.load, self._chunks.fetcher())
+        return self.fast.grid.read(self.name, load, start, stop, rows)
 
     def read_bytes(self, block_rows: int) -> int:
         rows = self._rows_at_once(block_rows)
-        if self.layout is None:
+        if self.fast is None:
             return 5 * whole_chunks(rows, self.info.chunk_rows) * self.info.row_bytes
-        grid, on_disk = self.layout.grid, type(self.array.store) is LocalStore
+        grid, on_disk = self.fast.grid, type(self.array.store) is LocalStore
         return grid.read_bytes(rows) * (2 - on_disk) + 2 * grid.chunk_bytes
 
     def box(self, box: Box) -> Array:
-        return _box(self.name, self.layout, self._chunks, self.info.sliceable, box)
+        return _box(self.name, self.fast, self._chunks, self.info.sliceable, box)
 
     def boundary(self, row: int) -> int:
         if (edges := self._chunks.edges) is None:
@@ -196,18 +198,18 @@ class ZarrSource(Chunked):
                 yield range(row_chunk, row_chunk + 1), max(low, start), min(high, stop)
 
 
-def _box(name: str, layout: FastDecoder | None, chunks: Chunks, sliceable: bool, box: Box) -> Array:
-    if layout is None or layout.grid.fortran:
+def _box(name: str, fast: FastDecoder | None, chunks: Chunks, sliceable: bool, box: Box) -> Array:
+    if fast is None or fast.grid.fortran:
         with reading(name, box[0].start, box[0].stop):
             values = chunks.array[box]
         chunks.check(box)
         return values
 
     def load_part(skip: int, slots: list[Slot]) -> None:
-        layout.load(chunks.fetcher(skip, slots[0][1].nbytes), slots)
+        fast.load(chunks.fetcher(skip, slots[0][1].nbytes), slots)
 
-    load = partial(layout.load, chunks.fetcher())
-    return layout.grid.box(name, load, box, load_part if sliceable else None)
+    load = partial(fast.load, chunks.fetcher())
+    return fast.grid.box(name, load, box, load_part if sliceable else None)
 
 
 def _shortened(array: Any, rows: int) -> Any:

@@ -1,9 +1,12 @@
-"""Opening a Zarr store, and finding its arrays and groups."""
+"""Opening a Zarr store, and finding its arrays, groups and images."""
 
+import json
 import posixpath
+import re
 import zipfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import fsspec
@@ -14,6 +17,9 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 from eigenstream.errors import InputError, listing
 from eigenstream.io.location import ZARR_MARKERS, Location
 from eigenstream.io.remote import with_retries
+
+ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
+_CHUNK_KEY = re.compile(r"(c[./])?[0-9]+([./][0-9]+)*")
 
 
 class _Zipped(FsspecStore):
@@ -102,9 +108,8 @@ def _node_of_version(store: Any, inner: str, version: Any) -> Any:
         except (ValueError, TypeError, KeyError) as damage:
             return damage
 
-    node = (
-        opened() if type(store) is LocalStore else with_retries(getattr(store, "fs", None), opened)
-    )
+    on_disk = type(store) is LocalStore
+    node = opened() if on_disk else with_retries(getattr(store, "fs", None), opened)
     if isinstance(node, Exception):
         raise node
     return node
@@ -121,3 +126,51 @@ def arrays_in(node: Any) -> dict[str, Any]:
         ) from None
     arrays = {name: member for name, member in members if isinstance(member, zarr.Array)}
     return dict(sorted(arrays.items()))
+
+
+@dataclass(frozen=True)
+class Multiscale:
+    """What an OME-Zarr group says of the image that it holds at several scales."""
+
+    levels: tuple[str, ...]
+    """The paths of the arrays, from the finest."""
+    axes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, group: Any) -> "Multiscale | None":
+        """Return the group's first image, or None if it describes none."""
+        try:
+            # Version 0.5 moved the description under "ome". Before 0.3 the axes were fixed.
+            image = group.attrs.get("ome", group.attrs)["multiscales"][0]
+            axes = image.get("axes", "tczyx")
+            return cls(
+                tuple(str(level["path"]) for level in image["datasets"]),
+                tuple(axis if isinstance(axis, str) else str(axis["name"]) for axis in axes),
+            )
+        except (AttributeError, LookupError, TypeError):
+            return None
+
+
+def holds_one_array(folder: Location) -> bool:
+    """Return whether a folder holds only a Zarr array, or the chunks of an unfinished one."""
+    keys = keys_in(folder)
+    chunks = [key for key in keys if key not in ARRAY_METADATA]
+    described = "shape" in array_metadata(folder)
+    if not described and not all(key.startswith("c") for key in keys):
+        return False
+    return all(map(_CHUNK_KEY.fullmatch, chunks))
+
+
+def keys_in(folder: Location) -> list[str]:
+    """Return the path, from a folder, of every file under it."""
+    paths = folder.ask(folder.fs.find, folder.path)
+    keys = (path.removeprefix(folder.path)[1:] for path in paths)
+    return [key for key in keys if key and not key.endswith("/")]
+
+
+def array_metadata(folder: Location) -> dict[str, Any]:
+    """Return what a Zarr folder says of itself, which for a v2 group is nothing."""
+    for name in ("zarr.json", ".zarray"):
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return dict(json.loads(folder.ask(folder.fs.cat_file, (folder / name).path)))
+    return {}

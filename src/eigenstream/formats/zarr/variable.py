@@ -10,9 +10,8 @@ import zarr
 
 from eigenstream.data.labelled.variable import Variable, numbered
 from eigenstream.data.request import Request
-from eigenstream.formats.zarr.multiscale import Multiscale
 from eigenstream.formats.zarr.reader import ZarrSource, open_member
-from eigenstream.formats.zarr.store import arrays_in, node_at
+from eigenstream.formats.zarr.store import Multiscale, arrays_in, node_at
 
 
 class ZarrVariable(Variable):

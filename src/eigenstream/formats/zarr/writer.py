@@ -24,24 +24,29 @@ from eigenstream.errors import InputError
 from eigenstream.formats.destination import Chunked, ChunkWriter, not_a_group
 from eigenstream.formats.zarr.append import append_to, array_at
 from eigenstream.formats.zarr.arrival import WRITTEN_ROWS
-from eigenstream.formats.zarr.axes import Axes, axis_names, naming
-from eigenstream.formats.zarr.folder import ARRAY_METADATA, array_metadata, holds_one_array, keys_in
-from eigenstream.formats.zarr.groups import changing, renew_copies
-from eigenstream.formats.zarr.shaped import (
+from eigenstream.formats.zarr.encoding import (
     CHUNK_BYTES,
+    ChunkEncoder,
     array_options,
-    is_result_group,
+    metadata_objects,
+    naming,
+)
+from eigenstream.formats.zarr.replacing import (
+    changing,
+    renew_copies,
     require_new_if_remote,
     staged_folder,
-    store_array,
-    store_group,
 )
+from eigenstream.formats.zarr.shaped import axis_names, is_result_group, store_array, store_group
+from eigenstream.formats.zarr.store import ARRAY_METADATA, array_metadata, holds_one_array, keys_in
 from eigenstream.io.atomic import check_target, exists_already, make_parents, writing
 from eigenstream.io.location import Location
 from eigenstream.io.remote import OVERLAP
 
 _UPLOADS = 6
 _FORM = ("n_rows", "row_shape", "dtype", "masked", "keeps_type")
+Axes = Callable[[tuple[int, ...]], tuple[str, ...] | None]
+"""Gives the names of an array's axes, if it needs any, once its shape is known."""
 
 
 class ZarrWriter(Chunked):
@@ -75,9 +80,9 @@ class ZarrWriter(Chunked):
 
     def so_far(self) -> tuple[int, Any]:
         array = array_at(self.container / self.inner)
-        return (
-            (array.shape[0], array.attrs.get(LINEAGE)) if getattr(array, "ndim", 0) else (0, None)
-        )
+        if array is None or not array.ndim:
+            return 0, None
+        return array.shape[0], array.attrs.get(LINEAGE)
 
     @contextmanager
     def chunk_writer(self, result: Result, overwrite: bool) -> Iterator[ChunkWriter]:
@@ -155,44 +160,38 @@ class _ChunkWriter:
 
 
 class _Encoder:
-    """Turns a result into the objects of a Zarr array."""
+    """Turns a result into the objects of a new Zarr array."""
 
     def __init__(self, result: Result, version: int, separator: str) -> None:
         self.result, self.layout = result, (version, separator)
         dtype, self._blocks = result.unmasked()
-        rows, self._held, self.rows = result.rows_per_chunk(CHUNK_BYTES), dict[str, Any](), 0
-        self.chunk_rows = rows
-        self._create = partial(
-            zarr.create_array,
-            chunks=(rows, *(max(length, 1) for length in result.row_shape)),
-            chunk_key_encoding={
-                "name": "default" if version == 3 else "v2",
-                "separator": separator,
-            },
-            **array_options(dtype, version),
-        )
-        self._chunk = self._create(MemoryStore(self._held), shape=(rows, *result.row_shape))
-
-    def key(self, row_chunk: int) -> str:
-        return self._chunk.metadata.encode_chunk_key((row_chunk, *[0] * (self._chunk.ndim - 1)))
+        self.chunk_rows, self.rows = result.rows_per_chunk(CHUNK_BYTES), 0
+        keys = {"name": "default" if version == 3 else "v2", "separator": separator}
+        self._options = array_options(dtype, version) | {
+            "chunks": (self.chunk_rows, *(max(length, 1) for length in result.row_shape)),
+            "chunk_key_encoding": keys,
+        }
+        self._chunks = ChunkEncoder(self._array(self.chunk_rows))
+        self.key = self._chunks.first_key
 
     def chunks(self, first_row: int = 0) -> Iterator[tuple[str, bytes]]:
-        rows = self._chunk.shape[0]
-        for row_chunk, block in enumerate(in_blocks_of(self._blocks, rows), first_row // rows):
+        blocks = in_blocks_of(self._blocks, self.chunk_rows)
+        for row_chunk, block in enumerate(blocks, first_row // self.chunk_rows):
             self.rows += len(block)
-            if block.size:
-                self._chunk[: len(block)] = block
-                yield self.key(row_chunk), self._held.pop(self.key(0)).to_bytes()
+            yield from self._chunks.objects(row_chunk, block)
 
     def metadata(self, axes: Axes) -> dict[str, bytes]:
-        """Return the objects that describe the rows so far, with the one that matters last."""
-        shape, held = (self.rows, *self._chunk.shape[1:]), dict[str, Any]()
+        """Return the objects that describe the rows so far."""
         attributes = self.result.attributes | {WRITTEN_ROWS: self.rows}
         if self.result.lineage:
             attributes[LINEAGE] = self.result.lineage
-        described = naming(axes(shape), self.layout[0], **attributes)
-        self._create(MemoryStore(held), shape=shape, **described)
-        return {key: held[key].to_bytes() for key in ARRAY_METADATA[::-1] if key in held}
+        names = axes((self.rows, *self.result.row_shape))
+        array = self._array(self.rows, **naming(names, self.layout[0], **attributes))
+        return metadata_objects(array.metadata)
+
+    def _array(self, rows: int, **more: Any) -> Any:
+        shape = (rows, *self.result.row_shape)
+        return zarr.create_array(MemoryStore(), shape=shape, **self._options, **more)
 
 
 def _put(place: Location, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Keeping the groups above an array true while it is added or replaced.
+"""Putting a new Zarr array or group in its place, and keeping the groups above it true.
 
 A group may hold a consolidated copy of its members' metadata, which other libraries read in place
 of the members' own. No one step changes both, and a stale copy would be used to decode new chunks.
@@ -6,22 +6,77 @@ So the copy is taken away just before a member is replaced, and is made again af
 """
 
 import json
+import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import zarr
 from zarr.storage import WrapperStore
 
-from eigenstream.formats.zarr.folder import array_metadata
-from eigenstream.formats.zarr.store import store_at
-from eigenstream.io.atomic import discard, put_metadata
+from eigenstream.errors import InputError
+from eigenstream.formats.zarr.store import ARRAY_METADATA, array_metadata, keys_in, store_at
+from eigenstream.io.atomic import discard, make_parents, put_metadata, staged, uploading
 from eigenstream.io.location import Location
-from eigenstream.io.remote import with_retries
+from eigenstream.io.remote import OVERLAP, with_retries
 
 _COPY = "consolidated_metadata"
 _ROUNDS = 4
+
+
+@contextmanager
+def staged_folder(
+    target: Location, overwrite: bool, before_swap: Callable[[], None] = lambda: None
+) -> Iterator[Path]:
+    """Yield a local path to make an array or group at, which then takes the target's place.
+
+    An object store has no swap: there, the target must be new.
+    """
+    if target.is_local:
+        with staged(target, overwrite, before_swap) as draft:
+            yield draft
+        return
+    require_new_if_remote(target)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "draft")
+        yield draft
+        require_new_if_remote(target)
+        _upload(draft, target)
+
+
+def require_new_if_remote(target: Location) -> None:
+    if not target.is_local and target.is_store():
+        raise InputError(
+            f"{target.name} cannot be replaced safely by this result, since an object store "
+            "cannot rename a folder. Remove it first, or write to another name."
+        )
+
+
+def _upload(draft: Path, target: Location) -> None:
+    """Copy a folder, with its own metadata last, so that it opens only when it is whole."""
+
+    def copy(key: str) -> None:
+        make_parents(target / key)
+        size = (draft / key).stat().st_size
+        with (draft / key).open("rb") as file, uploading(target / key, size) as remote:
+            shutil.copyfileobj(file, remote)
+
+    keys = keys_in(Location.of(draft))
+    last = [key for key in (*ARRAY_METADATA[::-1], ".zgroup") if key in keys]
+    try:
+        with ThreadPoolExecutor(OVERLAP) as pool:
+            list(pool.map(copy, set(keys) - set(last)))
+        for key in last:
+            copy(key)
+    except BaseException:
+        with suppress(InputError, OSError):
+            for key in set(keys) & set(keys_in(target)):
+                target.ask(target.fs.rm_file, (target / key).path)
+        raise
 
 
 @contextmanager
