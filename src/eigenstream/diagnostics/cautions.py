@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from eigenstream.blocks import Array, Vector
 from eigenstream.diagnostics.classification import Classification, are_unequal
-from eigenstream.diagnostics.held_out import HeldOutCounts
+from eigenstream.diagnostics.classifiers import HeldOutCounts
 from eigenstream.diagnostics.spectrum import Spectrum
 from eigenstream.diagnostics.words import columns_are, counted, percent
 from eigenstream.errors import listing

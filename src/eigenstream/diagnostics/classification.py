@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Vector
-from eigenstream.diagnostics.held_out import HeldOutCounts, HeldOutReduction
-from eigenstream.diagnostics.nested import column_scatters
+from eigenstream.diagnostics.classifiers import HeldOutCounts, HeldOutReduction, column_scatters
 from eigenstream.diagnostics.quadratic import Quadratic
 from eigenstream.diagnostics.words import counted, percent
 from eigenstream.methods.eigen import is_constant

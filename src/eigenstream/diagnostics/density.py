@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices, Matrix
-from eigenstream.diagnostics.folds import Several
 from eigenstream.moments.reduction import Cost
 from eigenstream.moments.sample import SampleReduction
+from eigenstream.moments.several import Several
 from eigenstream.records import record
 
 _MOST_CELLS = 2**16

@@ -5,35 +5,32 @@ accuracy, which takes the second. With test data, the folds only confirm the noi
 second pass reads the test rows.
 """
 
-import re
 from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
 
 from eigenstream.data.data import Data
-from eigenstream.data.source import Source
 from eigenstream.diagnostics import cautions, inputs
 from eigenstream.diagnostics.choice import SHARES, choose, for_recall, for_share, noise_edge
 from eigenstream.diagnostics.classification import classification
 from eigenstream.diagnostics.diagnosis import Diagnosis
-from eigenstream.diagnostics.exhibits import Exhibits, LeadingAxes, sample_reduction
+from eigenstream.diagnostics.exhibits import Exhibits
 from eigenstream.diagnostics.folds import (
     FOLDS,
     Folding,
     FoldsReduction,
-    SeveralReductions,
     folding_for,
     short_rows,
 )
 from eigenstream.diagnostics.quadratic import try_qda
 from eigenstream.diagnostics.retrieval import recall_in_sample, search_for
-from eigenstream.diagnostics.spectrum import Spectrum
 from eigenstream.diagnostics.trials import (
     Trial,
     TrialFit,
     TrialParams,
     held_out_of,
+    sample_reduction,
     solve_bytes,
     solving,
 )
@@ -44,8 +41,8 @@ from eigenstream.errors import InputError, in_bytes
 from eigenstream.fitting.missing import require_rule
 from eigenstream.inputs.preparing import preprocessor_for
 from eigenstream.moments.sample import Sample
+from eigenstream.moments.several import SeveralReductions
 from eigenstream.moments.sums import Sums
-from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare
 
 _TOO_WIDE = "Or diagnose fewer columns, with Prepare(select=...)."
@@ -118,10 +115,10 @@ def diagnose(
     preprocessor, rows = scan.preprocessor, data.rows
 
     def training_scan() -> Scan:
-        again = isinstance(data, Data)
-        return (
-            scan if again else Scan(inputs.training_data(X, y, prepare, groups), preprocessor, True)
-        )
+        if isinstance(data, Data):
+            return scan
+        # Batches must be opened again.
+        return Scan(inputs.training_data(X, y, prepare, groups), preprocessor, frozen=True)
 
     with solving():
         whole = TrialFit.of(sums, replace(params, rounding=preprocessor.rounding))
@@ -130,6 +127,7 @@ def diagnose(
         raise InputError(f"{rows.name}: every column is constant, so there is no variance.")
     rules = {f"variance_{share}": for_share(spectrum, share) for share in SHARES}
     trial, edge, recalls = None, noise_edge(spectrum), None
+    # Unless the folds lower the noise edge, this is the k, and one round of solves does it all.
     tried = choose(spectrum, edge).components
     if test is None and recall is None:
         trial = Trial.on_folds(whole, folds, [tried, *rules.values()], folding)
@@ -151,7 +149,7 @@ def diagnose(
         elif metric != "euclidean":
             most = recall_in_sample(sample, spectrum, metric, spectrum.rank)
             found += cautions.about_search(metric, most, None)
-        exhibits = _exhibits(rows, preprocessor, whole, sample)
+        exhibits = Exhibits.of(rows, preprocessor, whole, sample)
 
     if test_data is None:
         if trial is None or (k != tried and trial.reduction is not None):
@@ -162,7 +160,7 @@ def diagnose(
             trial = trial.scored(training_scan())
     else:
         del folds
-        test_scan = Scan(test_data, preprocessor, True)
+        test_scan = Scan(test_data, preprocessor, frozen=True)
         trial = Trial.on_test(whole, test_scan, [k, *rules.values()])
     held, counts, by_class = trial.held_out, trial.held_counts, None
     held_kept = 1 - held.errors[1:] / (held.errors[0] or 1.0)
@@ -212,34 +210,10 @@ def diagnose(
 
 def _standardized_k(sums: Sums, folds: tuple[Sums, ...], params: TrialParams) -> int:
     """Return the k that would be recommended with `standardize`."""
-    spectrum = Spectrum.of(sums, True, params.center, params.rounding)
-    held = held_out_of(folds, replace(params, standardize=True), spectrum.rank)
+    params = replace(params, standardize=True)
+    spectrum = params.spectrum(sums)
+    held = held_out_of(folds, params, spectrum.rank)
     return choose(spectrum, held.confirmed(noise_edge(spectrum))).components
-
-
-def _without_folders(name: str) -> str:
-    """Return the name of some data from its file on: a report is shared, and a path is private."""
-    parts = re.split(r"[/\\]", name)
-    container = r"\.(zarr|zip|h5|hdf5|h5ad|loom|nc|npz|mat|parquet|arrow|safetensors)$"
-    files = (i for i, part in enumerate(parts) if re.search(container, part, re.IGNORECASE))
-    return "/".join(parts[next(files, -1) :])
-
-
-def _exhibits(
-    rows: Source, preprocessor: Preprocessor, whole: TrialFit, sample: Sample
-) -> Exhibits:
-    spectrum, fisher = whole.spectrum, whole.fisher
-    return Exhibits(
-        _without_folders(rows.name),
-        preprocessor,
-        whole.params.standardize,
-        whole.params.center,
-        None if rows.info.sparse else rows.info.row_bytes,
-        inputs.latitudes(rows),
-        sample.labels,
-        LeadingAxes.of_pca(sample, spectrum),
-        None if fisher is None else LeadingAxes.of_lda(sample, whole.sums, spectrum, fisher),
-    )
 
 
 def _first_pass(scan: Scan, folding: Folding) -> tuple[Sums, tuple[Sums, ...], Sample]:

@@ -1,12 +1,16 @@
 """What the page shows beyond the figures: the sample on the leading axes, and those axes."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix
+from eigenstream.data.source import Source
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.moments.sample import Sample, SampleReduction
+from eigenstream.diagnostics.trials import TrialFit
+from eigenstream.errors import InputError
+from eigenstream.moments.sample import Sample
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.products.projection import centred_product
@@ -54,7 +58,35 @@ class Exhibits:
     pca: LeadingAxes
     lda: LeadingAxes | None
 
+    @classmethod
+    def of(
+        cls, rows: Source, preprocessor: Preprocessor, whole: TrialFit, sample: Sample
+    ) -> "Exhibits":
+        spectrum, fisher = whole.spectrum, whole.fisher
+        return cls(
+            _without_folders(rows.name),
+            preprocessor,
+            whole.params.standardize,
+            whole.params.center,
+            None if rows.info.sparse else rows.info.row_bytes,
+            _latitudes(rows),
+            sample.labels,
+            LeadingAxes.of_pca(sample, spectrum),
+            None if fisher is None else LeadingAxes.of_lda(sample, whole.sums, spectrum, fisher),
+        )
 
-def sample_reduction(width: int, rows: int | None = None) -> SampleReduction:
-    """Return the reduction that draws the sample, whose size depends on the width alone."""
-    return SampleReduction(min(max(2**21 // width, 500), 2000, rows or 2000))
+
+def _without_folders(name: str) -> str:
+    """Return the name of some data from its file on: a report is shared, and a path is private."""
+    parts = re.split(r"[/\\]", name)
+    container = r"\.(zarr|zip|h5|hdf5|h5ad|loom|nc|npz|mat|parquet|arrow|safetensors)$"
+    files = (i for i, part in enumerate(parts) if re.search(container, part, re.IGNORECASE))
+    return "/".join(parts[next(files, -1) :])
+
+
+def _latitudes(rows: Source) -> Array | None:
+    """Return each cell's latitude, in the shape of a row, if rows are maps."""
+    try:
+        return rows.column_values("latitude").reshape(rows.row_shape)
+    except InputError:
+        return None

@@ -150,7 +150,7 @@ def plot_scores(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     groups = np.zeros(len(scores), np.intp)
     if sample.labels is not None:
         classes, groups, counts = np.unique(sample.labels, return_inverse=True, return_counts=True)
-        groups = (styles := plots.class_styles(classes, counts))[groups]
+        groups = (styles := plots.class_styles(counts))[groups]
         _class_legend(ax, classes[styles >= 0].tolist(), others=bool((styles < 0).any()))
     if many and scores.shape[1] > 1:
         _density(ax, density, labelled=sample.labels is not None)

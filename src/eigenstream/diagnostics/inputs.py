@@ -5,7 +5,6 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from eigenstream.blocks import Array
 from eigenstream.data.data import Data
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.nodata import MarkedName, with_nodata
@@ -62,14 +61,6 @@ def held_out_data(
             "Give the same columns, in the same order."
         )
     return data
-
-
-def latitudes(rows: Source) -> Array | None:
-    """Return each cell's latitude, in the shape of a row, if rows are maps."""
-    try:
-        return rows.column_values("latitude").reshape(rows.row_shape)
-    except InputError:
-        return None
 
 
 def _are_same(ours: Source, theirs: Source | None) -> bool:

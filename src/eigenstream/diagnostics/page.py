@@ -1,6 +1,7 @@
 """The report: what of a diagnosis goes on the page, cut down to what can be read."""
 
 import re
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -81,35 +82,29 @@ def _rules(diagnosis: Findings) -> list[tuple[str, int]]:
     return sorted([("Recommended", diagnosis.recommended_components), *picks], key=lambda p: p[1])
 
 
-def _curves(findings: Findings) -> dict[str, str]:
-    k, variances = (
-        findings.recommended_components if findings.worth_reducing else None,
-        findings.explained_variance,
-    )
+def _curves(diagnosis: Findings) -> dict[str, str]:
+    k = diagnosis.recommended_components if diagnosis.worth_reducing else None
+    variances = diagnosis.explained_variance
     kept = [
-        Line(findings.variance_kept),
-        Line(findings.held_out_variance_kept, ORANGE, dashed=True),
+        Line(diagnosis.information_ratio, plots.GREY),
+        Line(diagnosis.variance_kept),
+        Line(diagnosis.held_out_variance_kept, ORANGE, dashed=True),
     ]
-    kept.insert(0, Line(findings.information_ratio, plots.GREY))
     # Far past its peak the likelihood plunges, which would flatten the part that matters.
-    likelihood = findings.log_likelihood - np.nanmax(findings.log_likelihood, initial=-np.inf)
-    floor = 1.3 * np.nanmin(likelihood[: 2 * findings.rules["held_out_likelihood"] + 10], initial=0)
+    likelihood = diagnosis.log_likelihood - np.nanmax(diagnosis.log_likelihood, initial=-np.inf)
+    near_peak = likelihood[: 2 * diagnosis.rules["held_out_likelihood"] + 10]
+    floor = 1.3 * np.nanmin(near_peak, initial=0)
     likelihood = np.where(likelihood >= floor, likelihood, np.nan)
     steep = variances[0] > 30 * variances[-1]
-    recalls = findings.recall_at_10 or {}
+    recalls = diagnosis.recall_at_10 or {}
     recall = Line(np.array([*recalls.values()]), ks=np.array([*recalls]))
+    draw = partial(plots.picture, plots.against_k)
     return {
-        "recall": plots.picture(plots.against_k, [recall], "Recall at 10", k, shares=True)
-        if recalls
-        else "",
-        "scree": plots.picture(plots.against_k, [Line(variances)], "Variance", k, log=steep),
-        "kept": plots.picture(plots.against_k, kept, "Kept", k, shares=True),
-        "error": plots.picture(
-            plots.against_k, [Line(findings.reconstruction_error)], "Mean squared error", k
-        ),
-        "likelihood": plots.picture(
-            plots.against_k, [Line(likelihood)], "Log-likelihood, less the best", k
-        ),
+        "recall": draw([recall], "Recall at 10", k, shares=True) if recalls else "",
+        "scree": draw([Line(variances)], "Variance", k, log=steep),
+        "kept": draw(kept, "Kept", k, shares=True),
+        "error": draw([Line(diagnosis.reconstruction_error)], "Mean squared error", k),
+        "likelihood": draw([Line(likelihood)], "Log-likelihood, less the best", k),
     }
 
 
@@ -117,14 +112,12 @@ def _groups(shown: Exhibits, by_class: Classification | None) -> tuple[Indices, 
     """Return the style number of each sampled row, or -1, and the legend of the largest classes."""
     if by_class is None or shown.labels is None:
         return np.zeros(len(shown.pca.scores), np.intp), []
-    sampled = np.flatnonzero(np.isin(by_class.classes, shown.labels))
-    styles = plots.class_styles(
-        by_class.classes, by_class.class_counts * np.isin(by_class.classes, shown.labels)
-    )
+    sampled = np.isin(by_class.classes, shown.labels)
+    styles = plots.class_styles(by_class.class_counts * sampled)
     largest = np.flatnonzero(styles >= 0)
     named = zip(by_class.classes[largest].tolist(), CLASS_STYLES, strict=False)
     legend = [(name, colour, plots.outline(shape)) for name, (colour, shape) in named]
-    if len(sampled) > len(largest):
+    if sampled.sum() > len(largest):
         rest = len(styles) - len(largest)
         noun = "classes" if rest > 1 else "class"
         legend.append((f"{rest:,} other {noun}", plots.GREY, plots.outline("o")))

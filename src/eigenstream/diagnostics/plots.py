@@ -154,11 +154,11 @@ def cloud(
     axes.set(xlabel=labels[0], ylabel=labels[1] if scores.shape[1] > 1 else "Sampled rows")
 
 
-def class_styles(classes: Array, counts: Array) -> Indices:
+def class_styles(counts: Array) -> Indices:
     """Return the style number of each class, or -1 for all but the largest few."""
     largest = np.sort(np.argsort(-counts, kind="stable")[: len(CLASS_STYLES)])
     largest = largest[counts[largest] > 0]
-    styles = np.full(len(classes), -1)
+    styles = np.full(len(counts), -1)
     styles[largest] = np.arange(len(largest))
     return styles
 
@@ -248,17 +248,10 @@ def plane_of(values: Array, latitudes: Array | None) -> tuple[Matrix, str]:
 def field(values: Matrix) -> str:
     """Return signed values as pixels, in a `data:` address."""
     step = -(-max(values.shape) // _MOST_PIXELS)
-    colours = signed_colours()
     size, file = np.nanmax(np.abs(values)) or 1.0, io.BytesIO()
+    style = {"vmin": -size, "vmax": size, "cmap": signed_colours(), "origin": "upper"}
     require("matplotlib.image", "report").imsave(
-        file,
-        values[::step, ::step],
-        -size,
-        size,
-        colours,
-        "png",
-        "upper",
-        metadata={"Software": None},
+        file, values[::step, ::step], format="png", metadata={"Software": None}, **style
     )
     return _address("image/png", file)
 

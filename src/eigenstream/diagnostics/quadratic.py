@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, Block, Indices
+from eigenstream.diagnostics.classifiers import class_numbers
 from eigenstream.diagnostics.folds import Folding, FoldsReduction, without
-from eigenstream.diagnostics.held_out import class_numbers
 from eigenstream.diagnostics.trials import solving
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError

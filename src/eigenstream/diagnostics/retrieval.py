@@ -91,9 +91,8 @@ class Search:
     def recall(self, neighbours: Neighbours) -> dict[int, float]:
         """Return, for each k, the share of the rows found that are among the true nearest."""
         whole = self.spaces(self.queries)[1]
-        sizes = np.linalg.norm(whole, axis=1, keepdims=True) ** (
-            1 if self.metric == "cosine" else 2
-        )
+        lengths = np.linalg.norm(whole, axis=1, keepdims=True)
+        sizes = lengths if self.metric == "cosine" else lengths**2
         reach = neighbours.true[-1].min(axis=1, keepdims=True) - _TIE * sizes
         shares = (neighbours.true[:-1] >= reach).mean(axis=(1, 2))
         return dict(zip(self.sizes, shares.tolist(), strict=True))

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenstream.blocks import EPSILON, Array, Matrix, Vector
-from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
+from eigenstream.blocks import Array, Matrix, Vector
+from eigenstream.methods.covariance import column_deviations
 from eigenstream.methods.eigen import above_rounding, with_fixed_signs
-from eigenstream.methods.low_rank import mixed_axes, range_eigenpairs
-from eigenstream.moments.scatter import gram
+from eigenstream.methods.pca import PcaMethod
 from eigenstream.moments.sums import Sums
-from eigenstream.products.blas import add_gram, mirror, panels
+from eigenstream.products.blas import panels
 
 
 @dataclass(frozen=True)
@@ -29,42 +28,13 @@ class Spectrum:
 
     @classmethod
     def of(cls, sums: Sums, standardize: bool, center: bool, rounding: float) -> "Spectrum":
-        origin, offset = sums.centre()
-        resolution = rounding if standardize else EPSILON
-        deviations = column_deviations(sums, resolution)
-        constant = deviations == 0
-        scale = np.where(constant | (not standardize), 1.0, deviations)
-        if constant.all():
-            nothing = np.empty(0), np.empty((0, sums.width))
-            return cls(sums.rows, origin, offset, deviations, scale, *nothing)
-        mean = np.zeros((1, sums.width))
-        if not center:
-            mean += (origin + offset) * np.sqrt(sums.rows / (sums.rows - 1))
-            origin = offset = np.zeros_like(origin)
-        # Solving at unit size keeps the squares in LAPACK within range.
-        size = (np.hypot(deviations, mean[0]) / scale).max()
-        factor = None if sums.factor is None else sums.pooled().factor
-        if factor is None:
-            covariance = total_covariance(sums, resolution)[0]
-            if not center:
-                add_gram(covariance, mean)
-                mirror(covariance)
-            divide_columns(covariance, scale * size)
-            values, vectors = range_eigenpairs(covariance, sums.rows)
-            del covariance
-        else:
-            factor = np.vstack([factor, mean])
-            factor[:-1] *= ~constant / np.sqrt(sums.rows - 1)
-            factor /= scale * size
-            values, vectors = range_eigenpairs(gram(factor.T), sums.width)
-        rank = min(np.count_nonzero(above_rounding(values[::-1], sums.width)), sums.rows - center)
-        components = np.ascontiguousarray(vectors.T[::-1][:rank])
-        if factor is not None:
-            components = mixed_axes(components, factor)
-        variances = values[::-1][:rank] * size**2
-        return cls(
-            sums.rows, origin, offset, deviations, scale, variances, with_fixed_signs(components)
-        )
+        method = PcaMethod(center=center, standardize=standardize, rounding=rounding)
+        deviations = column_deviations(sums, method.resolution)
+        variances, components, (origin, offset, scale) = method.every_axis(sums)
+        rank = min(len(variances), sums.rows - center) if deviations.any() else 0
+        scale = np.ones(sums.width) if scale is None else scale
+        axes = variances[:rank], with_fixed_signs(components[:rank])
+        return cls(sums.rows, origin, offset, deviations, scale, *axes)
 
     @property
     def rank(self) -> int:
@@ -118,7 +88,7 @@ class HeldOut:
         along = np.zeros(fitted.rank)
         for part in panels(fitted.rank):
             axes = fitted.components[part] / fitted.scale
-            along[part] = scatter_along(held, axes.T).diagonal() + held.count * (axes @ shift) ** 2
+            along[part] = held.within_along(axes.T).diagonal() + held.count * (axes @ shift) ** 2
         errors = above_rounding(total - _running(along), fitted.width)
         likelihoods = _likelihoods(fitted, held.rows, along, errors)
         more = max(most - fitted.rank, 0)
@@ -141,11 +111,6 @@ class HeldOut:
     def __add__(self, other: "HeldOut") -> "HeldOut":
         likelihoods = self.likelihoods + other.likelihoods
         return HeldOut(self.rows + other.rows, self.errors + other.errors, likelihoods)
-
-
-def scatter_along(sums: Sums, axes: Matrix) -> Matrix:
-    """Return the within-class scatter of the scores on the columns of `axes`."""
-    return axes.T @ sums.within @ axes if sums.factor is None else gram(sums.factor @ axes)
 
 
 def _likelihoods(fitted: Spectrum, rows: int, along: Vector, errors: Vector) -> Vector:

@@ -9,22 +9,28 @@ from operator import add
 import numpy as np
 
 from eigenstream.blocks import EPSILON, Indices, Matrix
-from eigenstream.diagnostics.exhibits import sample_reduction
+from eigenstream.diagnostics.classifiers import (
+    FoldModels,
+    HeldOutCounts,
+    HeldOutReduction,
+    class_numbers,
+    fisher_axes,
+    rungs_up_to,
+)
 from eigenstream.diagnostics.folds import (
     FOLDS,
     Folding,
     FoldsReduction,
-    SeveralReductions,
     quietly,
     short_rows,
     without,
 )
-from eigenstream.diagnostics.held_out import HeldOutCounts, HeldOutReduction, class_numbers
-from eigenstream.diagnostics.nested import FoldModels, fisher_axes, rungs_up_to
-from eigenstream.diagnostics.spectrum import HeldOut, Spectrum, scatter_along
+from eigenstream.diagnostics.spectrum import HeldOut, Spectrum
 from eigenstream.engine.runners import solving_threads
 from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError
+from eigenstream.moments.sample import SampleReduction
+from eigenstream.moments.several import SeveralReductions
 from eigenstream.moments.sums import Sums
 
 _PROBES = 8
@@ -37,6 +43,11 @@ def solving() -> Iterator[None]:
     """Solve quietly: the solvers' warnings are about models that the user never sees."""
     with quietly(), solving_threads():
         yield
+
+
+def sample_reduction(width: int, rows: int | None = None) -> SampleReduction:
+    """Return the reduction that draws the sample, whose size depends on the width alone."""
+    return SampleReduction(min(max(2**21 // width, 500), 2000, rows or 2000))
 
 
 def solve_bytes(width: int, short: int | None, classes: int = 0) -> int:
@@ -64,6 +75,9 @@ class TrialParams:
     rounding: float = EPSILON
     """The relative precision of the type that the rows came in."""
 
+    def spectrum(self, sums: Sums) -> Spectrum:
+        return Spectrum.of(sums, self.standardize, self.center, self.rounding)
+
 
 @dataclass(frozen=True)
 class TrialFit:
@@ -77,12 +91,7 @@ class TrialFit:
     @classmethod
     def of(cls, sums: Sums, params: TrialParams) -> "TrialFit":
         fisher = None if sums.classes is None else fisher_axes(sums, params.balanced)
-        return cls(
-            sums,
-            Spectrum.of(sums, params.standardize, params.center, params.rounding),
-            fisher,
-            params,
-        )
+        return cls(sums, params.spectrum(sums), fisher, params)
 
     def fold_models(self, whole: "TrialFit", wanted: Sequence[int]) -> list[FoldModels]:
         """Return the classifiers for the k that suit the `whole`, if there are labels."""
@@ -101,7 +110,7 @@ class TrialFit:
         if self.fisher is None or sums.classes is None:
             return None
         axes = spectrum.axes(_PROBES)
-        within = scatter_along(sums, axes).diagonal() / sums.count
+        within = sums.within_along(axes).diagonal() / sums.count
         axes /= np.sqrt(np.maximum(within, 1e-12 * spectrum.variances[:_PROBES]))
         probes = np.hstack([self.fisher[:, :_PROBES], axes])
         centres = tuple(
@@ -113,9 +122,8 @@ class TrialFit:
 
 def held_out_of(folds: tuple[Sums, ...], params: TrialParams, most: int) -> HeldOut:
     """Return how PCA alone fares on each fold, when it is fitted to the others."""
-    how = params.standardize, params.center, params.rounding
     totals = (
-        HeldOut.of(Spectrum.of(without(folds, i), *how), held, most)
+        HeldOut.of(params.spectrum(without(folds, i)), held, most)
         for i, held in enumerate(folds)
         if held.rows
     )
@@ -149,11 +157,8 @@ class Trial:
                 if whole.sums.classes is not None and held.classes is not None:
                     expected[i, class_numbers(whole.sums.classes, held.classes)] = held.counts
                 del fit
-            return cls(
-                reduce(add, totals),
-                whole.held_out_reduction(fold_models, folding),
-                expected=expected,
-            )
+            reduction = whole.held_out_reduction(fold_models, folding)
+        return cls(reduce(add, totals), reduction, expected=expected)
 
     def scored(self, scan: Scan) -> "Trial":
         """Return the trial with its classifiers scored, from a second pass over the same rows."""
@@ -172,13 +177,11 @@ class Trial:
         with solving():
             reduction = whole.held_out_reduction(whole.fold_models(whole, wanted), Folding(1))
         sums = FoldsReduction(False, Folding(1), short=short_rows(scan))
-        folds, *held_counts = scan.reduce(
-            SeveralReductions((sums, *filter(None, [reduction])))
-        ).parts
+        both = SeveralReductions((sums,) if reduction is None else (sums, reduction))
+        folds, *held_counts = scan.reduce(both).parts
         (held,) = folds.parts
         if not held.rows:
             raise InputError(f"{scan.data.rows.name} has no usable rows. Give some, or no test=.")
         with solving():
-            return cls(
-                HeldOut.of(whole.spectrum, held, whole.spectrum.rank), reduction, *held_counts
-            )
+            totals = HeldOut.of(whole.spectrum, held, whole.spectrum.rank)
+        return cls(totals, reduction, *held_counts)

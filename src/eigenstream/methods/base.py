@@ -196,7 +196,11 @@ class Linear:
     @cached_property
     def affine(self) -> Affine:
         """The one map that serves `transform`, on the host and on a device, and every export."""
-        return Affine(self.origin, self.offset, np.ascontiguousarray(self.weights()))
+        return self.centred_times(self.weights())
+
+    def centred_times(self, matrix: Matrix) -> Affine:
+        """Return the map that centres rows, and multiplies them by a matrix."""
+        return Affine(self.origin, self.offset, np.ascontiguousarray(matrix))
 
     def weights(self) -> Matrix:
         """Return the d×k matrix that centred rows are multiplied by."""
@@ -226,9 +230,8 @@ class Linear:
 def most_alike(wanted: Matrix, axes: Matrix) -> Indices:
     """Return for each row of `wanted` the row of `axes` that it is most like, one to one."""
     # Rows that are equally alike, as rows of zeros are, keep their places.
-    likeness = np.abs(unit_rows(wanted) @ unit_rows(axes).T) + 1e-12 * np.eye(
-        len(wanted), len(axes)
-    )
+    likeness = np.abs(unit_rows(wanted) @ unit_rows(axes).T)
+    likeness += 1e-12 * np.eye(*likeness.shape)
     if len(set(best := likeness.argmax(axis=1))) == len(best):
         return best
     from scipy.optimize import linear_sum_assignment
@@ -241,8 +244,16 @@ def unit_rows(rows: Matrix) -> Matrix:
     return rows / np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]
 
 
+def is_count(value: Any, least: int = 1) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def is_share(value: Any) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < 1
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     """Return a parameter that must be a whole number, from `least` up."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if not is_count(value, least):
         raise InputError(f"{name}={value!r} is out of range. Give a whole number from {least} up.")
     return int(value)

@@ -164,8 +164,8 @@ def _beyond(block: Matrix, basis: Matrix) -> Matrix:
     """Return a block made orthogonal to the basis again, less what was only rounding error."""
     _project_out(block, basis)
     squares, vectors = np.linalg.eigh(block @ block.T)
-    sound = squares > 0.25
-    return (vectors[:, sound] / np.sqrt(squares[sound])).T @ block
+    kept = squares > 0.25
+    return (vectors[:, kept] / np.sqrt(squares[kept])).T @ block
 
 
 def _errors(values: Vector, residuals: Vector, k: int) -> Vector:

@@ -6,19 +6,10 @@ from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import warn
 from eigenstream.methods.base import parameter
 from eigenstream.methods.covariance import correlation_of
-from eigenstream.methods.eigen import are_few
+from eigenstream.methods.eigen import are_few, warn_of_rank, with_zero_rows
 from eigenstream.methods.eigenbasis import Eigenbasis
 from eigenstream.methods.shrinkage import oas, require_shrinkage
-from eigenstream.methods.sides import (
-    CrossMethod,
-    PairedAxes,
-    Projection,
-    Side,
-    two_sides,
-    warn_of_rank,
-    with_paired_signs,
-    with_zero_rows,
-)
+from eigenstream.methods.sides import CrossMethod, PairedAxes, Projection, Side, with_paired_signs
 from eigenstream.methods.significance import wilks_p_values
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
@@ -45,7 +36,7 @@ class CcaMethod(CrossMethod):
         # A number shrinks towards the identity in the columns' own units, and "auto" towards
         # the diagonal, which is the identity once they are standardised.
         standardize = not self.shrinkage or self.shrinkage == "auto"
-        x, y, cross = two_sides(sums, self.split, standardize, (self.rounding, self.y_rounding))
+        x, y, cross = self.two_sides(sums, standardize)
         if self.shrinkage:
             a, b = (self._shrunk_whitener(side, sums.effective_count, precision) for side in (x, y))
         else:
@@ -67,8 +58,7 @@ class CcaMethod(CrossMethod):
         if self.shrinkage or min(n, sums.rows) - 1 <= sum(ranks):
             return None
         roots = correlations**2 / np.maximum(1 - correlations**2, EPSILON)
-        chances = wilks_p_values(roots, *ranks, n)[:k]
-        return np.append(chances, np.ones(k - len(chances)))
+        return wilks_p_values(roots, *ranks, n, k)
 
     def _shrunk_whitener(self, side: Side, n: float, precision: str) -> Matrix:
         values, vectors = Eigenbasis.of(side.covariance, precision).above()

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.linalg
 
 from eigenstream.blocks import Matrix, Vector
-from eigenstream.methods.covariance import column_deviations
 from eigenstream.methods.eigen import is_constant, padded
 from eigenstream.methods.pca import PcaMethod
 from eigenstream.methods.significance import SumOfSquares
@@ -30,12 +29,8 @@ def mean_shift(a: Sums, b: Sums) -> Vector:
 def loadings_of(sums: Sums) -> Matrix:
     """Return L with LᵀL the covariance: the principal axes that vary, times their deviations."""
     sums.require_variance()
-    if not column_deviations(sums).any():
-        return np.zeros((0, sums.width))
-    # Heavy weights would allow more components than rows, all but these of no variance.
-    axes = PcaMethod(min(sums.rows, sums.width)).solve(sums)
-    real = axes.variances > 0
-    return axes.components[real] * np.sqrt(axes.variances[real])[:, None]
+    variances, axes, _ = PcaMethod().every_axis(sums)
+    return axes * np.sqrt(variances)[:, None]
 
 
 def bures_distance(a: Matrix, b: Matrix) -> float:

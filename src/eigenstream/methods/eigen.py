@@ -5,6 +5,7 @@ import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from eigenstream.blocks import EPSILON, Array, Matrix, Vector
+from eigenstream.errors import warn
 
 # The share of the largest eigenvalue that float32 products are good to.
 SINGLE_PRECISION = 1e-5
@@ -86,6 +87,20 @@ def above_rounding(values: Vector, width: int) -> Vector:
 def padded(values: Vector, length: int) -> Vector:
     """Return the first `length` values, with zeros for any that are lacking."""
     return np.append(values[:length], np.zeros(max(length - len(values), 0)))
+
+
+def with_zero_rows(matrix: Matrix, k: int) -> Matrix:
+    """Return a matrix lengthened to k rows."""
+    return np.pad(matrix, ((0, k - len(matrix)), (0, 0)))
+
+
+def warn_of_rank(found: int, k: int) -> None:
+    """Warn if the data has fewer directions than were asked for."""
+    if found < k:
+        warn(
+            f"The columns span only {found} direction(s), so the last {k - found} column(s) "
+            "of the scores are zeros. Keep fewer components."
+        )
 
 
 def is_constant(variances: Vector, sizes: Vector, rounding: float | Vector = EPSILON) -> Array:

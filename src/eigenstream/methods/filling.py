@@ -84,9 +84,8 @@ class WithGaps:
         scores = np.empty((len(rows), self.solution.n_components))
         if not others.all():
             systems = self._least_squares
-            scores = (
-                systems.solve(centred.gaps, centred.values @ systems.matrix.T).z @ self._scoring
-            )
+            solved = systems.solve(centred.gaps, centred.values @ systems.matrix.T)
+            scores = solved.z @ self._scoring
         if others.any():
             scores[others] = self.solution.project(self.impute(rows[others]))
         return _unless_empty(scores, centred)
@@ -95,7 +94,7 @@ class WithGaps:
         """Return T² by the covariance that scores from these columns have, so that it stays χ²."""
         if _is_complete(rows):
             return self.axes.mahalanobis(rows)
-        centred, whitened = self._centred(rows), self.axes._whitening
+        centred, whitened = self._centred(rows), self.axes.whitened
         products = whitened(self._nearest(rows, centred)) * whitened(self._expected(rows, centred))
         return _unless_empty(np.maximum(products.sum(axis=1), 0), centred)
 
@@ -111,7 +110,7 @@ class WithGaps:
         """Return the log-density of the values that are there."""
         if _is_complete(rows):
             return self.axes.log_likelihood(rows)
-        centred, (variances, noise) = self._centred(rows), self.axes._spectrum()
+        centred, (variances, noise) = self._centred(rows), self.axes.positive_spectrum()
         values, solved = centred.solve(expectation(self.axes.components, variances, noise))
         # The row's density is that of its values, times that of its gaps given those.
         gaps = centred.gaps.counts * np.log(2 * np.pi * noise) - solved.log_determinants

@@ -46,9 +46,7 @@ class GapSystems:
             return self._by_pattern(flags, np.zeros(len(flags)), products, weights)
         if len(self.matrix) > _MOST_TOGETHER:
             patterns = np.packbits(flags, axis=1)
-            kinds = np.unique(patterns.view(f"V{patterns.shape[1]}").ravel(), return_inverse=True)[
-                1
-            ]
+            _, kinds = np.unique(patterns.view(f"V{patterns.shape[1]}")[:, 0], return_inverse=True)
             return self._by_pattern(flags, kinds, products, weights)
         factors = _cholesky(self._systems(gaps))
         z = self._refined(partial(_substituted, factors), np.ascontiguousarray(products.T))

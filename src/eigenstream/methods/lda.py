@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,14 @@ import scipy.linalg
 from eigenstream.blocks import EPSILON, Array, Matrix, Rows, Vector, dense, namespace_of
 from eigenstream.errors import InputError, one_of, warn
 from eigenstream.methods.alignment import align_parameter, aligned, require_width
-from eigenstream.methods.base import IncrementalMethod, Linear, parameter
+from eigenstream.methods.base import (
+    IncrementalMethod,
+    Linear,
+    is_count,
+    is_share,
+    parameter,
+    whole_number,
+)
 from eigenstream.methods.classes import (
     Posteriors,
     Priors,
@@ -21,13 +28,12 @@ from eigenstream.methods.classes import (
     priors_parameter,
 )
 from eigenstream.methods.covariance import column_deviations
-from eigenstream.methods.eigen import completed, padded, with_fixed_signs
+from eigenstream.methods.eigen import completed, padded, warn_of_rank, with_fixed_signs
 from eigenstream.methods.pca import PcaMethod
 from eigenstream.methods.shrinkage import require_shrinkage
 from eigenstream.methods.significance import known_p_values, wilks_p_values
 from eigenstream.methods.trace_ratio import trace_ratio
 from eigenstream.methods.whitening import ALL_CONSTANT, Whitening, whiten_within, within_covariance
-from eigenstream.moments.scatter import gram
 from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import mirror
 from eigenstream.products.projection import Affine, AfterAffine, centred_product
@@ -77,7 +83,7 @@ class Discriminants(Linear, Posteriors):
 
     @cached_property
     def _decision(self) -> Affine:
-        return Affine(self.origin, self.offset, np.ascontiguousarray(self.coefficients.T))
+        return self.centred_times(self.coefficients.T)
 
 
 @dataclass(frozen=True)
@@ -134,12 +140,10 @@ class LdaMethod(IncrementalMethod):
     too_wide = "Or use PCA and then LDA: make_pipeline(es.PCA(200), es.LDA()) stays out of core."
 
     def __post_init__(self) -> None:
-        k = self.n_components
-        if k is not None and not (isinstance(k, Integral) and not isinstance(k, bool) and k >= 1):
-            raise InputError(f"n_components={k!r} is out of range. Give a count of 1 or more.")
-        m = self.pca_components
-        count = isinstance(m, Integral) and not isinstance(m, bool) and m >= (k or 1)
-        if not (m is None or count or (isinstance(m, Real) and 0 < float(m) < 1)):
+        k, m = self.n_components, self.pca_components
+        if k is not None:
+            whole_number("n_components", k, 1)
+        if not (m is None or is_count(m, k or 1) or is_share(m)):
             raise InputError(
                 f"pca_components={m!r} is out of range. Give a count of {k or 1} or more, a share "
                 "of the variance between 0 and 1, or None."
@@ -207,11 +211,7 @@ class LdaMethod(IncrementalMethod):
             ratios = eigenvalues / values.sum()
         if not len(values):
             warn("The class means are the same, so no direction separates the classes.")
-        if found < k:
-            warn(
-                f"The columns span only {found} direction(s), so the last {k - found} column(s) "
-                "of the scores are zeros. Keep fewer components."
-            )
+        warn_of_rank(found, k)
         with np.errstate(divide="ignore"):
             intercepts = np.log(priors) - 0.5 * np.einsum("ij,ij->i", means, means)
         solution = Discriminants(
@@ -240,8 +240,7 @@ class LdaMethod(IncrementalMethod):
             return None
         means = sums.deviations(*sums.centre()) @ whitener
         values = _between_axes(means * np.sqrt(sums.counts / sums.count)[:, None])[0]
-        chances = wilks_p_values(padded(values, min(p, q)), p, q, n)[:k]
-        return np.append(chances, np.ones(k - len(chances)))
+        return wilks_p_values(padded(values, min(p, q)), p, q, n, k)
 
     def _solve_within_pca(self, sums: Sums, precision: str) -> Discriminants:
         """Return the discriminants of the principal scores, as those of the input's columns."""
@@ -266,8 +265,8 @@ class LdaMethod(IncrementalMethod):
         if not column_deviations(sums).any():
             raise InputError(ALL_CONSTANT)
         axes = PcaMethod(count).solve(sums, precision)
-        basis, factor = axes.components[axes.variances > 0], sums.factor
-        within = mirror(basis @ sums.within @ basis.T) if factor is None else gram(factor @ basis.T)
+        basis = axes.components[axes.variances > 0]
+        within = sums.within_along(basis.T)
         means = sums.deviations(*sums.centre()) @ basis.T
         scores = replace(sums, class_scatters=None).with_matrix(within, means, np.zeros_like(means))
         align = None if self.align is None else self.align @ basis.T
@@ -277,8 +276,10 @@ class LdaMethod(IncrementalMethod):
         """Return what measures distances from the classes, in the directions that `solve` kept."""
         origin, offset, names = solution.origin, solution.offset, range(sums.width)
         basis, method, inner = self._solved_in(sums)
-        # The solve has given its warnings already, so `str` stands in for `warn`.
-        whitening = whiten_within(inner, self.shrinkage, precision, names, method.rounding, str)
+        # The solve has given its warnings already.
+        whitening = whiten_within(
+            inner, self.shrinkage, precision, names, method.rounding, warn=lambda _: None
+        )
         whitener, partial = whitening.matrix(), whitening.isotropic is not None
         whitener = whitener if basis is None else basis.T @ whitener
         means = sums.deviations(origin, offset) @ whitener

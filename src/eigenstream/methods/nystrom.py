@@ -62,12 +62,13 @@ class Kernel:
 
     def scaled_to(self, landmarks: Landmarks) -> "Kernel":
         """Return the kernel with a gamma: by default 1 / the landmarks' median squared distance."""
-        if self.is_flat or self.gamma is not None:
-            return replace(self, gamma=None) if self.is_flat else self
+        if self.is_flat:
+            return replace(self, gamma=None)
+        if self.gamma is not None:
+            return self
         places = distinct(landmarks.rows)
-        squares = Landmarks.of(
-            landmarks.rows[places[:: -(-len(places) // _GAMMA_LANDMARKS)]]
-        ).among()
+        step = -(-len(places) // _GAMMA_LANDMARKS)
+        squares = Landmarks.of(landmarks.rows[places[::step]]).among()
         median = np.median(squares[squares > 0]) if squares.any() else 1.0
         # Rounded, so that machines whose last bits differ still agree, and their models merge.
         return replace(self, gamma=float(f"{1 / median:.10g}"))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.linalg
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, one_of, warn
 from eigenstream.methods.alignment import align_parameter, aligned, procrustes, require_width
-from eigenstream.methods.base import IncrementalMethod, InputFacts, parameter
+from eigenstream.methods.base import IncrementalMethod, InputFacts, is_count, is_share, parameter
 from eigenstream.methods.covariance import (
     column_deviations,
     divide_columns,
@@ -100,9 +100,7 @@ class PcaMethod(IncrementalMethod):
                 'window. Use solver="covariance", or solver="sketch" for wide data.'
             )
         k = self.n_components
-        count = isinstance(k, Integral) and not isinstance(k, bool) and k >= 1
-        share = isinstance(k, Real) and 0 < float(k) < 1
-        if not (k is None or count or share or (isinstance(k, str) and k == "mle")):
+        if not (k is None or is_count(k) or is_share(k) or (isinstance(k, str) and k == "mle")):
             raise InputError(
                 f"n_components={k!r} is out of range. Give a count of 1 or more, a share of the "
                 'variance between 0 and 1, "mle" or None.'
@@ -165,23 +163,34 @@ class PcaMethod(IncrementalMethod):
     ) -> PrincipalAxes:
         """Return the principal axes of the rows that `sums` stands for."""
         most = self.most_components(sums, sums.rows, sums.width)
-        n, d = sums.effective_count, sums.width
-        if pairwise := isinstance(sums, PairwiseSums):
-            sums.require_pairs(names or range(d))
-        if sums.factor is not None and (sums := sums.pooled()).factor is not None:
-            factor, centre = self._factor(sums)
-            total, found = float(factor.diagonal.sum()), self._of_factor(factor, n, most)
-        elif warm is not None and (continued := self._continued(sums, warm)):
-            found, total, centre = continued
-        else:
-            covariance, centre = self._covariance(sums)
-            if pairwise:
-                warn_if_indefinite(covariance)
-            total, found = float(np.trace(covariance)), self.spectrum(covariance, n, most, d)
-            # With negative variances set to 0, the rest may come to more than the trace.
-            total = max(total, float(found.values.sum())) if pairwise else total
+        if isinstance(sums, PairwiseSums):
+            sums.require_pairs(names or range(sums.width))
+        found, total, centre = self._eigenpairs(sums, most, warm)
         deviations = column_deviations(sums, self.rounding)
         return self.axes(found, total, sums, most, centre, precision, deviations)
+
+    def every_axis(self, sums: Sums) -> tuple[Vector, Matrix, Centre]:
+        """Return all the variances that are not 0, their unrotated axes as rows, and the centre."""
+        most = min(sums.rows, sums.width)
+        found, _, centre = replace(self, n_components=most)._eigenpairs(sums, most)
+        return found.values[: len(found.vectors)], found.vectors, centre
+
+    def _eigenpairs(
+        self, sums: Sums, most: int, warm: WarmStart | None = None
+    ) -> tuple[Eigenpairs, float, Centre]:
+        """Return the wanted eigenpairs, the total variance and the centre, by the quickest way."""
+        n = sums.effective_count
+        if sums.factor is not None and (sums := sums.pooled()).factor is not None:
+            factor, centre = self._factor(sums)
+            return self._of_factor(factor, n, most), float(factor.diagonal.sum()), centre
+        if warm is not None and (continued := self._continued(sums, warm)):
+            return continued
+        covariance, centre = self._covariance(sums)
+        if pairwise := isinstance(sums, PairwiseSums):
+            warn_if_indefinite(covariance)
+        total, found = float(np.trace(covariance)), self.spectrum(covariance, n, most, sums.width)
+        # With negative variances set to 0, the rest may come to more than the trace.
+        return found, max(total, float(found.values.sum())) if pairwise else total, centre
 
     def spectrum(self, matrix: Matrix, n: float, most: int, width: int) -> Eigenpairs:
         """Return the wanted eigenpairs of the covariance, or of a matrix with its eigenvalues.
@@ -240,10 +249,10 @@ class PcaMethod(IncrementalMethod):
                 "column(s) of the scores are zeros. Keep fewer components."
             )
         if precision == "single" and variances[-1] < SINGLE_PRECISION * variances[0]:
-            sound = np.count_nonzero(variances >= SINGLE_PRECISION * variances[0])
+            resolved = np.count_nonzero(variances >= SINGLE_PRECISION * variances[0])
             warn(
-                f"Only the first {sound} component(s) have a variance that single precision can "
-                'resolve. Keep fewer, or use precision="double".'
+                f"Only the first {resolved} component(s) have a variance that single precision "
+                'can resolve. Keep fewer, or use precision="double".'
             )
 
     def _continued(self, sums: Sums, warm: WarmStart) -> tuple[Eigenpairs, float, Centre] | None:

@@ -8,13 +8,7 @@ from eigenstream.blocks import EPSILON
 from eigenstream.errors import warn
 from eigenstream.methods.base import parameter
 from eigenstream.methods.eigen import completed, padded
-from eigenstream.methods.sides import (
-    CrossMethod,
-    PairedAxes,
-    Projection,
-    two_sides,
-    with_paired_signs,
-)
+from eigenstream.methods.sides import CrossMethod, PairedAxes, Projection, with_paired_signs
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
@@ -34,9 +28,7 @@ class PlsMethod(CrossMethod):
     def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PairedAxes:
         """Return orthonormal weights, and the covariance of each pair of scores."""
         k = int(self.n_components)
-        x, y, cross = two_sides(
-            sums, self.split, self.standardize, (self.rounding, self.y_rounding)
-        )
+        x, y, cross = self.two_sides(sums, self.standardize)
         left, values, right = np.linalg.svd(cross, full_matrices=False)
         values = values[values > 32 * EPSILON * values[0]]
         if not len(values):

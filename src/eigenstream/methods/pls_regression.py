@@ -10,15 +10,8 @@ import numpy as np
 from eigenstream.blocks import EPSILON, Matrix, Rows, Vector, namespace_of
 from eigenstream.errors import InputError, warn
 from eigenstream.methods.base import InputFacts, parameter
-from eigenstream.methods.eigen import NOISE
-from eigenstream.methods.sides import (
-    CrossMethod,
-    Projection,
-    require_count,
-    two_sides,
-    with_paired_signs,
-    with_zero_rows,
-)
+from eigenstream.methods.eigen import NOISE, with_zero_rows
+from eigenstream.methods.sides import CrossMethod, Projection, require_count, with_paired_signs
 from eigenstream.moments.sums import Sums
 from eigenstream.products.projection import Affine
 from eigenstream.records import record
@@ -49,7 +42,7 @@ class PlsFactors(Projection):
 
     @cached_property
     def _regression(self) -> Affine:
-        return Affine(self.origin, self.offset, np.ascontiguousarray(self.coefficients.T))
+        return self.centred_times(self.coefficients.T)
 
 
 @record("pls-regression")
@@ -74,8 +67,8 @@ class PlsRegressionMethod(CrossMethod):
 
     def solve(self, sums: Sums, precision: str = "double", names: object = None) -> PlsFactors:
         """Return the components that NIPALS would reach if it ran until nothing changed."""
-        k, roundings = int(self.n_components), (self.rounding, self.y_rounding)
-        x, y, cross = two_sides(sums, self.split, self.standardize, roundings)
+        k = int(self.n_components)
+        x, y, cross = self.two_sides(sums, self.standardize)
         *of_x, of_y, variances = _factors(x.covariance, cross, k, NOISE[precision])
         if len(variances) < k:
             warn(

@@ -98,14 +98,16 @@ class PrincipalAxes(Linear, Weighted):
 
     def covariance(self, power: int = 1) -> Matrix:
         """Return the covariance of probabilistic PCA, or with `power=-1` its inverse."""
-        signal, noise = self._spectrum() if power < 0 else (self.variances, self.noise_variance)
+        signal, noise = self.variances, self.noise_variance
+        if power < 0:
+            signal, noise = self.positive_spectrum()
         matrix = (self.components.T * (signal**power - noise**power)) @ self.components
         matrix.flat[:: len(matrix) + 1] += noise**power
         return matrix if self.scale is None else matrix * np.outer(self.scale, self.scale) ** power
 
     def log_likelihood(self, rows: Rows) -> Vector:
         """Return the log-density of each row under probabilistic PCA, in the rows' own units."""
-        signal, noise = self._spectrum()
+        signal, noise = self.positive_spectrum()
         k, d = self.components.shape
         log_determinant = np.log(signal).sum() + (d - k) * np.log(noise)
         if self.scale is not None:
@@ -116,7 +118,7 @@ class PrincipalAxes(Linear, Weighted):
 
     def mahalanobis(self, rows: Rows) -> Vector:
         """Return each row's squared distance from the mean, along the components that vary."""
-        return np.square(self._whitening(rows)).sum(axis=1)
+        return np.square(self.whitened(rows)).sum(axis=1)
 
     def reconstruction_error(self, rows: Rows) -> Vector:
         """Return each row's squared distance from the span of the components."""
@@ -124,7 +126,7 @@ class PrincipalAxes(Linear, Weighted):
 
     def _split(self, rows: Rows) -> tuple[Matrix, Vector]:
         """Return the scores, unwhitened, and the squared length of what they leave of each row."""
-        centred = (np.subtract(dense(rows), self.origin, dtype=np.float64)) - self.offset
+        centred = np.subtract(dense(rows), self.origin, dtype=np.float64) - self.offset
         if self.scale is not None:
             centred /= self.scale
         scores = centred @ self.components.T
@@ -134,8 +136,9 @@ class PrincipalAxes(Linear, Weighted):
         return scores, np.einsum("ij,ij->i", centred, centred)
 
     @cached_property
-    def _whitening(self) -> Affine:
-        return Affine(self.origin, self.offset, np.ascontiguousarray(self._weights(True)))
+    def whitened(self) -> Affine:
+        """The map to scores of variance 1, whatever `whiten` is."""
+        return self.centred_times(self._weights(True))
 
     def _weights(self, whiten: bool) -> Matrix:
         axes = self.components
@@ -148,7 +151,7 @@ class PrincipalAxes(Linear, Weighted):
             axes = axes / np.sqrt(np.where(self.variances > 0, self.variances, np.inf))[:, None]
         return axes.T
 
-    def _spectrum(self) -> tuple[Vector, float]:
+    def positive_spectrum(self) -> tuple[Vector, float]:
         """Return the model's variances along the components and across them, all positive."""
         k, d = self.components.shape
         if self.variances.min() == 0 or (k < d and self.noise_variance == 0):

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
-from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import IncrementalMethod, InputFacts, Linear, parameter
+from eigenstream.errors import InputError
+from eigenstream.methods.base import IncrementalMethod, InputFacts, Linear, parameter, whole_number
 from eigenstream.methods.covariance import column_deviations, divide_columns, total_covariance
 from eigenstream.methods.eigen import with_fixed_signs
 from eigenstream.methods.low_rank import row_space
@@ -66,6 +65,27 @@ class PairedAxes(Projection):
         return replace(super().edited(edits), y=replace(self.y, components=edits["y_components"]))
 
 
+@dataclass(frozen=True)
+class Side:
+    """The columns of one side, divided by `scale`, in a basis that holds all their variance."""
+
+    origin: Vector
+    offset: Vector
+    varying: int
+    """How many columns are not constant."""
+    scale: Vector
+    covariance: Matrix
+    basis: tuple[Matrix, Matrix, Vector] | None = None
+    """M, F and f, if there are fewer rows than columns: the basis is the rows of M·F·diag(f)."""
+
+    def in_columns(self, vectors: Matrix) -> Matrix:
+        """Return columns in the basis as rows that weigh the scaled columns."""
+        if self.basis is None:
+            return vectors.T
+        mixes, factor, factors = self.basis
+        return ((vectors.T @ mixes) @ factor) * factors
+
+
 @dataclass(frozen=True, eq=False)
 class CrossMethod(IncrementalMethod):
     """A method of two inputs, whose rows are summed side by side."""
@@ -94,50 +114,27 @@ class CrossMethod(IncrementalMethod):
     def factor_bytes(self, rows: int, width: int, weight: float) -> int:
         return 8 * (width * (rows + 5 * int(self.n_components) + 16) + rows * (14 * rows + 1024))
 
+    def two_sides(self, sums: Sums, standardize: bool) -> tuple[Side, Side, Matrix]:
+        """Return X's columns, y's columns, and the covariance between them."""
+        sums.require_variance()
+        split = self.split
+        rounding = np.repeat((self.rounding, self.y_rounding), (split, sums.width - split))
+        (origin, offset), stds = sums.centre(), column_deviations(sums, rounding)
+        scale = np.where(stds > 0, stds, 1.0) if standardize else np.ones_like(stds)
 
-@dataclass(frozen=True)
-class Side:
-    """The columns of one side, divided by `scale`, in a basis that holds all their variance."""
+        def side(at: slice, covariance: Matrix, basis: Any = None) -> Side:
+            varying = int(np.count_nonzero(stds[at]))
+            return Side(origin[at], offset[at], varying, scale[at], covariance, basis)
 
-    origin: Vector
-    offset: Vector
-    varying: int
-    """How many columns are not constant."""
-    scale: Vector
-    covariance: Matrix
-    basis: tuple[Matrix, Matrix, Vector] | None = None
-    """M, F and f, if there are fewer rows than columns: the basis is the rows of M·F·diag(f)."""
-
-    def in_columns(self, vectors: Matrix) -> Matrix:
-        """Return columns in the basis as rows that weigh the scaled columns."""
-        if self.basis is None:
-            return vectors.T
-        mixes, factor, factors = self.basis
-        return ((vectors.T @ mixes) @ factor) * factors
-
-
-def two_sides(
-    sums: Sums, split: int, standardize: bool, roundings: tuple[float, float]
-) -> tuple[Side, Side, Matrix]:
-    """Return the columns before `split`, those after it, and the covariance between them."""
-    sums.require_variance()
-    rounding = np.repeat(roundings, (split, sums.width - split))
-    (origin, offset), stds = sums.centre(), column_deviations(sums, rounding)
-    scale = np.where(stds > 0, stds, 1.0) if standardize else np.ones_like(stds)
-
-    def side(at: slice, covariance: Matrix, basis: Any = None) -> Side:
-        varying = int(np.count_nonzero(stds[at]))
-        return Side(origin[at], offset[at], varying, scale[at], covariance, basis)
-
-    x, y = slice(split), slice(split, None)
-    if sums.factor is None:
-        covariance = total_covariance(sums, rounding)[0]
-        divide_columns(covariance, scale)
-        return side(x, covariance[x, x]), side(y, covariance[y, y]), covariance[x, y]
-    factor = sums.factor if len(sums.factor) else np.zeros((1, sums.width))
-    factors = (stds > 0) / (scale * np.sqrt(sums.degrees_of_freedom))
-    (a, x_basis), (b, y_basis) = (_coordinates(factor[:, at], factors[at]) for at in (x, y))
-    return side(x, a.T @ a, x_basis), side(y, b.T @ b, y_basis), a.T @ b
+        x, y = slice(split), slice(split, None)
+        if sums.factor is None:
+            covariance = total_covariance(sums, rounding)[0]
+            divide_columns(covariance, scale)
+            return side(x, covariance[x, x]), side(y, covariance[y, y]), covariance[x, y]
+        factor = sums.factor if len(sums.factor) else np.zeros((1, sums.width))
+        factors = (stds > 0) / (scale * np.sqrt(sums.degrees_of_freedom))
+        (a, x_basis), (b, y_basis) = (_coordinates(factor[:, at], factors[at]) for at in (x, y))
+        return side(x, a.T @ a, x_basis), side(y, b.T @ b, y_basis), a.T @ b
 
 
 def _coordinates(factor: Matrix, factors: Vector) -> tuple[Matrix, Any]:
@@ -155,26 +152,11 @@ def with_paired_signs(x: Matrix, y: Matrix) -> tuple[Matrix, Matrix]:
     return x * signs, y * signs
 
 
-def with_zero_rows(matrix: Matrix, k: int) -> Matrix:
-    """Return a matrix lengthened to k rows."""
-    return np.pad(matrix, ((0, k - len(matrix)), (0, 0)))
-
-
 def require_count(k: object, most: int | None = None, limit: str = "") -> None:
     """Refuse `n_components` that is not a count, or is more than `limit` allows."""
-    if not isinstance(k, Integral) or isinstance(k, bool) or int(k) < 1:
-        raise InputError(f"n_components={k!r} is out of range. Give a count of 1 or more.")
-    if most is not None and int(k) > most:
+    count = whole_number("n_components", k, 1)
+    if most is not None and count > most:
         raise InputError(
             f"n_components={k} is out of range: {limit} has {most:,} feature(s). "
             f"Ask for at most {most:,}."
-        )
-
-
-def warn_of_rank(found: int, k: int) -> None:
-    """Warn if the data has fewer directions than were asked for."""
-    if found < k:
-        warn(
-            f"The columns span only {found} direction(s), so the last {k - found} column(s) "
-            "of the scores are zeros. Keep fewer components."
         )

@@ -9,18 +9,20 @@ from eigenstream.blocks import Vector
 from eigenstream.errors import Unavailable
 
 
-def wilks_p_values(eigenvalues: Vector, p: int, q: int, rows: float) -> Vector:
-    """Return for each root the chance of it and all later ones, by Rao's F.
+def wilks_p_values(eigenvalues: Vector, p: int, q: int, rows: float, k: int) -> Vector:
+    """Return for each of k roots the chance of it and all later ones, by Rao's F.
 
     The roots are r²/(1 − r²) for the canonical correlations r of p columns with q others, largest
-    first. That is what LDA's eigenvalues are, where q is one fewer than the classes.
+    first. That is what LDA's eigenvalues are, where q is one fewer than the classes. Roots past
+    the last are 0, and have the p-value 1.
     """
     logs = np.cumsum(np.log1p(eigenvalues[::-1]))[::-1]
     a, b = (float(width) - np.arange(len(logs)) for width in (p, q))
     spread = a**2 + b**2 - 5
     root = np.sqrt(np.where(spread > 0, ((a * b) ** 2 - 4) / np.maximum(spread, 1), 1))
     freedom = (rows - 1 - (p + q + 1) / 2) * root - a * b / 2 + 1
-    return scipy.special.fdtrc(a * b, freedom, np.expm1(logs / root) * freedom / (a * b))
+    chances = scipy.special.fdtrc(a * b, freedom, np.expm1(logs / root) * freedom / (a * b))[:k]
+    return np.append(chances, np.ones(k - len(chances)))
 
 
 class SumOfSquares(NamedTuple):

@@ -1,23 +1,23 @@
 """TICA: C_τ w = λ C_0 w, where each pair of rows counts both forwards and backwards in time."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Self
 
 import numpy as np
 
 from eigenstream.blocks import EPSILON, Matrix, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.methods.base import IncrementalMethod, InputFacts, parameter
+from eigenstream.methods.base import IncrementalMethod, InputFacts, parameter, whole_number
 from eigenstream.methods.covariance import clear_constants, divide_columns
-from eigenstream.methods.eigen import are_few, padded, with_fixed_signs
-from eigenstream.methods.eigenbasis import Eigenbasis
-from eigenstream.methods.sides import (
-    Projection,
-    require_count,
+from eigenstream.methods.eigen import (
+    are_few,
+    padded,
     warn_of_rank,
+    with_fixed_signs,
     with_zero_rows,
 )
+from eigenstream.methods.eigenbasis import Eigenbasis
+from eigenstream.methods.sides import Projection, require_count
 from eigenstream.moments.sums import Sums
 from eigenstream.records import record
 
@@ -53,8 +53,7 @@ class TicaMethod(IncrementalMethod):
     def __post_init__(self) -> None:
         if self.n_components is not None:
             require_count(self.n_components)
-        if not isinstance(self.lag, Integral) or isinstance(self.lag, bool) or self.lag < 1:
-            raise InputError(f"lag={self.lag!r} is out of range. Give a count of rows, 1 or more.")
+        whole_number("lag", self.lag, 1)
 
     def check(self, width: int) -> None:
         """Refuse a count of components that the data cannot give."""

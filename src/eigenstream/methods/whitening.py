@@ -68,10 +68,8 @@ class Whitening:
         assert self.weak is not None
         values, vectors = self.weak
         at = [self.flat] * len(values)
-        values, vectors = (
-            np.insert(self.values, at, values),
-            np.insert(self.vectors, at, vectors, 1),
-        )
+        values = np.insert(self.values, at, values)
+        vectors = np.insert(self.vectors, at, vectors, axis=1)
         return replace(self, values=values, vectors=vectors, weak=None)
 
     def matrix(self) -> Matrix:
@@ -112,9 +110,8 @@ class Whitening:
             # With the largest columns first, and pivots, the small ones keep their digits.
             order = np.argsort(-self.deviations, kind="stable")
             spanning = self.vectors[order] * self.deviations[order, None]
-            basis[self.columns[order]] = scipy.linalg.qr(spanning, mode="economic", pivoting=True)[
-                0
-            ]
+            orthonormal = scipy.linalg.qr(spanning, mode="economic", pivoting=True)[0]
+            basis[self.columns[order]] = orthonormal
         return basis
 
 
@@ -127,14 +124,14 @@ def whiten_within(
     warn: Callable[[str], object] = warn,
 ) -> Whitening:
     """Return the whitening of S_w/n. `rounding` is the relative precision of the rows' type."""
-    d, kinds = sums.width, _Columns.of(sums, rounding)
-    columns, perfect = kinds.varying, np.flatnonzero(kinds.floors)
+    d, variation = sums.width, _Variation.of(sums, rounding)
+    columns, perfect = variation.varying, np.flatnonzero(variation.floors)
     if len(perfect):
         warn(_SEPARATES.format(f"Column {listing(names[j] for j in perfect.tolist())}"))
     if sums.factor is not None and len(sums.factor) < len(columns):
-        whitening, rank = _of_factor(sums, kinds, shrinkage)
+        whitening, rank = _of_factor(sums, variation, shrinkage)
     else:
-        whitening = _of_matrix(sums, kinds, shrinkage)
+        whitening = _of_matrix(sums, variation, shrinkage)
         rank = len(whitening.values)
     values, vectors, intensity = whitening.values, whitening.vectors, whitening.shrinkage
     first = int(np.searchsorted(values, _NULL, "right"))
@@ -147,7 +144,7 @@ def whiten_within(
         )
     elif first:
         noise = values[-1] * NOISE[precision]
-        means = kinds.means[:, columns] / whitening.deviations @ vectors
+        means = variation.means[:, columns] / whitening.deviations @ vectors
         separating = _separating(sums, means / np.sqrt(np.maximum(values, noise)), first)
         real = int(np.searchsorted(values[:first], noise, "right"))
         whitening = replace(whitening, weak=(values[real:first], vectors[:, real:first]))
@@ -176,16 +173,16 @@ def whiten_within(
 
 def within_covariance(sums: Sums, shrinkage: float | str | None, rounding: float) -> Matrix:
     """Return the d×d matrix that `whiten_within` whitens."""
-    return _covariance(sums, _Columns.of(sums, rounding), shrinkage)[0]
+    return _covariance(sums, _Variation.of(sums, rounding), shrinkage)[0]
 
 
 def still_columns(sums: Sums, rounding: float) -> Indices:
     """Return the columns that only rounding makes vary within the classes."""
-    return np.flatnonzero(_Columns.of(sums, rounding).variances == 0)
+    return np.flatnonzero(_Variation.of(sums, rounding).variances == 0)
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _Variation:
     """How each column varies."""
 
     means: Matrix
@@ -197,7 +194,7 @@ class _Columns:
     """The variance given to a column that varies only between the classes, and 0 for others."""
 
     @classmethod
-    def of(cls, sums: Sums, rounding: float) -> "_Columns":
+    def of(cls, sums: Sums, rounding: float) -> "_Variation":
         means = sums.deviations(*sums.centre())
         means *= np.sqrt(sums.counts / sums.count)[:, None]
         within, between = sums.squares() / sums.count, np.einsum("kj,kj->j", means, means)
@@ -215,38 +212,42 @@ class _Columns:
         return cls(means, within * ~still, np.flatnonzero(~constant), floors)
 
 
-def _covariance(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> tuple[Matrix, float]:
-    covariance, still = sums.within / sums.count, kinds.variances == 0
+def _covariance(
+    sums: Sums, variation: _Variation, shrinkage: float | str | None
+) -> tuple[Matrix, float]:
+    covariance, still = sums.within / sums.count, variation.variances == 0
     covariance[still], covariance[:, still] = 0, 0
     intensity = shrink(covariance, shrinkage, sums.effective_count)
-    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), kinds.floors))
+    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), variation.floors))
     return covariance, intensity
 
 
-def _of_matrix(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> Whitening:
-    covariance, intensity = _covariance(sums, kinds, shrinkage)
-    correlation, stds = correlation_of(covariance, kinds.varying)
-    rank = sums.width if intensity else sums.rows + int(np.count_nonzero(kinds.floors))
+def _of_matrix(sums: Sums, variation: _Variation, shrinkage: float | str | None) -> Whitening:
+    covariance, intensity = _covariance(sums, variation, shrinkage)
+    correlation, stds = correlation_of(covariance, variation.varying)
+    rank = sums.width if intensity else sums.rows + int(np.count_nonzero(variation.floors))
     values, vectors = range_eigenpairs(correlation, rank)
-    return Whitening(sums.width, covariance, intensity, kinds.varying, stds, vectors, values)
+    return Whitening(sums.width, covariance, intensity, variation.varying, stds, vectors, values)
 
 
-def _of_factor(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> tuple[Whitening, int]:
+def _of_factor(
+    sums: Sums, variation: _Variation, shrinkage: float | str | None
+) -> tuple[Whitening, int]:
     """Return the whitening of a factor within the span that LDA needs, and the covariance's rank.
 
     The covariance is (1−γ)·FᵀF/n + D, with a diagonal D. In units that make D the identity, it is
     the identity outside the span of F's rows. Only that span and the class means' then matter.
     """
     assert sums.factor is not None
-    columns, variances = kinds.varying, kinds.variances[kinds.varying]
+    columns, variances = variation.varying, variation.variances[variation.varying]
     real, intensity, target = variances > 0, 0.0, variances
     rows = sums.factor[:, columns] if len(sums.factor) else np.zeros((1, len(columns)))
     rows *= real / np.sqrt(sums.count * np.where(real, variances, 1))
     if shrinkage == "auto":
         intensity = oas(float(np.square(gram(rows.T)).sum()), int(real.sum()), sums.effective_count)
     elif shrinkage:
-        intensity, target = float(shrinkage), np.full(len(columns), kinds.variances.mean())
-    diagonal = np.maximum(intensity * target, kinds.floors[columns])
+        intensity, target = float(shrinkage), np.full(len(columns), variation.variances.mean())
+    diagonal = np.maximum(intensity * target, variation.floors[columns])
     isotropic = diagonal > 0
     deviations = np.sqrt(np.where(isotropic, diagonal, variances))
     rows *= np.sqrt((1 - intensity) * variances) / deviations
@@ -259,7 +260,7 @@ def _of_factor(sums: Sums, kinds: _Columns, shrinkage: float | str | None) -> tu
         # The unit vectors leave room for directions along which no class differs.
         units = np.zeros((min(len(sums.counts), int(isotropic.sum())), len(columns)))
         units[np.arange(len(units)), np.flatnonzero(isotropic)[: len(units)]] = 1
-        others = np.vstack([units, kinds.means[:, columns] / deviations])
+        others = np.vstack([units, variation.means[:, columns] / deviations])
         if intensity:
             axes = _orthonormal(np.vstack([axes, others]))
             values = 1 + np.pad(values, (0, len(axes) - len(values)))

@@ -176,15 +176,10 @@ class FactoredAccumulator:
         counts, order = np.bincount(groups, weights).astype(float), np.lexsort((-weights, groups))
         # Each class's heaviest row leaves the others, and the last rows take the places of those.
         heaviest = order[np.unique(groups[order], return_index=True)[1]]
-        firsts, shares, rest = (
-            values[heaviest],
-            weights[heaviest] / counts,
-            len(groups) - len(counts),
-        )
-        holes, last = (
-            heaviest[heaviest < rest],
-            np.setdiff1d(np.arange(rest, len(groups)), heaviest),
-        )
+        firsts, shares = values[heaviest], weights[heaviest] / counts
+        rest = len(groups) - len(counts)
+        holes = heaviest[heaviest < rest]
+        last = np.setdiff1d(np.arange(rest, len(groups)), heaviest)
         for array in (values, weights, groups):
             array[holes] = array[last]
         values.resize((rest, self._width), refcheck=False)

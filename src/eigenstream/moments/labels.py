@@ -162,10 +162,8 @@ class Numbering:
             self._sorted = None
         # Small whole numbers, the usual labels, are looked up in a table: sorting costs more.
         if seen.dtype.kind in "iu" and 0 <= seen[0] <= seen[-1] < 2**20:
-            more = max(int(seen[-1]) + 1 - len(self._table), 0)
-            self._table = (
-                np.pad(self._table, (0, more), constant_values=-1) if more else self._table
-            )
+            if (more := int(seen[-1]) + 1 - len(self._table)) > 0:
+                self._table = np.pad(self._table, (0, more), constant_values=-1)
             self._table[seen] = numbers
         return numbers[inverse]
 

@@ -135,16 +135,17 @@ class PairwiseSums(Sums):
         if a.freedom is not None or b.freedom is not None:
             freedom = ratio(a.counts, counts) * a.degrees_of_freedom
             freedom += shares * (b.degrees_of_freedom + 2 * a.counts)
-        shares *= a.counts
-        shares *= apart * apart.T
-        shares += self.scatter.matrix()
-        shares += other.scatter.matrix()
+        # Entry (j, k) has two means, one of each column, so its δ² is their product.
+        scatter = np.multiply(shares, a.counts, out=shares)
+        scatter *= apart * apart.T
+        scatter += self.scatter.matrix()
+        scatter += other.scatter.matrix()
         return PairwiseSums(
             None,
             self.counts + other.counts,
             mean.origin[None],
             mean.offset[None],
-            FullScatter(shares),
+            FullScatter(scatter),
             None,
             self.rows + other.rows,
             self.freedom_with(other),
@@ -259,9 +260,8 @@ class _Run:
             # A difference would lose the pairs whose rows weigh next to nothing.
             self._sums += (there.T * weights) @ values
             if block.decay is not None:
-                self._decayed = (
-                    np.zeros(self._gram.shape) if self._decayed is None else self._decayed
-                )
+                if self._decayed is None:
+                    self._decayed = np.zeros(self._gram.shape)
                 _add_gram(self._masks, self._decayed, there.view(np.int8), weights * block.decay)
         self._rows += len(block)
         self._weight += len(block) if weights is None else float(weights.sum())
@@ -277,10 +277,8 @@ class _Run:
         freedom = None if self._decayed is None else counts - ratio(mirror(self._decayed), counts)
         origin, offset = recentred(self._shift, offsets.diagonal())
         offsets += (self._shift - origin)[:, None]
-        means, pairs = (
-            (np.array([float(self._weight)]), origin[None], offset[None]),
-            Pairs(counts, offsets, freedom),
-        )
+        means = np.array([float(self._weight)]), origin[None], offset[None]
+        pairs = Pairs(counts, offsets, freedom)
         return PairwiseSums(
             None, *means, FullScatter(mirror(scatter)), None, self._rows, pairs=pairs
         )

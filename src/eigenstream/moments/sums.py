@@ -102,6 +102,12 @@ class Sums(Weighted):
         """Return the diagonal of S_w."""
         return self.scatter.diagonal()
 
+    def within_along(self, axes: Matrix) -> Matrix:
+        """Return axesᵀ·S_w·axes, for which a factor needs no d×d matrix."""
+        if self.factor is not None:
+            return gram(self.factor @ axes)
+        return mirror(axes.T @ (self.within @ axes))
+
     def between(self) -> Matrix:
         """Return S_b, as a new matrix."""
         return _finite(gram(self._between_factor()))
@@ -142,7 +148,7 @@ class Sums(Weighted):
 
     def times(self, matrix: Matrix) -> "Sums":
         """Return the sums that the rows would give if each were first multiplied by `matrix`."""
-        within = mirror(matrix.T @ (self.within @ matrix))
+        within = self.within_along(matrix)
         return self.with_matrix(within, self.origins @ matrix, self.offsets @ matrix)
 
     def select(self, columns: Indices) -> "Sums":

@@ -1,4 +1,4 @@
-"""Classifiers for many values of k, at about the cost of one.
+"""Classifiers for many values of k at about the cost of one, and the pass that scores them.
 
 In whitened coordinates, LDA's evidence for a class is a sum with one term for each axis. The
 discriminants are whitened already. Principal axes are whitened by the Cholesky factor of their
@@ -7,16 +7,21 @@ the classifier for one k is that of the k before, plus some terms. Each k that i
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import scipy.linalg
 
 from eigenstream.blocks import Array, Block, Indices, Matrix, Vector
-from eigenstream.diagnostics.spectrum import Spectrum, scatter_along
+from eigenstream.diagnostics.folds import Folding
+from eigenstream.diagnostics.spectrum import Spectrum
 from eigenstream.methods.eigen import is_constant
 from eigenstream.methods.lda import LdaMethod
+from eigenstream.moments.labels import common_type
+from eigenstream.moments.reduction import Cost
 from eigenstream.moments.sums import Sums
+from eigenstream.products.dense import group_sums
 from eigenstream.products.projection import centred_product
 from eigenstream.records import record
 
@@ -59,7 +64,7 @@ class NestedClassifiers:
         ends = tuple(np.cumsum([len(part) for part in weights[1:]], dtype=np.intp).tolist())
         return cls(tuple(rungs), np.hstack(columns), np.vstack(weights), ends, np.array(intercepts))
 
-    def climb(self, scores: Matrix, log_priors: Vector) -> Iterator[Indices]:
+    def choices(self, scores: Matrix, log_priors: Vector) -> Iterator[Indices]:
         """Yield each rung's choice of class for rows with these scores along `axes`."""
         evidence = np.tile(log_priors, (len(scores), 1))
         for (low, high), intercepts in zip(pairwise((0, *self.ends)), self.intercepts, strict=True):
@@ -123,18 +128,15 @@ class FoldModels:
         scores = centred_product(block.rows, self.origin, self.offset, np.hstack([*axes, also]))
         *parts, rest = np.split(scores, np.cumsum([part.shape[1] for part in axes]), axis=1)
         pairs = zip(self.families, parts, strict=True)
-        return [list(family.climb(part, self.log_priors)) for family, part in pairs], rest
+        return [list(family.choices(part, self.log_priors)) for family, part in pairs], rest
 
 
 def fisher_axes(sums: Sums, balanced: bool, shrinkage: str | None = None) -> Matrix:
     """Return the discriminants as columns. Training rows of one class, or all alike, have none."""
-    varies = ~is_constant(
-        column_scatters(sums).sum(axis=0) / sums.count, np.abs(sums.origins).max(0)
-    )
-    if len(sums.counts) < 2 or not varies.any():
+    variances, sizes = column_scatters(sums).sum(axis=0) / sums.count, np.abs(sums.origins).max(0)
+    if len(sums.counts) < 2 or is_constant(variances, sizes).all():
         return np.empty((sums.width, 0))
-    priors = np.full(len(sums.counts), 1 / len(sums.counts)) if balanced else None
-    return LdaMethod(None, priors, shrinkage).solve(sums).components.T
+    return LdaMethod(None, "balanced" if balanced else None, shrinkage).solve(sums).components.T
 
 
 def column_scatters(sums: Sums) -> Matrix:
@@ -149,11 +151,117 @@ def _whitened_principal_axes(sums: Sums, spectrum: Spectrum) -> Matrix:
     if not axes.size:
         return axes
     axes /= np.sqrt(spectrum.variances[: axes.shape[1]])
-    within = scatter_along(sums, axes)
+    within = sums.within_along(axes)
     within /= sums.count
     within.flat[:: len(within) + 1] += _FLOOR
     variances = within.diagonal().copy()
     lower, failed_at = scipy.linalg.lapack.dpotrf(within.T, lower=1, overwrite_a=True)
-    sound = (lower.diagonal() ** 2 > _NULL * variances)[: failed_at - 1 if failed_at else None]
-    k = int(np.argmin(np.append(sound, False)))
+    varies = (lower.diagonal() ** 2 > _NULL * variances)[: failed_at - 1 if failed_at else None]
+    k = int(np.argmin(np.append(varies, False)))
     return scipy.linalg.solve_triangular(lower[:k, :k], axes.T[:k], lower=True).T
+
+
+@record("marks")
+class HeldOutCounts:
+    """Counts over held-out rows. Class number K stands for any class that the data lacks."""
+
+    rows: Indices
+    """By fold and class."""
+    pca: Indices
+    """The right answers, by rung and class."""
+    lda: Indices
+    shrunk: Indices
+    confusion: Indices
+    """By true class, and by the class that LDA on all the features picks."""
+    squares: Matrix
+    """By class, the squared distances from its mean along each of the reduction's `probes`."""
+
+    def __add__(self, other: "HeldOutCounts") -> "HeldOutCounts":
+        return HeldOutCounts(
+            **{name: ours + vars(other)[name] for name, ours in vars(self).items()}
+        )
+
+
+@record("marks-job")
+class HeldOutReduction:
+    """Scores every classifier on the rows that it was not fitted to."""
+
+    fold_models: tuple[FoldModels, ...]
+    """For each fold, those fitted to the other folds."""
+    classes: Array
+    probes: Matrix
+    """A few axes, along which the classes' spreads are measured."""
+    centres: tuple[Matrix, ...]
+    """For each fold, the class means along the probes, as that fold's models centre them."""
+    folding: Folding
+    held: int
+    """How many numbers the sums and axes of all the rows take, which stay in memory."""
+
+    @cached_property
+    def pca_rungs(self) -> tuple[int, ...]:
+        """The values of k that every fold has."""
+        return min((model.pca.rungs for model in self.fold_models), key=len)
+
+    @property
+    def lda_rungs(self) -> tuple[int, ...]:
+        return self.fold_models[0].lda.rungs
+
+    def cost(self, width: int) -> Cost:
+        k, folds, probes = len(self.classes) + 1, len(self.fold_models), self.probes.shape[1]
+        sizes = [model.nbytes for model in self.fold_models]
+        scores = max(
+            sum(family.axes.shape[1] for family in model.families) for model in self.fold_models
+        )
+        rungs = max(len(model.pca.rungs) + len(model.lda.rungs) + 1 for model in self.fold_models)
+        # Folds take their turns, so only a fold's share of a block is in the buffers at once.
+        turns = folds if self.folding.unit == "rows" else 1
+        per_row = 8 * (2 * width + 2 * scores + 4 * probes + 2 * k + 2 * rungs) // turns + 64
+        return Cost(
+            summary=8 * k * (k + probes + folds + rungs),
+            per_row=per_row,
+            block_rows=min(max(2**23 // per_row, 256 * folds), 2**15),
+            accumulator=sum(sizes) + max(sizes) + 8 * (self.held + 3 * width * k),
+        )
+
+    def start(self, width: int, headroom: int) -> "HeldOutAccumulator":
+        return HeldOutAccumulator(self)
+
+
+class HeldOutAccumulator:
+    def __init__(self, reduction: HeldOutReduction) -> None:
+        self._reduction, k = reduction, len(reduction.classes) + 1
+        self._numbers = [
+            class_numbers(reduction.classes, model.classes) for model in reduction.fold_models
+        ]
+        self._rows = np.zeros((len(reduction.fold_models), k), np.intp)
+        rungs = (reduction.pca_rungs, reduction.lda_rungs, reduction.fold_models[0].shrunk.rungs)
+        self._right = [np.zeros((len(family), k), np.intp) for family in rungs]
+        self._confusion = np.zeros((k, k - 1), np.intp)
+        self._squares = np.zeros((k, reduction.probes.shape[1]))
+
+    def add(self, block: Block) -> None:
+        reduction, k = self._reduction, len(self._squares)
+        for fold, held in reduction.folding.split(block):
+            assert held.labels is not None
+            truth, numbers = class_numbers(reduction.classes, held.labels), self._numbers[fold]
+            families, probed = reduction.fold_models[fold].choices(held, reduction.probes)
+            for right, choices in zip(self._right, families, strict=True):
+                for counts, chosen in zip(right, choices, strict=False):
+                    counts += np.bincount(truth[numbers[chosen] == truth], minlength=k)
+            lda = families[1]
+            self._rows[fold] += np.bincount(truth, minlength=k)
+            np.add.at(self._confusion, (truth, numbers[lda[-1]]), 1)
+            probed -= reduction.centres[fold].take(truth, axis=0, mode="clip")
+            self._squares += group_sums(np.square(probed), truth, k, None)
+
+    def finish(self) -> HeldOutCounts:
+        pca, lda, shrunk = self._right
+        return HeldOutCounts(self._rows, pca, lda, shrunk, self._confusion, self._squares)
+
+
+def class_numbers(classes: Array, labels: Array) -> Indices:
+    """Return each label's place among the sorted classes, or their count if it is not there."""
+    kind = common_type(classes, labels)
+    classes, labels = classes.astype(kind, copy=False), labels.astype(kind, copy=False)
+    places = np.searchsorted(classes, labels)
+    return np.where(classes.take(places, mode="clip") == labels, places, len(classes))
