@@ -62,17 +62,26 @@ def test_there_are_no_p_values_where_the_test_does_not_hold():
     assert not any(hasattr(model, "p_values_") for model in models)
 
 
+# With k = 10, seven components are noise. The fewer the rows, the more the fits differ.
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(2000, 10, 3), (100, 40, 3), (500, 50, 10), (60, 120, 3)]
+    ("n", "d", "k", "fits"),
+    [(2000, 10, 3, 1), (100, 40, 3, 4), (500, 50, 10, 2), (60, 120, 3, 6), (40, 20, 10, 8)],
 )
-def test_limits_are_passed_by_their_share_of_new_rows(n, d, k):
+def test_limits_are_passed_by_their_share_of_new_rows(n, d, k, fits):
     scales, shares = np.append([9, 6, 4], np.linspace(1.5, 0.5, d - 3)), []
     new = normal(4000, d, seed=99) * scales
-    for seed in range(8):
+    for seed in range(fits):
         pca = es.PCA(k).fit(normal(n, d, seed=seed) * scales)
         limits = pca.limits()._asdict().items()
         shares.append([(getattr(pca, name)(new) > limit).mean() for name, limit in limits])
     assert all(0.005 <= share <= 0.02 for share in np.mean(shares, axis=0))
+
+
+@pytest.mark.parametrize("level", [0.9, 0.99999])
+def test_for_very_many_rows_the_limits_are_chi_squared(level):
+    moments = es.Moments.from_covariance(1e12, np.zeros(5), np.diag([1e9, 4, 2, 2, 2]))
+    expected = scipy.stats.chi2.ppf(level, [2, 3]) * [1, 2]
+    assert_allclose(es.PCA(2).fit_moments(moments).limits(level), expected, rtol=1e-3)
 
 
 def test_with_every_component_the_limit_is_hotellings():
