@@ -7,7 +7,7 @@
 
 #include "layout.h"
 
-enum { ANY = -1, MOST_ARRAYS = 8 };
+enum { ANY = -1, MOST_ARRAYS = 12 };
 
 // The buffers that a call holds.
 typedef struct {
@@ -145,6 +145,19 @@ static bool parse_columns(Held *held, PyObject *array, const char *name, const B
     Py_buffer *view = vector_of(held, array, name, DOUBLES_IN, block->width);
     if (view) *out = view->buf;
     return view;
+}
+
+// Parse None, or (fill, shift, factors, weights, clip, largest) into `steps` for the block.
+static bool parse_steps(Held *held, PyObject *tuple, Steps *steps, Block *block) {
+    if (tuple == Py_None) return true;
+    PyObject *fill, *shift, *factors, *weights;
+    block->steps = steps;
+    return PyArg_Parse(tuple, "(OOOOdd)", &fill, &shift, &factors, &weights, &steps->clip,
+                       &steps->largest) &&
+           parse_columns(held, fill, "fill", block, &steps->fill) &&
+           parse_columns(held, shift, "shift", block, &steps->shift) &&
+           parse_columns(held, factors, "factors", block, &steps->factors) &&
+           parse_columns(held, weights, "weights", block, &steps->weights);
 }
 
 static const char *sparse_problem(const Sparse *rows, Index entries, bool sorted) {

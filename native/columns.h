@@ -1,81 +1,67 @@
-// Sweeps that treat each column by itself: its statistics, and the steps that are learned from
-// them. These are plain loops, which the compiler vectorises.
+// The statistics of each column. These are plain loops, which the compiler vectorises.
 #pragma once
 
-#include "centre.h"
+#include "steps.h"
 
-// The rows that are added together before the totals are touched.
-enum { ROWS_AT_ONCE = 4 };
+// The rows that are added together before the totals are touched, and the columns taken at once.
+enum { ROWS_AT_ONCE = 4, COLUMNS_AT_ONCE = 512 };
 
-INLINE void sum_some_rows(Type type, bool gaps, Index width, const char *const *rows,
-                          const double *weights, const double *restrict shift,
-                          double *restrict sums, double *restrict seconds) {
+// Some columns of a few rows of one group.
+typedef struct {
+    const char *rows[ROWS_AT_ONCE];
+    double weights[ROWS_AT_ONCE];
+    Index width;
+} FewRows;
+
+INLINE void sum_few_rows(Type type, bool gaps, FewRows few, const double *restrict shift,
+                         double *restrict sums, double *restrict squares, double *restrict counts) {
 #pragma GCC ivdep
-    for (Index j = 0; j < width; j++) {
-        double sum = 0, second = 0;
+    for (Index j = 0; j < few.width; j++) {
+        double sum = 0, square = 0, count = 0;
 #pragma GCC unroll 4
         for (int r = 0; r < ROWS_AT_ONCE; r++) {
-            const double value = value_at(type, rows[r], j), centred = value - shift[j];
-            const double weighted = weights[r] * centred;
-            if (gaps) {
-                sum += fabs(value) <= LARGEST_VALUE ? weighted : 0;
-                second += value == value ? weights[r] : 0;
-            } else {
-                sum += weighted, second += weighted * centred;
-            }
+            const double value = value_at(type, few.rows[r], j), difference = value - shift[j];
+            const double centred = !gaps || fabs(value) <= LARGEST_VALUE ? difference : 0;
+            const double weighted = few.weights[r] * centred;
+            sum += weighted, square += weighted * centred;
+            count += value == value ? few.weights[r] : 0;
         }
-        sums[j] += sum, seconds[j] += second;
+        sums[j] += sum, squares[j] += square;
+        if (gaps) counts[j] += count;
     }
 }
 
-INLINE void sum_columns_of(Type type, const Block *block, bool gaps, double *seconds) {
-    for (Index top = 0; top < block->count; top += ROWS_AT_ONCE) {
-        const char *rows[ROWS_AT_ONCE];
-        double weights[ROWS_AT_ONCE];
-        // Past the end, the last row comes again with no weight.
+// Add the rows from `top` up to `bottom`, which are few and of one group.
+INLINE void sum_rows(Type type, const Block *block, Index top, Index bottom, double *squares,
+                     double *counts) {
+    const Index group = group_of(block, top);
+    double stepped[ROWS_AT_ONCE][COLUMNS_AT_ONCE];
+    for (Index left = 0; left < block->width; left += COLUMNS_AT_ONCE) {
+        FewRows few = {.width = smaller(COLUMNS_AT_ONCE, block->width - left)};
+        // Past the bottom, the last row comes again with no weight.
         for (Index i = 0, r = top; i < ROWS_AT_ONCE; i++, r++) {
-            rows[i] = row_of(block, smaller(r, block->count - 1));
-            weights[i] = r >= block->count ? 0 : block->weights ? block->weights[r] : 1;
+            const char *row = row_of(block, smaller(r, bottom - 1));
+            if (block->steps) take_steps(block, row, left, left + few.width, stepped[i]);
+            few.rows[i] = block->steps ? (const char *)stepped[i] : row + left * block->item_size;
+            few.weights[i] = r >= bottom ? 0 : block->weights ? block->weights[r] : 1;
         }
-        const double *shift = block->shifts;
-        if (gaps)
-            sum_some_rows(type, true, block->width, rows, weights, shift, block->sums, seconds);
+        const double *shift = shift_of(block, group) + left;
+        double *sums = sums_of(block, group) + left;
+        if (counts)
+            sum_few_rows(type, true, few, shift, sums, squares + left, counts + left);
         else
-            sum_some_rows(type, false, block->width, rows, weights, shift, block->sums, seconds);
+            sum_few_rows(type, false, few, shift, sums, squares + left, NULL);
     }
 }
 
-static void sum_columns(const Block *block, bool gaps, double *seconds) {
-#define SUM_COLUMNS(constant, name, size)                                                          \
-    case constant: sum_columns_of(constant, block, gaps, seconds); break;
-    switch (block->type) { FOR_EACH_TYPE(SUM_COLUMNS) }
-#undef SUM_COLUMNS
-}
-
-INLINE bool prepare_rows(Type type, const Block *block, const Steps *steps, double *restrict out) {
-    const double *restrict fill = steps->fill, *restrict shift = steps->shift;
-    const double *restrict factors = steps->factors, *restrict weights = steps->weights;
-    const double high = steps->clip, low = -high;
-    const Index width = block->width;
-    int64_t bad = 0;
-    for (Index r = 0; r < block->count; r++, out += width) {
-        const char *restrict row = row_of(block, r);
-        for (Index j = 0; j < width; j++) {
-            const double stored = value_at(type, row, j), filler = fill[j];
-            const double value = stored == stored ? stored : filler;
-            const double scaled = (value - shift[j]) * factors[j];
-            const double capped = scaled > high ? high : scaled;
-            bad |= !(fabs(value) <= LARGEST_VALUE);
-            out[j] = (capped < low ? low : capped) * weights[j];
-        }
+static void sum_columns(const Block *block, double *squares, double *counts) {
+    for (Index top = 0, bottom = 0; top < block->count; top = bottom) {
+        const Index most = smaller(top + ROWS_AT_ONCE, block->count);
+        while (bottom < most && group_of(block, bottom) == group_of(block, top))
+            bottom++;
+#define SUM_ROWS(constant, name, size)                                                             \
+    case constant: sum_rows(constant, block, top, bottom, squares, counts); break;
+        switch (type_after_steps(block)) { FOR_EACH_TYPE(SUM_ROWS) }
+#undef SUM_ROWS
     }
-    return bad;
-}
-
-static bool prepare(const Block *block, const Steps *steps, double *out) {
-#define PREPARE(constant, name, size)                                                              \
-    case constant: return prepare_rows(constant, block, steps, out);
-    switch (block->type) { FOR_EACH_TYPE(PREPARE) }
-#undef PREPARE
-    return false;
 }

@@ -27,7 +27,7 @@ static bool shift_is_everywhere(const Block *block, double value) {
 }
 
 static Product fastest_product(const Block *block, Product floats) {
-    const Type type = block->type;
+    const Type type = type_after_steps(block);
     const bool bytes = type == INT8 || type == UINT8;
     if (block->weights || !(bytes || type == INT16 || type == UINT16)) return floats;
     if (HAS_BYTE_PRODUCT && bytes && shift_is_everywhere(block, type == UINT8 ? 128 : 0))
@@ -93,30 +93,32 @@ static void add_rows(Packer *packer, Choice *choice, const Index *rows, Index co
             pack_doubles(packer, true);
             product = DOUBLES;
         }
-        add_strip(product, &packer->strip, gram);
         rows += packer->count, count -= packer->count;
+        packer->strip.upcoming =
+            (Upcoming){packer->block, rows, rows + smaller(count, packer->count)};
+        add_strip(product, &packer->strip, gram);
     }
 }
 
-enum { ALLOCATIONS = 12 };
+enum { ALLOCATIONS = 13 };
 
 // Memory that is freed together.
 typedef struct {
-    void *pieces[ALLOCATIONS];
+    void *pointers[ALLOCATIONS];
     int count;
     bool failed;
 } Arena;
 
 static void *allocate(Arena *arena, Index count, size_t size) {
-    char *piece = arena->pieces[arena->count++] = malloc((size_t)count * size + CACHE_LINE);
-    arena->failed |= !piece;
-    return piece ? piece + (CACHE_LINE - (uintptr_t)piece % CACHE_LINE) : NULL;
+    char *memory = arena->pointers[arena->count++] = malloc((size_t)count * size + CACHE_LINE);
+    arena->failed |= !memory;
+    return memory ? memory + (CACHE_LINE - (uintptr_t)memory % CACHE_LINE) : NULL;
 }
 
 // Free it all, and return whether all of it could be allocated.
 static bool free_arena(Arena *arena) {
     while (arena->count)
-        free(arena->pieces[--arena->count]);
+        free(arena->pointers[--arena->count]);
     return !arena->failed;
 }
 
@@ -131,6 +133,7 @@ static Packer new_packer(const Block *block, Product floats, Arena *arena) {
     packer.strip.unsigned_panel = allocate(arena, narrow_depth + PREFETCH_DEPTH, sizeof(Vector));
     packer.strip.corrections = allocate(arena, narrow, sizeof(Vector));
     packer.lanes = allocate(arena, narrow, sizeof(Vector));
+    packer.stepped = allocate(arena, block->steps ? BUNCH_ROWS * width : 0, sizeof(double));
     packer.squares = allocate(arena, 2 * narrow, sizeof(Doubles));
     packer.spare_sums = allocate(arena, width, sizeof(double));
     packer.short_squares = allocate(arena, width, sizeof(float));

@@ -34,12 +34,21 @@ typedef ptrdiff_t Index;
 #define TYPE_CONSTANT(constant, name, size) constant,
 typedef enum { FOR_EACH_TYPE(TYPE_CONSTANT) } Type;
 
+// What is done to each column, in this order: a NaN is filled, the shift is taken off, and the rest
+// is multiplied by the factor, clipped to ±clip and multiplied by the weight. A filled value beyond
+// ±largest becomes NaN, so that clipping cannot hide it.
+typedef struct {
+    const double *fill, *shift, *factors, *weights;
+    double clip, largest;
+} Steps;
+
 // Dense rows. The values of a row are adjacent and in this machine's byte order, at any alignment.
 typedef struct {
     const char *rows;
     Type type;
     Index count, width, item_size;
     Index stride;          // The bytes from one row to the next.
+    const Steps *steps;    // What is done to the values first, or NULL.
     const double *weights; // One for each row, or NULL.
     const Index *groups;   // One for each row, or NULL if there is one group.
     Index group_count;
@@ -61,13 +70,6 @@ typedef struct {
     const double *origin, *offset, *matrix;
     Index width;
 } Affine;
-
-// What is done to each column, in this order: a NaN is filled, the shift is taken off, and the rest
-// is multiplied by the factor, clipped to ±clip and multiplied by the weight.
-typedef struct {
-    const double *fill, *shift, *factors, *weights;
-    double clip;
-} Steps;
 
 // Compressed sparse rows.
 typedef struct {
@@ -95,6 +97,7 @@ typedef struct {
 } Coded;
 
 // Unless it says otherwise, a function that returns a bool returns false when it is out of memory.
+// Only `multiply`, `project`, `sum_columns` and `prepare` take a block that has steps.
 typedef struct {
     const char *name;
     // Write the centred rows, times the roots of their weights, as float or double.
@@ -109,12 +112,12 @@ typedef struct {
     // Write the map of the rows as float or double, and set `suspect` if they may hold a bad value.
     // NULL if the kernel has no tile.
     bool (*project)(const Block *block, const Affine *map, void *out, bool single, bool *suspect);
-    // Add the centred, weighted rows to the sums of their one group, and their weighted squares to
-    // `seconds`. With `gaps`, bad values add nothing, and `seconds` gets the weight of all but
-    // NaNs.
-    void (*sum_columns)(const Block *block, bool gaps, double *seconds);
-    // Write the rows after the steps, and return whether they hold a bad value once filled.
-    bool (*prepare)(const Block *block, const Steps *steps, double *out);
+    // Add the centred, weighted rows to the sums of their groups, and their weighted squares to
+    // `squares`. If there are `counts`, those get the weight of all but NaNs, and bad values add
+    // nothing to the rest. It is fastest on rows that are sorted by group.
+    void (*sum_columns)(const Block *block, double *squares, double *counts);
+    // Write the rows after their steps.
+    void (*prepare)(const Block *block, double *out);
     // Add w·yᵀ(y @ matrix) to the result, where y is a row less any shift, and then a 1.
     bool (*scatter_times)(const Block *block, const Thin *thin); // NULL without a tile.
     void (*sparse_scatter_times)(const Sparse *rows, const double *weights, const Thin *thin);

@@ -6,7 +6,7 @@
 
 #include "kernel.h"
 
-enum { PIECE_BYTES = 1 << 19, FEWEST_PIECE_ROWS = 1024, SQUARE = 16 };
+enum { PART_BYTES = 1 << 19, FEWEST_PART_ROWS = 1024, SQUARE = 16 };
 
 // How a block differs from what `Block` describes.
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 } Layout;
 
 // Work on some rows of a block, of which the first is row `first`. False means out of memory.
-typedef bool (*Work)(const Block *piece, Index first, const void *arguments);
+typedef bool (*Work)(const Block *part, Index first, const void *arguments);
 
 // Small squares use all of each cache line, whichever way the rows and columns run.
 INLINE void gather_items(Index size, const Block *block, Layout layout, char *restrict out) {
@@ -43,25 +43,25 @@ static void gather(const Block *block, Layout layout, char *out) {
     }
 }
 
-// Do the work on the block as it is if it can be, or else on a copy of one piece after another.
-static bool in_pieces(const Block *block, Layout layout, Work work, const void *arguments) {
+// Do the work on the block as it is if it can be, or else on a copy of one part after another.
+static bool in_parts(const Block *block, Layout layout, Work work, const void *arguments) {
     if (!block->count || !block->width) return true;
     if (!layout.swapped && (layout.column_stride == block->item_size || block->width == 1))
         return work(block, 0, arguments);
 
     const Index row_bytes = block->width * block->item_size;
-    const Index step = smaller(larger(PIECE_BYTES / row_bytes, FEWEST_PIECE_ROWS), block->count);
+    const Index step = smaller(larger(PART_BYTES / row_bytes, FEWEST_PART_ROWS), block->count);
     char *copy = malloc((size_t)(step * row_bytes));
     bool done = copy != NULL;
     for (Index first = 0; done && first < block->count; first += step) {
-        Block piece = *block;
-        piece.rows += first * block->stride;
-        piece.count = smaller(step, block->count - first);
-        if (piece.groups) piece.groups += first;
-        if (piece.weights) piece.weights += first;
-        gather(&piece, layout, copy);
-        piece.rows = copy, piece.stride = row_bytes;
-        done = work(&piece, first, arguments);
+        Block part = *block;
+        part.rows += first * block->stride;
+        part.count = smaller(step, block->count - first);
+        if (part.groups) part.groups += first;
+        if (part.weights) part.weights += first;
+        gather(&part, layout, copy);
+        part.rows = copy, part.stride = row_bytes;
+        done = work(&part, first, arguments);
     }
     free(copy);
     return done;

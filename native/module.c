@@ -48,7 +48,7 @@ typedef struct {
     Index gram_count, share, shares;
     Affine map;
     Steps steps;
-    int gaps;
+    double *counts;
     bool *suspect;
     Thin thin;
 } Call;
@@ -56,15 +56,15 @@ typedef struct {
 static void run(const Block *block, Layout layout, Work work, const Call *call) {
     bool done;
     Py_BEGIN_ALLOW_THREADS;
-    done = in_pieces(block, layout, work, call);
+    done = in_parts(block, layout, work, call);
     Py_END_ALLOW_THREADS;
     if (!done) PyErr_NoMemory();
 }
 
-static bool centre_piece(const Block *piece, Index first, const void *arguments) {
+static bool centre_part(const Block *part, Index first, const void *arguments) {
     const Call *call = arguments;
-    const Index row_bytes = piece->width * (call->single ? 4 : 8);
-    call->kernel->centre(piece, call->out + first * row_bytes, call->single);
+    const Index row_bytes = part->width * (call->single ? 4 : 8);
+    call->kernel->centre(part, call->out + first * row_bytes, call->single);
     return true;
 }
 
@@ -83,16 +83,16 @@ static PyObject *centre(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (parse_block(&held, tuple, &block, &layout) &&
         (view = matrix_of(&held, out, "out", items, block.count, block.width))) {
         call.out = view->buf;
-        run(&block, layout, centre_piece, &call);
+        run(&block, layout, centre_part, &call);
     }
     return release(&held);
 }
 
-static bool multiply_piece(const Block *piece, Index Py_UNUSED(first), const void *arguments) {
+static bool multiply_part(const Block *part, Index Py_UNUSED(first), const void *arguments) {
     const Call *call = arguments;
     const Target target = {call->grams, call->gram_count > 1, call->single, call->share,
                            call->shares};
-    return call->kernel->multiply(piece, &target);
+    return call->kernel->multiply(part, &target);
 }
 
 static bool parse_grams(Held *held, PyObject *grams, const Block *block, Call *call) {
@@ -110,11 +110,12 @@ static bool parse_grams(Held *held, PyObject *grams, const Block *block, Call *c
 }
 
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *tuple, *grams;
+    PyObject *tuple, *steps, *grams;
     Call call = {0};
     Held held;
-    if (!PyArg_ParseTuple(arguments, "O&O!O!pnn", kernel_named, &call.kernel, &PyTuple_Type, &tuple,
-                          &PyTuple_Type, &grams, &call.single, &call.share, &call.shares) ||
+    if (!PyArg_ParseTuple(arguments, "O&O!OO!pnn", kernel_named, &call.kernel, &PyTuple_Type,
+                          &tuple, &steps, &PyTuple_Type, &grams, &call.single, &call.share,
+                          &call.shares) ||
         !(call.kernel->multiply || refuse("this kernel has no tile")) ||
         !((0 <= call.share && call.share < call.shares && call.shares <= INT32_MAX) ||
           refuse("the share is out of range")) ||
@@ -122,34 +123,29 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     Block block;
     Layout layout;
-    if (parse_block(&held, tuple, &block, &layout) && parse_grams(&held, grams, &block, &call))
-        run(&block, layout, multiply_piece, &call);
+    if (parse_block(&held, tuple, &block, &layout) &&
+        parse_steps(&held, steps, &call.steps, &block) && parse_grams(&held, grams, &block, &call))
+        run(&block, layout, multiply_part, &call);
     PyMem_Free(call.grams);
     return release(&held);
 }
 
-// Release the buffers, and return whether the rows were surely free of bad values.
-static PyObject *release_checked(Held *held, bool suspect) {
-    PyObject *none = release(held);
-    Py_XDECREF(none);
-    return none ? PyBool_FromLong(!suspect) : NULL;
-}
-
-static bool project_piece(const Block *piece, Index first, const void *arguments) {
+static bool project_part(const Block *part, Index first, const void *arguments) {
     const Call *call = arguments;
     char *out = call->out + first * call->map.width * (call->single ? 4 : 8);
-    return call->kernel->project(piece, &call->map, out, call->single, call->suspect);
+    return call->kernel->project(part, &call->map, out, call->single, call->suspect);
 }
 
 static PyObject *project(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *rows, *origin, *offset, *matrix_array, *out_array;
+    PyObject *rows, *steps, *origin, *offset, *matrix_array, *out_array;
     const char *type;
     int swapped;
     bool suspect = false;
     Call call = {.suspect = &suspect};
     Held held;
-    if (!PyArg_ParseTuple(arguments, "O&(Osp)OOOOp", kernel_named, &call.kernel, &rows, &type,
-                          &swapped, &origin, &offset, &matrix_array, &out_array, &call.single) ||
+    if (!PyArg_ParseTuple(arguments, "O&(Osp)OOOOOp", kernel_named, &call.kernel, &rows, &type,
+                          &swapped, &steps, &origin, &offset, &matrix_array, &out_array,
+                          &call.single) ||
         !(call.kernel->project || refuse("this kernel has no tile")) ||
         !start_holding(&held, MOST_ARRAYS))
         return NULL;
@@ -158,75 +154,74 @@ static PyObject *project(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Layout layout;
     Py_buffer *matrix, *out;
     if (parse_rows(&held, rows, type, swapped, &block, &layout) &&
+        parse_steps(&held, steps, &call.steps, &block) &&
         parse_columns(&held, origin, "origin", &block, &call.map.origin) &&
         parse_columns(&held, offset, "offset", &block, &call.map.offset) &&
         (matrix = matrix_of(&held, matrix_array, "matrix", DOUBLES_IN, block.width, ANY)) &&
         (matrix->len || refuse("matrix has the wrong shape")) &&
         (out = matrix_of(&held, out_array, "out", items, block.count, matrix->shape[1]))) {
         call.map.matrix = matrix->buf, call.map.width = matrix->shape[1], call.out = out->buf;
-        run(&block, layout, project_piece, &call);
+        run(&block, layout, project_part, &call);
     }
-    return release_checked(&held, suspect);
+    PyObject *none = release(&held);
+    Py_XDECREF(none);
+    return none ? PyBool_FromLong(!suspect) : NULL;
 }
 
-static bool sum_piece(const Block *piece, Index Py_UNUSED(first), const void *arguments) {
+static bool sum_part(const Block *part, Index Py_UNUSED(first), const void *arguments) {
     const Call *call = arguments;
-    call->kernel->sum_columns(piece, call->gaps, (double *)call->out);
+    call->kernel->sum_columns(part, (double *)call->out, call->counts);
     return true;
 }
 
 static PyObject *sum_columns(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *tuple, *seconds;
+    PyObject *tuple, *steps, *square_array, *count_array;
     Call call = {0};
     Held held;
-    if (!PyArg_ParseTuple(arguments, "O&O!pO", kernel_named, &call.kernel, &PyTuple_Type, &tuple,
-                          &call.gaps, &seconds) ||
+    if (!PyArg_ParseTuple(arguments, "O&O!OOO", kernel_named, &call.kernel, &PyTuple_Type, &tuple,
+                          &steps, &square_array, &count_array) ||
         !start_holding(&held, MOST_ARRAYS))
         return NULL;
     Block block;
     Layout layout;
-    Py_buffer *view;
+    Py_buffer *squares, *counts = NULL;
     if (parse_block(&held, tuple, &block, &layout) &&
-        (block.group_count == 1 || refuse("sums has the wrong shape")) &&
-        (view = vector_of(&held, seconds, "seconds", DOUBLES_OUT, block.width))) {
-        call.out = view->buf;
-        run(&block, layout, sum_piece, &call);
+        parse_steps(&held, steps, &call.steps, &block) &&
+        (squares = vector_of(&held, square_array, "squares", DOUBLES_OUT, block.width)) &&
+        (count_array == Py_None ||
+         (counts = vector_of(&held, count_array, "counts", DOUBLES_OUT, block.width)))) {
+        call.out = squares->buf, call.counts = counts ? counts->buf : NULL;
+        run(&block, layout, sum_part, &call);
     }
     return release(&held);
 }
 
-static bool prepare_piece(const Block *piece, Index first, const void *arguments) {
+static bool prepare_part(const Block *part, Index first, const void *arguments) {
     const Call *call = arguments;
-    double *out = (double *)call->out + first * piece->width;
-    *call->suspect |= call->kernel->prepare(piece, &call->steps, out);
+    call->kernel->prepare(part, (double *)call->out + first * part->width);
     return true;
 }
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *rows, *fill, *shift, *factors, *weights, *out_array;
+    PyObject *rows, *steps, *out_array;
     const char *type;
     int swapped;
-    bool suspect = false;
-    Call call = {.suspect = &suspect};
+    Call call = {0};
     Held held;
-    if (!PyArg_ParseTuple(arguments, "O&(Osp)OOOdOO", kernel_named, &call.kernel, &rows, &type,
-                          &swapped, &fill, &shift, &factors, &call.steps.clip, &weights,
-                          &out_array) ||
+    if (!PyArg_ParseTuple(arguments, "O&(Osp)O!O", kernel_named, &call.kernel, &rows, &type,
+                          &swapped, &PyTuple_Type, &steps, &out_array) ||
         !start_holding(&held, MOST_ARRAYS))
         return NULL;
     Block block;
     Layout layout;
     Py_buffer *out;
     if (parse_rows(&held, rows, type, swapped, &block, &layout) &&
-        parse_columns(&held, fill, "fill", &block, &call.steps.fill) &&
-        parse_columns(&held, shift, "shift", &block, &call.steps.shift) &&
-        parse_columns(&held, factors, "factors", &block, &call.steps.factors) &&
-        parse_columns(&held, weights, "weights", &block, &call.steps.weights) &&
+        parse_steps(&held, steps, &call.steps, &block) &&
         (out = matrix_of(&held, out_array, "out", DOUBLES_OUT, block.count, block.width))) {
         call.out = out->buf;
-        run(&block, layout, prepare_piece, &call);
+        run(&block, layout, prepare_part, &call);
     }
-    return release_checked(&held, suspect);
+    return release(&held);
 }
 
 static PyObject *multiply_sparse(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -1,6 +1,7 @@
 // The pass over a strip of rows, which centres them, sums them by group and packs them in panels.
 #pragma once
 
+#include "steps.h"
 #include "tile.h"
 
 // Below this mean square, float32 products start to lose digits to underflow.
@@ -11,13 +12,14 @@ static const float EXACT_SQUARES = 0.999f * 0x1p30f;
 
 enum { PREFETCH_BYTES = 2048, BUNCH_ROWS = 16 };
 
-// A strip being packed. Each array but `rows` is one row long.
+// A strip being packed. Each array but `rows` and `stepped` is one row long.
 typedef struct {
     const Block *block;
     const Index *rows; // The numbers of the rows to pack, sorted by group.
     Index count;
     Strip strip;
-    Vector *lanes; // One row of integer lanes, on its way to the panels.
+    Vector *lanes;   // One row of integer lanes, on its way to the panels.
+    double *stepped; // The rows of a bunch, after any steps.
     double *squares, *spare_sums;
     float *short_squares;
     int32_t *integer_sums, *integer_shifts[2];
@@ -97,7 +99,8 @@ INLINE void pack_columns(Product product, Type type, const Packer *packer, const
 // zeros.
 static void copy_ends(const Block *block, const Bunch *bunch, Index j, Vector *copies,
                       const char **ends) {
-    const Index size = block->item_size, bytes = (block->width - j) * size;
+    const Index size = block->steps ? (Index)sizeof(double) : block->item_size;
+    const Index bytes = (block->width - j) * size;
     for (Index r = 0; r < bunch->count; r++) {
         copies[r] = (Vector){0}, ends[r] = (const char *)&copies[r];
         if (bytes > 0) memcpy(&copies[r], bunch->rows[r] + j * size, (size_t)bytes);
@@ -118,6 +121,15 @@ INLINE void pack_bunch(Product product, Type type, const Packer *packer, const B
     }
 }
 
+static void step_bunch(const Packer *packer, Bunch *bunch) {
+    const Index width = packer->block->width;
+    for (Index r = 0; r < bunch->count; r++) {
+        double *row = packer->stepped + r * width;
+        take_steps(packer->block, bunch->rows[r], 0, width, row);
+        bunch->rows[r] = (const char *)row;
+    }
+}
+
 INLINE void pack_floats(Product product, Packer *packer, bool summed) {
     const Block *block = packer->block;
     start_strip(product, packer);
@@ -133,9 +145,10 @@ INLINE void pack_floats(Product product, Packer *packer, bool summed) {
             prefetch_row(packer, r + BUNCH_ROWS - 1);
         } while (bunch.count < BUNCH_ROWS && r < packer->count &&
                  group_of(block, packer->rows[r]) == group);
+        if (block->steps) step_bunch(packer, &bunch);
 #define PACK(constant, name, size)                                                                 \
     case constant: pack_bunch(product, constant, packer, &bunch); break;
-        switch (block->type) { FOR_EACH_TYPE(PACK) }
+        switch (type_after_steps(block)) { FOR_EACH_TYPE(PACK) }
 #undef PACK
     }
 }

@@ -31,9 +31,12 @@ INLINE bool centre_slice_of(Type type, const Block *block, const Affine *map, co
     const double *restrict origin = map->origin + slice->left;
     const double *restrict offset = map->offset + slice->left;
     const Index columns = slice->columns;
+    double stepped[SLICE];
     int64_t huge = 0;
     for (Index r = 0; r < slice->rows; r++) {
-        const char *restrict row = row_of(block, slice->top + r) + slice->left * block->item_size;
+        const char *row = row_of(block, slice->top + r);
+        if (block->steps) take_steps(block, row, slice->left, slice->left + columns, stepped);
+        row = block->steps ? (const char *)stepped : row + slice->left * block->item_size;
         double *restrict out = slice->centred + r * SLICE;
         for (Index j = 0; j < columns; j++) {
             const double value = value_at(type, row, j);
@@ -49,7 +52,7 @@ static bool centre_slice(const Block *block, const Affine *map, const Slice *sli
         memset(slice->centred + r * SLICE, 0, (size_t)slice->columns * sizeof(double));
 #define CENTRE_SLICE(constant, name, size)                                                         \
     case constant: return centre_slice_of(constant, block, map, slice);
-    switch (block->type) { FOR_EACH_TYPE(CENTRE_SLICE) }
+    switch (type_after_steps(block)) { FOR_EACH_TYPE(CENTRE_SLICE) }
 #undef CENTRE_SLICE
     return false;
 }

@@ -10,6 +10,8 @@ enum {
     TILE_VECTORS = 3,
     // The panels that one sweep reads again and again, which must stay in the L2 cache.
     SWEEP_PANELS = 24,
+    // How much of the next strip is fetched for each tile. Longer rows are not worth fetching.
+    TILE_PREFETCH_BYTES = 1280,
     // How many rows ahead a tile prefetches. Panels of narrower vectors stay in L1 without that.
     PREFETCH_DEPTH = VECTOR_BYTES == CACHE_LINE ? 8 : 0,
 };
@@ -22,12 +24,19 @@ typedef float Singles __attribute__((vector_size(VECTOR_BYTES)));
 typedef float HalfSingles __attribute__((vector_size(VECTOR_BYTES / 2)));
 typedef int32_t Integers __attribute__((vector_size(VECTOR_BYTES)));
 
+// The rows of the next strip, which are fetched while this one is multiplied.
+typedef struct {
+    const Block *block;
+    const Index *rows, *end;
+} Upcoming;
+
 // Rows packed in panels, each one vector wide and `depth` vectors long.
 typedef struct {
     Vector *panels;
     Index pitch; // The vectors from one panel to the next.
     Index depth, width;
     Index share, shares; // As in Target.
+    Upcoming upcoming;
     // For bytes, whose instruction takes one operand unsigned: a panel plus 128, and for each panel
     // what takes that 128 out of the products again.
     Vector *unsigned_panel, *corrections;
@@ -147,7 +156,18 @@ INLINE Index tile_vectors(Index panels_left) {
     return panels_left == 4 ? 2 : smaller(panels_left, TILE_VECTORS);
 }
 
+// Fetch a few more of the upcoming rows: more at once would stall the processor.
+INLINE void prefetch_some(Upcoming *next) {
+    const Index bytes = next->block->width * next->block->item_size;
+    for (Index left = TILE_PREFETCH_BYTES; left >= bytes && next->rows < next->end; left -= bytes) {
+        const char *row = row_of(next->block, *next->rows++);
+        for (Index at = 0; at < bytes; at += CACHE_LINE)
+            __builtin_prefetch(row + at, 0, 2);
+    }
+}
+
 static void sweep(Product product, const Strip *strip, double *gram) {
+    Upcoming upcoming = strip->upcoming;
     const Index each = lanes(product), count = divide_up(strip->width, each);
     for (Index first = 0; first < count; first += SWEEP_PANELS) {
         const Index last = smaller(first + SWEEP_PANELS, count);
@@ -164,6 +184,7 @@ static void sweep(Product product, const Strip *strip, double *gram) {
                 const char *left = (const char *)source + (i - own * each) * lane_bytes(product);
                 for (Index panel = larger(first, own); panel < last;) {
                     const Index vectors = tile_vectors(last - panel);
+                    prefetch_some(&upcoming);
                     TILES[product][vectors - 1](strip, left, i, panel, gram);
                     panel += vectors;
                 }

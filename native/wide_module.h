@@ -22,9 +22,9 @@ static bool parse_weights(Held *held, PyObject *array, Index count, const double
     return view;
 }
 
-static bool scatter_piece(const Block *piece, Index Py_UNUSED(first), const void *arguments) {
+static bool scatter_part(const Block *part, Index Py_UNUSED(first), const void *arguments) {
     const Call *call = arguments;
-    return call->kernel->scatter_times(piece, &call->thin);
+    return call->kernel->scatter_times(part, &call->thin);
 }
 
 static PyObject *scatter_times(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -44,7 +44,7 @@ static PyObject *scatter_times(PyObject *Py_UNUSED(module), PyObject *arguments)
         parse_columns(&held, origin, "origin", &block, &block.shifts) &&
         parse_weights(&held, weights, block.count, &block.weights) &&
         parse_thin(&held, matrix, out, block.width, &call.thin))
-        run(&block, layout, scatter_piece, &call);
+        run(&block, layout, scatter_part, &call);
     return release(&held);
 }
 

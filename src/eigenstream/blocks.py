@@ -18,10 +18,12 @@ Matrix: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 
 # A block of data: a 2-D NumPy array of any real type and layout, or a SciPy CSR array.
-# Only a reduction that asks for them gets `DeviceRows`.
+# Only a reduction that asks for them gets `DeviceRows`, and only one with a `check` `SteppedRows`.
 Rows: TypeAlias = Any
 
 EPSILON = float(np.finfo(np.float64).eps)
+LARGEST = float(np.sqrt(np.finfo(np.float64).max))
+"""The largest value whose square is finite. A larger one, or one that is not finite, is *bad*."""
 
 
 @record("block")
@@ -62,7 +64,7 @@ def dense(rows: Rows) -> Array:
     """Return a block as a NumPy array."""
     if isinstance(rows, DeviceRows):
         return rows.on_host()
-    return rows.toarray() if is_sparse(rows) else rows
+    return rows.toarray() if hasattr(rows, "toarray") else rows
 
 
 def values_of(rows: Rows) -> Array:

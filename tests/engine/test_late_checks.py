@@ -6,7 +6,8 @@ import pytest
 import eigenstream as es
 from eigenstream.products.native import VARIABLE, kernels
 
-ROWS = 140_000
+# More than the longest block.
+ROWS = 2**17 + 100
 X = np.random.default_rng(0).normal(size=(ROWS, 3))
 y = np.arange(ROWS) % 2
 BAD = [(np.nan, "is NaN"), (-np.inf, "is infinite"), (2e154, "is 2e.154, whose square overflows")]
@@ -52,3 +53,29 @@ def test_large_values_that_only_look_bad_are_taken():
     model = es.PCA().fit(X[:99] * 1e151)
     expected = np.linalg.eigvalsh(np.cov(X[:99].T))[::-1]
     np.testing.assert_allclose(model.explained_variance_ / 1e302, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("value", "problem"), BAD)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"scale": "std", "clip": 2},
+        {"clip": 2, "select": [2, 0]},
+        {"feature_weights": [1, 1, 0]},
+        {"most_variable": 3},
+    ],
+)
+def test_no_step_hides_a_bad_value(steps, value, problem):
+    spoiled, gappy = X[:99].copy(), X[:99].copy()
+    spoiled[8, 2], gappy[8, 2], gappy[3, 0] = value, value, np.nan
+    for rows, missing in [(spoiled, "error")] + ([] if np.isnan(value) else [(gappy, "mean")]):
+        model = es.PCA(prepare=es.Prepare(**steps), missing=missing).fit(X[:99])
+        again = es.PCA(prepare=model.prepare_, missing=missing)
+        for call in (model.transform, again.fit, model.fit):
+            with pytest.raises(es.InputError, match=f"row 8, column 2 {problem}"):
+                call(rows)
+
+
+def test_an_overflow_of_good_values_is_refused_in_the_pass_that_learns_the_scales():
+    with pytest.raises(es.InputError, match="overflow"):
+        es.PCA(prepare=es.Prepare(scale="std")).fit(np.sign(X[:99]) * 1e154)

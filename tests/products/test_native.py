@@ -273,14 +273,14 @@ def test_the_binding_refuses_an_output_or_a_kernel_that_does_not_fit():
             _native.centre("portable", block, out, single)
     for name, problem in [("portable", "no tile"), ("sse", "no such kernel")]:
         with pytest.raises(ValueError, match=problem):
-            _native.multiply(name, block, (gram,), False, 0, 1)
+            _native.multiply(name, block, None, (gram,), False, 0, 1)
     for kernel in TILED:
         for share in (-1, 2):
             with pytest.raises(ValueError, match="share is out of range"):
-                _native.multiply(kernel.name, block, (gram,), False, share, 2)
+                _native.multiply(kernel.name, block, None, (gram,), False, share, 2)
         for grams in [(), (gram,) * 3, (gram, np.zeros((3, 2))), (gram.astype("f4"),)]:
             with pytest.raises(ValueError, match=r"grams? has the wrong"):
-                _native.multiply(kernel.name, block, grams, False, 0, 1)
+                _native.multiply(kernel.name, block, None, grams, False, 0, 1)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from eigenstream.engine.reader import BlockReader
 from eigenstream.engine.runners import Threads, runner_for
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.preprocessor import Preprocessor
+from eigenstream.products.column_steps import SteppedRows
 from eigenstream.products.projection import Affine, AfterAffine
 
 _CHUNK_BYTES = 2**22
@@ -103,14 +104,15 @@ class RowMap:
         affine, clean = function.affine, True
         check = None if affine is None else lambda: clean
         for block, read in reader.blocks(Data(source), start, stop, self.block_rows, check=check):
-            part, kept = out[block.start - start :][: read.rows], block.kept
-            if affine and kept is None and type(block.rows) is np.ndarray:
-                clean = affine.write(block.rows, part)
+            part, rows, kept = out[block.start - start :][: read.rows], block.rows, block.kept
+            if affine and kept is None and isinstance(rows, np.ndarray | SteppedRows):
+                clean = affine.write(rows, part)
                 continue
             if kept is not None:
                 part[...] = np.ma.masked if function.masks else np.nan
             if len(block):
-                part[slice(None) if kept is None else kept] = function.function(block.rows)
+                rows = rows.toarray() if isinstance(rows, SteppedRows) else rows
+                part[slice(None) if kept is None else kept] = function.function(rows)
         return out
 
 

@@ -70,22 +70,29 @@ class BlockReader:
     ) -> Iterator[tuple[Block, RowCounts]]:
         """Yield clean blocks, which may be empty, with `first` added to their row numbers.
 
-        With a `check`, rows that need nothing else are yielded as they were read. The check is
-        asked when the next block is, and a bad value is refused then.
+        With a `check`, dense rows may come as `SteppedRows`. If the preprocessor acts by column,
+        they also come unchecked: the check is asked when the next block is, and a bad value is
+        refused then.
         """
+        preprocessor = self.preprocessor
         # A row of little or no weight would not show its bad value.
-        check = check if self.only_checks and data.weights is None else None
-        names = () if self.raw else self.preprocessor.covariates
+        checks_late = check is not None and self._acts_by_column and data.weights is None
+        names = () if self.raw else preprocessor.covariates
         cursor = CovariateCursor(data.rows, names, start, stop)
-        for at, rows, (labels, weights, groups) in data.read(start, stop, block_rows):
-            count, ignored, kept, covariates = rows.shape[0], False, None, dict[str, Array]()
-            hashes = self.to_hash.in_block(at, rows, labels, weights) if self.to_hash else ()
-            totals = None if self.raw else self.preprocessor.totals_in(rows)
-            later = check if type(rows) is np.ndarray else None
-            if not (self.raw or later):
-                ignored = self._has_ignored_values(rows, first, at)
-                with located(data.rows, at, self.preprocessor):
-                    rows, kept, covariates = self.preprocessor.begin(rows, cursor.take(count))
+        for at, raw, (labels, weights, groups) in data.read(start, stop, block_rows):
+            count, ignored, kept, covariates = raw.shape[0], False, None, dict[str, Array]()
+            hashes = self.to_hash.in_block(at, raw, labels, weights) if self.to_hash else ()
+            totals = None if self.raw else preprocessor.totals_in(raw)
+            rows, late = raw, checks_late and isinstance(raw, np.ndarray)
+            if late:
+                ignored = preprocessor.blank is not None and self._has_ignored_values(
+                    raw, first, at
+                )
+                rows = preprocessor.unchecked(raw)
+            elif not self.raw:
+                ignored = self._has_ignored_values(raw, first, at)
+                with located(data.rows, at, preprocessor):
+                    rows, kept, covariates = preprocessor.begin(raw, cursor.take(count))
             wanted = kept
             if labels is not None and data.labels is not None:
                 with located(data.labels, at):
@@ -103,39 +110,38 @@ class BlockReader:
             block = _block(rows, labels, weights, first + at, kept, wanted)
             if groups is not None:
                 block = replace(block, groups=groups if wanted is None else groups[wanted])
-            if not self.raw and (self.preprocessor.prepare or self.preprocessor.feature_map):
+            if not (self.raw or late) and (preprocessor.prepare or preprocessor.feature_map):
                 # Rows that are left out go first, as the fit has seen none of their levels.
                 if wanted is not None and wanted is not kept:
                     chosen = wanted if kept is None else wanted[kept]
                     covariates = {name: values[chosen] for name, values in covariates.items()}
-                with located(data.rows, at, self.preprocessor), counted_among(block.kept):
-                    block = self._finished(block, covariates)
+                with located(data.rows, at, preprocessor), counted_among(block.kept):
+                    block = self._finished(block, covariates, lazily=check is not None)
             yield block, RowCounts(count, dropped, ignored, totals, hashes)
-            if later and count and not later():
-                self._has_ignored_values(rows, first, at)
-                with located(data.rows, at, self.preprocessor):
-                    self.preprocessor.begin(rows, {})
+            if late and count and check and not check():
+                self._has_ignored_values(raw, first, at)
+                with located(data.rows, at, preprocessor):
+                    preprocessor.begin(raw, {})
 
     def with_long_blocks(self, cost: Cost, source: Source) -> Cost:
         """Return the cost with its long blocks, or with none if a copy must stay in cache."""
         short, long = cost.block_rows, cost.long_block_rows
-        if long > short and self.only_checks and not source.info.sparse:
+        in_place = self._acts_by_column and not source.info.sparse and self.preprocessor.takes_all
+        if long > short and in_place:
             more = source.read_bytes(long) - source.read_bytes(short)
             if more <= long * source.info.row_bytes:
                 return replace(cost, block_rows=long)
         return replace(cost, long_block_rows=0)
 
     @property
-    def only_checks(self) -> bool:
-        """Whether dense rows either come out as they were read, or are refused."""
-        it = self.preprocessor
-        parts = (it.prepare, it.feature_map, it.selected, it.blank)
-        return not self.raw and it.missing == "error" and all(part is None for part in parts)
+    def _acts_by_column(self) -> bool:
+        return not self.raw and self.preprocessor.acts_by_column
 
-    def _finished(self, block: Block, covariates: dict[str, Array]) -> Block:
+    def _finished(self, block: Block, covariates: dict[str, Array], lazily: bool) -> Block:
         if is_pending(self.preprocessor.prepare):
             return replace(block, covariates=covariates)
-        return replace(block, rows=self.preprocessor.finish(block.rows, covariates))
+        finish = self.preprocessor.finish_lazily if lazily else self.preprocessor.finish
+        return replace(block, rows=finish(block.rows, covariates))
 
     def _has_ignored_values(self, rows: Rows, first: int, at: int) -> bool:
         """Return whether a column that is left out as empty has a value in this block."""

@@ -15,7 +15,7 @@ from eigenstream.errors import in_bytes
 from eigenstream.moments.device_sums import GROWTH, DeviceSums, device_bytes
 from eigenstream.moments.labels import Numbering
 from eigenstream.moments.means import recentred
-from eigenstream.moments.reduction import Cost, Outgrown
+from eigenstream.moments.reduction import SAFE_VALUE, Cost, Outgrown
 from eigenstream.moments.scatter import FactoredScatter, FullScatter
 from eigenstream.moments.sums import Sums
 from eigenstream.products.base import Backends
@@ -25,9 +25,6 @@ from eigenstream.products.dense import group_sums
 from eigenstream.products.native import chosen_kernel, has_tile
 from eigenstream.products.sparse import add_sparse_sums
 from eigenstream.records import record
-
-# A value this near to a shift that is this small has a finite square.
-_SAFE_VALUE = 1e150
 
 
 @record("sums-job")
@@ -125,7 +122,7 @@ class SumsAccumulator:
     def check(self) -> bool:
         """Return True if the matrices that the latest block went to show that no value was bad."""
         squares = sum(gram.trace() for gram in self._latest_grams)
-        return bool(self._largest_shift < _SAFE_VALUE and squares < _SAFE_VALUE**2)
+        return bool(self._largest_shift < SAFE_VALUE and squares < SAFE_VALUE**2)
 
     def finish(self) -> Sums:
         if self._on_device is None:
@@ -161,7 +158,7 @@ class SumsAccumulator:
         """Return whether a block is of the one class, dense and unweighted, and moves no shift."""
         if self._reduction.labelled or self._reduction.per_class or block.weights is not None:
             return False
-        started = self._rows > 0 and self._byte_shift is None and type(block.rows) is np.ndarray
+        started = self._rows > 0 and self._byte_shift is None and not is_sparse(block.rows)
         return started and bool(self._counts[0] + len(block.rows) <= self._limits[0])
 
     def _classes_of(self, block: Block) -> tuple[Indices, Indices | None, Array]:
@@ -238,9 +235,8 @@ class SumsAccumulator:
         totals = self._counts[moving] + counts[due]
         old, counts = self._shifts[moving], self._counts[moving]
         basis = counts + np.bincount(places, some_weights)
-        centred = old[places]
-        np.subtract(dense(rows[at]), centred, out=centred)
-        sums = self._sums[moving] + group_sums(centred, places, len(moving), some_weights)
+        sums = self._sums[moving]
+        _add_sums(Batch(rows[at], old, places, some_weights, sums))
         shifts = old + sums / basis[:, None]
         if self._reduction.precision == "single" and np.can_cast(rows.dtype, np.float32):
             shifts = shifts.astype(np.float32).astype(np.float64)
@@ -318,6 +314,17 @@ def _sample(count: int, groups: Indices | None, due: Array, step: int) -> tuple[
     places = np.repeat(np.arange(len(taken)), taken)
     within = np.arange(len(places)) - (np.cumsum(taken) - taken)[places]
     return order[starts[places] + step * within], places
+
+
+def _add_sums(batch: Batch) -> None:
+    """Add to a batch's sums, and take no product."""
+    rows, shifts, _, weights, sums = batch
+    if (kernel := chosen_kernel()) is not None and not is_sparse(rows):
+        kernel.add_columns(batch)
+        return
+    centred = shifts[batch.group_numbers]
+    np.subtract(dense(rows), centred, out=centred)
+    sums += group_sums(centred, batch.group_numbers, len(sums), weights)
 
 
 def _is_whole(rows: Rows) -> bool:

@@ -2,18 +2,34 @@
 
 import copy
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from eigenstream.blocks import Array, Block, Indices, Matrix, Rows, Vector, is_sparse
+from eigenstream.blocks import (
+    LARGEST,
+    Array,
+    Block,
+    Indices,
+    Matrix,
+    Rows,
+    Vector,
+    dense,
+    is_sparse,
+)
 from eigenstream.errors import InputError
 from eigenstream.moments.centring import Centring, centring_cost, strips
-from eigenstream.moments.means import Mean, merged, recentred
-from eigenstream.moments.reduction import Cost
+from eigenstream.moments.means import Mean, merged, ratio, recentred
+from eigenstream.moments.reduction import SAFE_VALUE, Cost
 from eigenstream.moments.sums import OVERFLOW
 from eigenstream.moments.weight import Weighted
+from eigenstream.products.batch import Batch
 from eigenstream.products.native import Kernel, chosen_kernel
 from eigenstream.records import record
+
+_SAMPLE_ROWS = 256
+# The origin, offset and squares of each column, and with gaps the weight of its values.
+_Statistics: TypeAlias = tuple[Vector, Vector, Vector, Vector | None]
 
 
 @record("column-moments")
@@ -39,11 +55,23 @@ class ColumnMoments(Weighted):
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
-    def of(cls, rows: Rows, weights: Vector | None) -> "ColumnMoments":
-        """Return the moments of a block, in which some row has weight."""
-        shares = np.ones(rows.shape[0]) if weights is None else weights
-        measure = _of_sparse if is_sparse(rows) else _of_dense
-        return cls(float(shares.sum()), *measure(rows, shares), int(np.count_nonzero(shares)))
+    def of(cls, rows: Rows, weights: Vector | None, gaps: bool = False) -> "ColumnMoments":
+        """Return the moments of a block, in which some row has weight.
+
+        With `gaps`, a dense block may have some. A bad value in it is then no error, but leaves
+        the moments of its column with no meaning.
+        """
+        shares, present = np.ones(rows.shape[0]) if weights is None else weights, None
+        if is_sparse(rows):
+            origin, offset, squares = _of_sparse(rows, shares)
+        elif (kernel := chosen_kernel()) is not None:
+            origin, offset, squares, present = _by_kernel(kernel, rows, shares, gaps)
+        elif gaps:
+            origin, offset, squares, present = _with_gaps(rows, shares)
+        else:
+            origin, offset, squares = _of_dense(dense(rows), shares)
+        count, weighed = float(shares.sum()), int(np.count_nonzero(shares))
+        return cls(count, origin, offset, squares, weighed, present=present)
 
     @property
     def counts(self) -> Vector | float:
@@ -103,23 +131,44 @@ def centre(values: Matrix, weights: Vector) -> tuple[Vector, Vector, Vector]:
     return origin, offset, weights @ np.square(values)
 
 
-def _by_kernel(kernel: Kernel, rows: Array, weights: Vector) -> tuple[Vector, Vector, Vector]:
-    """Take the sums about a rough mean, so that little cancels."""
-    # The mean of every fourth row is within two deviations of the true one, if all weigh the same.
-    some = slice(None, None, 4 if (weights == weights[0]).all() else 1)
-    origin = rows[weights.argmax()].astype(np.float64)
-    origin += kernel.sum_columns(rows[some], origin, weights[some])[0] / weights[some].sum()
-    sums, squares = kernel.sum_columns(rows, origin, weights)
-    offset = sums / weights.sum()
-    return *recentred(origin, offset), np.maximum(squares - sums * offset, 0)
+def _by_kernel(kernel: Kernel, rows: Rows, weights: Vector, gaps: bool) -> _Statistics:
+    """Take the sums about the mean of a few rows, and again if that was too far from the mean."""
+    heaviest, step = int(weights.argmax()), max(len(weights) // _SAMPLE_ROWS, 4)
+    origin = dense(rows[heaviest : heaviest + 1])[0].astype(np.float64)
+    origin[~(np.abs(origin) <= LARGEST)] = 0
+
+    def about_origin(some: slice) -> tuple[Vector, Vector, Vector, Vector]:
+        sums, counts = np.zeros((2, len(origin)))
+        batch = Batch(rows[some], origin[None], None, weights[some], sums[None])
+        squares = kernel.add_columns(batch, counts if gaps else None)
+        offset = ratio(sums, counts) if gaps else sums / weights[some].sum()
+        return offset, sums * offset, squares, counts
+
+    origin += about_origin(slice(heaviest % step, None, step))[0]
+    offset, excess, squares, counts = about_origin(slice(None))
+    # Within two deviations of the mean, at most four fifths of the squares cancel.
+    if (excess > 0.8 * squares).any():
+        origin += offset
+        offset, excess, squares, counts = about_origin(slice(None))
+    return *recentred(origin, offset), np.maximum(squares - excess, 0), counts if gaps else None
 
 
 def _of_dense(rows: Array, weights: Vector) -> tuple[Vector, Vector, Vector]:
-    if (kernel := chosen_kernel()) is not None:
-        return _by_kernel(kernel, rows, weights)
     found = [centre(rows[:, part].astype(np.float64), weights) for part in strips(*rows.shape)]
     origin, offset, squares = map(np.concatenate, zip(*found, strict=True))
     return origin, offset, squares
+
+
+def _with_gaps(rows: Array, weights: Vector) -> _Statistics:
+    values, gaps = rows.astype(np.float64), np.isnan(rows)
+    np.putmask(values, ~(np.abs(values) <= LARGEST), 0)
+    counts, origin = weights @ ~gaps, values[gaps.argmin(axis=0), np.arange(rows.shape[1])]
+    values -= origin
+    np.putmask(values, gaps, 0)
+    offset = ratio(weights @ values, counts)
+    values -= offset
+    np.putmask(values, gaps, 0)
+    return *recentred(origin, offset), weights @ np.square(values, out=values), counts
 
 
 def _of_sparse(rows: Rows, weights: Vector) -> tuple[Vector, Vector, Vector]:
@@ -156,7 +205,13 @@ class ColumnMomentsReduction:
     entries: int | None
 
     def cost(self, width: int) -> Cost:
-        return centring_cost(width, self.entries, summary=24 * width)
+        cost = centring_cost(width, self.entries, summary=24 * width)
+        if self.entries is not None or chosen_kernel() is None:
+            return cost
+        # A kernel copies no rows, so a block can be long.
+        return replace(
+            cost, per_row=64, block_rows=max(min(2**21 // width, 2**16), cost.block_rows)
+        )
 
     def start(self, width: int, headroom: int) -> "ColumnMomentsAccumulator":
         return ColumnMomentsAccumulator(width)
@@ -165,9 +220,22 @@ class ColumnMomentsReduction:
 class ColumnMomentsAccumulator:
     def __init__(self, width: int) -> None:
         self._moments = ColumnMoments.empty(width)
+        self._overflow: InputError | None = None
 
     def add(self, block: Block) -> None:
-        self._moments += ColumnMoments.of(block.rows, block.weights)
+        try:
+            self._moments += ColumnMoments.of(block.rows, block.weights)
+        except InputError as overflow:
+            # The cause may be a bad value, which the reader will name once it has asked `check`.
+            self._overflow = overflow
+
+    def check(self) -> bool:
+        """Return True if the moments show that no value was bad."""
+        origin, squares = self._moments.origin, self._moments.squares
+        small = np.abs(origin).max() < SAFE_VALUE and squares.max() < SAFE_VALUE**2
+        return bool(small) and self._overflow is None
 
     def finish(self) -> ColumnMoments:
+        if self._overflow is not None:
+            raise self._overflow
         return self._moments

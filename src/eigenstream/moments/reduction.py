@@ -11,6 +11,9 @@ from typing import Protocol, Self, TypeVar
 from eigenstream.blocks import Block
 from eigenstream.errors import InputError
 
+SAFE_VALUE = 1e150
+"""A value this near to a shift that is this small has a finite square."""
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -52,8 +55,8 @@ S_co = TypeVar("S_co", bound=Summary, covariant=True)
 class Accumulator(Protocol[S_co]):
     """The private, mutable state of one task.
 
-    One whose sums show a bad value may have a `check`, which spares the reader a sweep of its own:
-    see `BlockReader.blocks`.
+    One whose sums show a bad value, and that takes `SteppedRows`, may have a `check`. That spares
+    the reader its own sweeps: see `BlockReader.blocks`.
     """
 
     def add(self, block: Block) -> None:

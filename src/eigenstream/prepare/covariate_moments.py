@@ -36,9 +36,8 @@ class CovariateMoments:
     cross: Matrix
 
     @classmethod
-    def empty(cls, width: int) -> "CovariateMoments":
-        nothing = np.zeros(0), np.zeros((0, 0)), np.zeros((0, width))
-        return cls(ColumnMoments.empty(width), (), *nothing)
+    def without_covariates(cls, columns: ColumnMoments) -> "CovariateMoments":
+        return cls(columns, (), np.zeros(0), np.zeros((0, 0)), np.zeros((0, len(columns.origin))))
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -47,7 +46,7 @@ class CovariateMoments:
     ) -> "CovariateMoments":
         """Return the moments of a block, in which every row has weight."""
         if not covariates:
-            return replace(cls.empty(rows.shape[1]), columns=ColumnMoments.of(rows, weights))
+            return cls.without_covariates(ColumnMoments.of(rows, weights))
         shares = np.ones(rows.shape[0]) if weights is None else weights
         count = float(shares.sum())
         terms, origins, design = _design(covariates)

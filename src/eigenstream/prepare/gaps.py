@@ -5,11 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, Indices, Rows, Vector, by_column, is_sparse, values_of
+from eigenstream.blocks import (
+    LARGEST,
+    Array,
+    Indices,
+    Rows,
+    Vector,
+    by_column,
+    is_sparse,
+    values_of,
+)
 from eigenstream.prepare.faults import BadValue, MissingValue
-from eigenstream.products.column_steps import in_one_sweep
+from eigenstream.products.column_steps import ColumnSteps, SteppedRows
 
-_LARGEST = float(np.sqrt(np.finfo(np.float64).max))
 FOR_FEW_GAPS = 'Pass missing="drop" to leave such rows out, or missing="mean" to fill the gaps.'
 FOR_MANY_GAPS = (
     'Pass missing="em" or missing="pairwise" to fit a PCA to the values that are there, and '
@@ -29,10 +37,12 @@ def fill_or_drop(
 ) -> tuple[Rows, Array | None]:
     """Return a block of these input `columns` with gaps filled or dropped, and the rows kept."""
     fill = None if fill is None or missing in ("error", *KEEP_GAPS) else fill[columns]
-    if fill is not None and (filled := in_one_sweep(rows, fill=fill)) is not None:
-        return filled, None
+    if fill is not None and not is_sparse(rows):
+        filled = SteppedRows(rows, ColumnSteps.of(len(fill), fill=fill)).toarray()
+        if all_finite(filled):
+            return filled, None
     values = values_of(rows)
-    huge = np.isinf(values) if values.itemsize < 8 else np.abs(values) > _LARGEST
+    huge = np.isinf(values) if values.itemsize < 8 else np.abs(values) > LARGEST
     bad = huge | np.isnan(values) if missing == "error" else huge
     if bad.any():
         row, column, value = first_flagged(rows, bad, columns)

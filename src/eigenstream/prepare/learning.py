@@ -12,7 +12,7 @@ import numpy as np
 
 from eigenstream.blocks import EPSILON, Indices, Vector
 from eigenstream.errors import InputError, warn
-from eigenstream.moments.column_moments import ColumnMoments
+from eigenstream.moments.column_moments import ColumnMoments, ColumnMomentsReduction
 from eigenstream.moments.reduction import Reduction, S
 from eigenstream.moments.weight import require_rows
 from eigenstream.prepare.covariate_moments import CovariateMoments
@@ -76,7 +76,7 @@ class _Learner:
             moments = self._rank(moments)
         if not self._fits:
             return self._fixed(None)
-        moments = moments or self._read(moments=True).moments
+        moments = moments or self._moments()
         return self._fixed(self._column_fit(moments))
 
     def _before_logarithm(self) -> tuple[CovariateMoments | None, bool]:
@@ -100,7 +100,7 @@ class _Learner:
         """Keep the most variable columns, and return their moments if a later step needs them."""
         steps, name = self._steps, self._rows.name
         if steps.variability == "variance":
-            moments = moments or self._read(moments=True).moments
+            moments = moments or self._moments()
             return moments.take(self._keep(moments.columns.variances))
         # Values that were normalised here are known to be no logarithms.
         as_they_are = steps.normalize is not None and not steps.log1p
@@ -187,6 +187,13 @@ class _Learner:
             )
         variances = means / 2 * (1 - means / 2)
         return np.where(variances > 0, np.sqrt(variances), 1.0)
+
+    def _moments(self) -> CovariateMoments:
+        """Return the moments of the rows as they are after `select`."""
+        if self._steps.regress_out or self._so_far.carries_gaps or self._rows.info.sparse:
+            return self._read(moments=True).moments
+        self._stage(logged=True)
+        return CovariateMoments.without_covariates(self._reduce(ColumnMomentsReduction(None)))
 
     def _read(
         self, logged: bool = True, through: ColumnFit | None = None, **wanted: Any

@@ -14,6 +14,7 @@ import scipy
 
 from eigenstream.blocks import (
     EPSILON,
+    LARGEST,
     Array,
     Indices,
     Matrix,
@@ -51,7 +52,7 @@ from eigenstream.prepare.steps import (
 )
 from eigenstream.prepare.totals import column_totals, with_shares_of_total
 from eigenstream.prepare.units import Units
-from eigenstream.products.column_steps import in_one_sweep
+from eigenstream.products.column_steps import ColumnSteps, SteppedRows
 from eigenstream.records import difference, record
 
 
@@ -333,7 +334,7 @@ class Preprocessor:
     ) -> tuple[Rows, Array | None, dict[str, Array]]:
         """Return a block as it is after `select`, which rows it kept, and their covariates."""
         original, kept, gaps = rows, None, None
-        if not self._takes_all:
+        if not self.takes_all:
             rows = take_columns(rows, self.needed)
         rows = unmasked(rows)
         if not all_finite(values_of(rows)):
@@ -392,20 +393,40 @@ class Preprocessor:
             rows = self.feature_map(rows) if rows.shape[0] else np.empty((0, self.width))
         return rows
 
+    @cached_property
+    def acts_by_column(self) -> bool:
+        """Whether each value that comes out follows from one that went in, and no row is lost."""
+        it = self.prepare or Prepare()
+        by_row = it.normalize or it.log1p or it.regress_out or it.scale == "binomial"
+        keeps_rows = self.missing == "error" or (self.missing == "mean" and self.fill is not None)
+        return keeps_rows and not (by_row or self.feature_map or self.keeps_sparse)
+
+    def unchecked(self, rows: Array) -> Rows:
+        """Do as `begin` and `finish` do if it `acts_by_column`, but leave the work to a kernel.
+
+        A value that `begin` would refuse still comes out as a bad value.
+        """
+        rows = np.asarray(unmasked(rows if self.takes_all else take_columns(rows, self.needed)))
+        fills = self.missing == "mean" and rows.dtype.kind == "f"
+        return SteppedRows(rows, self._unchecked_steps) if fills or self._column_steps else rows
+
+    def finish_lazily(self, rows: Rows, covariates: Mapping[str, Array]) -> Rows:
+        """Do as `finish` does, but leave to a kernel the steps that it can take."""
+        last = self.feature_map is None and not (self.keeps_sparse or self.fills_last)
+        if last and self._column_steps and not is_sparse(rows):
+            return SteppedRows(rows, self._column_steps)
+        return self.finish(rows, covariates)
+
     def _by_column(
         self, rows: Rows, covariates: Mapping[str, Array], places: Indices | None
     ) -> Rows:
         """Return the rows after `regress_out`, `scale`, `clip` and `feature_weights`."""
+        if (steps := self._column_steps) and not is_sparse(rows):
+            return SteppedRows(rows, steps if places is None else steps.take(places)).toarray()
         fit, clip = self._column_fit, None if self.prepare is None else self.prepare.clip
         weights = None if self.weights is None else self._used_weights
         if places is not None:
             fit, weights = fit and fit.take(places), None if weights is None else weights[places]
-        if fit is not None and fit.regression is None:
-            done = in_one_sweep(
-                rows, shift=fit.means, scales=fit.scales, clip=clip, weights=weights
-            )
-            if done is not None:
-                return done
         rows = rows if fit is None else fit.apply(rows, covariates)
         values = values_of(rows)
         if clip is not None:
@@ -432,7 +453,8 @@ class Preprocessor:
         return f"column {column}" + ("" if names is None else f" ({names[column]!r})")
 
     @cached_property
-    def _takes_all(self) -> bool:
+    def takes_all(self) -> bool:
+        """Whether every input column is needed, in its own order."""
         return np.array_equal(self.needed, np.arange(self.width_in))
 
     @cached_property
@@ -449,6 +471,25 @@ class Preprocessor:
     @cached_property
     def _used_weights(self) -> Vector:
         return np.ones(len(self.used)) if self.weights is None else self.weights[self._not_empty]
+
+    @cached_property
+    def _column_steps(self) -> ColumnSteps | None:
+        """The steps after `select`, if there are any, all are learned and none is a regression."""
+        fit, steps = self._column_fit, self.prepare
+        if steps is None or is_pending(steps) or (fit and fit.regression):
+            return None
+        if not (fit or steps.clip or self.weights is not None):
+            return None
+        shift, scales = (fit.means, fit.scales) if fit else (None, None)
+        return ColumnSteps.of(
+            len(self.used), shift=shift, scales=scales, weights=self._used_weights, clip=steps.clip
+        )
+
+    @cached_property
+    def _unchecked_steps(self) -> ColumnSteps:
+        steps = self._column_steps or ColumnSteps.of(len(self.used))
+        fill = steps.fill if self.fill is None or self.missing != "mean" else self.fill[self.used]
+        return steps._replace(fill=fill, largest=LARGEST)
 
     @cached_property
     def _column_fit(self) -> ColumnFit | None:

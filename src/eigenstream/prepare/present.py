@@ -11,31 +11,28 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from eigenstream.blocks import EPSILON, Array, Block, Indices, Matrix, Rows, Vector, dense
+from eigenstream.blocks import (
+    EPSILON,
+    Array,
+    Block,
+    Indices,
+    Matrix,
+    Rows,
+    Vector,
+    dense,
+    values_of,
+)
 from eigenstream.moments.column_moments import ColumnMoments
-from eigenstream.moments.means import ratio, recentred
+from eigenstream.moments.means import ratio
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.covariate_moments import CovariateMoments, design_matrix
 from eigenstream.prepare.learned import ColumnFit, Regression
 from eigenstream.records import record
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def present_moments(rows: Rows, weights: Vector | None) -> ColumnMoments:
     """Return the moments of a block that may have gaps, in which every row has weight."""
-    if not isinstance(rows, np.ndarray) or not (gaps := np.isnan(rows)).any():
-        return ColumnMoments.of(rows, weights)
-    shares = np.ones(len(rows)) if weights is None else weights
-    counts = shares @ ~gaps
-    origin = np.nan_to_num(rows[gaps.argmin(axis=0), np.arange(len(counts))].astype(np.float64))
-    values = rows - origin
-    np.putmask(values, gaps, 0)
-    offset = ratio(shares @ values, counts)
-    values -= offset
-    np.putmask(values, gaps, 0)
-    squares = shares @ np.square(values, out=values)
-    count = float(shares.sum())
-    return ColumnMoments(count, *recentred(origin, offset), squares, len(rows), present=counts)
+    return ColumnMoments.of(rows, weights, bool(np.isnan(values_of(rows)).any()))
 
 
 @record("normal-equations")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eigenstream.blocks import Array, Indices, Rows, as_doubles, take_columns, values_of
+from eigenstream.blocks import Array, Indices, Rows, as_doubles, is_sparse, take_columns, values_of
 from eigenstream.prepare.faults import BadValue
 from eigenstream.prepare.gaps import first_flagged
 from eigenstream.prepare.step_statistics import ROW_TOTAL
@@ -32,7 +32,8 @@ def through_select(
         covariates[ROW_TOTAL] = row_totals(whole)
         covariates.setdefault(TOTAL_COUNTS, covariates[ROW_TOTAL])
     rows = whole if places is None else take_columns(whole, places)
-    rescaled = steps.clip or steps.feature_weights is not None
+    # Later steps copy dense rows, but clip and weigh sparse ones in place.
+    rescaled = is_sparse(rows) and (steps.clip or steps.feature_weights is not None)
     if total or steps.log1p or (rescaled and not (known and known.fit)):
         rows = as_doubles(rows)
     values = values_of(rows)

@@ -96,7 +96,8 @@ class StepStatisticsAccumulator:
         self._totals = Histogram(np.zeros(0), np.zeros(0))
         self._waiting: list[tuple[Vector, Vector]] = []
         self._waiting_rows = 0
-        self._moments, self._unlogged = CovariateMoments.empty(width), ColumnMoments.empty(width)
+        self._unlogged = ColumnMoments.empty(width)
+        self._moments = CovariateMoments.without_covariates(self._unlogged)
         self._levels: dict[str, set[str]] = {name: set() for name in reduction.covariates}
         self._whole = True
 

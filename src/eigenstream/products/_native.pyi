@@ -6,6 +6,8 @@ from eigenstream.blocks import Array, Indices, Matrix, Vector
 _Block: TypeAlias = tuple[Array, str, bool, Matrix, Indices | None, Vector | None, Matrix]
 # The first three of those.
 _Rows: TypeAlias = tuple[Array, str, bool]
+# The fields of `ColumnSteps`, which the rows go through first.
+_Steps: TypeAlias = tuple[Vector, Vector, Vector, Vector, float, float]
 # The values, their int32 columns, the int64 start of each row and the end, and the width.
 _Sparse: TypeAlias = tuple[Vector, Array, Array, int]
 
@@ -16,13 +18,21 @@ def centre(kernel: str, block: _Block, out: Array, single: bool, /) -> None:
     """Set `out` to √w·(x − shift), and add w·(x − shift) to the sums of each group."""
 
 def multiply(
-    kernel: str, block: _Block, grams: tuple[Matrix, ...], single: bool, share: int, shares: int, /
+    kernel: str,
+    block: _Block,
+    steps: _Steps | None,
+    grams: tuple[Matrix, ...],
+    single: bool,
+    share: int,
+    shares: int,
+    /,
 ) -> None:
     """Add to the sums, and add one share of the product to one matrix or to each group's own."""
 
 def project(
     kernel: str,
     rows: _Rows,
+    steps: _Steps | None,
     origin: Vector,
     offset: Vector,
     matrix: Matrix,
@@ -32,21 +42,13 @@ def project(
 ) -> bool:
     """Set `out` to (x − origin − offset) @ matrix. Return False if a value may be bad."""
 
-def sum_columns(kernel: str, block: _Block, gaps: bool, seconds: Vector, /) -> None:
-    """Add to the sums, and to `seconds` either Σ w(x − shift)² or, with `gaps`, Σ w of no NaN."""
+def sum_columns(
+    kernel: str, block: _Block, steps: _Steps | None, squares: Vector, counts: Vector | None, /
+) -> None:
+    """Add to the sums, and Σ w(x − shift)² to `squares`. See `Kernel.add_columns`."""
 
-def prepare(
-    kernel: str,
-    rows: _Rows,
-    fill: Vector,
-    shift: Vector,
-    factors: Vector,
-    clip: float,
-    weights: Vector,
-    out: Matrix,
-    /,
-) -> bool:
-    """Set `out` to clip((filled x − shift)·factors)·weights. Return False if a value is bad."""
+def prepare(kernel: str, rows: _Rows, steps: _Steps, out: Matrix, /) -> None:
+    """Set `out` to the rows after the steps."""
 
 def scatter_times(
     kernel: str, rows: _Rows, origin: Vector, weights: Vector | None, matrix: Matrix, out: Matrix, /

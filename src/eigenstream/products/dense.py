@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from eigenstream.blocks import Array, Indices, Matrix, Rows, Vector
+from eigenstream.blocks import Array, Indices, Matrix, Rows, Vector, dense
 from eigenstream.products.batch import Batch, middle_of
 from eigenstream.products.blas import add_gram, add_upper
 from eigenstream.products.native import Kernel
@@ -29,6 +29,7 @@ class DenseBackend:
         self._buffers, self._multiply = buffers, buffers.single if single else buffers.double
 
     def add(self, grams: Sequence[Matrix], batch: Batch) -> None:
+        batch = batch._replace(rows=dense(batch.rows))
         middle = middle_of(batch.rows.dtype)
         exact = (
             batch.rows.itemsize == 1 and batch.weights is None and np.all(batch.shifts == middle)

@@ -24,7 +24,10 @@ VARIABLE = "EIGENSTREAM_KERNEL"
 
 @dataclass(frozen=True)
 class Kernel:
-    """The C loops for one kind of processor. None of them holds the GIL."""
+    """The C loops for one kind of processor. None of them holds the GIL.
+
+    The rows of `multiply`, `project` and `add_columns` may be `SteppedRows`.
+    """
 
     name: str
 
@@ -47,44 +50,41 @@ class Kernel:
         self, grams: Sequence[Matrix], batch: Batch, single: bool, share: int = 0, shares: int = 1
     ) -> None:
         """Do as `Backend.add` does, for one share of the rows of the matrices."""
-        _native.multiply(self.name, _block(batch), tuple(grams), single, share, shares)
+        block, steps = _block(batch), _steps(batch.rows)
+        _native.multiply(self.name, block, steps, tuple(grams), single, share, shares)
 
     def project(
-        self, rows: Array, origin: Vector, offset: Vector, matrix: Matrix, out: Array
+        self, rows: Rows, origin: Vector, offset: Vector, matrix: Matrix, out: Array
     ) -> bool:
         """Set `out` to (rows − origin − offset) @ matrix. Return False if a value may be bad.
 
         A value is bad if it or its square is not finite. All but the rows must be in C order.
         """
-        single = out.itemsize == 4
-        return _native.project(self.name, _rows(rows), origin, offset, matrix, out, single)
+        steps, single = _steps(rows), out.itemsize == 4
+        return _native.project(self.name, _rows(rows), steps, origin, offset, matrix, out, single)
+
+    def add_columns(self, batch: Batch, counts: Vector | None = None) -> Vector:
+        """Add to the batch's sums, and return Σ w(x−c)² of each column.
+
+        Any `counts` get the weight of all but NaNs, and bad values then add nothing to the rest.
+        """
+        squares = np.zeros(batch.sums.shape[1])
+        _native.sum_columns(self.name, _block(batch), _steps(batch.rows), squares, counts)
+        return squares
 
     def sum_columns(
-        self, rows: Array, shift: Vector, weights: Vector | None, gaps: bool = False
+        self, rows: Rows, shift: Vector, weights: Vector | None, gaps: bool = False
     ) -> tuple[Vector, Vector]:
-        """Return Σ w(x−c) and Σ w(x−c)² of each column.
+        """Return Σ w(x−c) of each column, and Σ w(x−c)² or, with `gaps`, the counts."""
+        sums, counts = np.zeros((2, len(shift)))
+        batch = Batch(rows, shift[None], None, weights, sums[None])
+        squares = self.add_columns(batch, counts if gaps else None)
+        return sums, counts if gaps else squares
 
-        With `gaps`, the first leaves out bad values, and the second is Σ w over all but NaNs.
-        """
-        sums, seconds = np.zeros((1, len(shift))), np.zeros(len(shift))
-        _native.sum_columns(
-            self.name, _block(Batch(rows, shift[None], None, weights, sums)), gaps, seconds
-        )
-        return sums[0], seconds
-
-    def prepare(
-        self,
-        rows: Array,
-        fill: Vector,
-        shift: Vector,
-        factors: Vector,
-        clip: float,
-        weights: Vector,
-    ) -> Matrix | None:
-        """Return clip((x − shift)·factors)·weights with `fill` for NaN, or None at a bad value."""
-        out = np.empty(rows.shape)
-        clean = _native.prepare(self.name, _rows(rows), fill, shift, factors, clip, weights, out)
-        return out if clean else None
+    def prepare(self, rows: Rows) -> Matrix:
+        """Return the values of `SteppedRows`."""
+        _native.prepare(self.name, _rows(rows), rows.steps, out := np.empty(rows.shape))
+        return out
 
     def scatter_times(
         self, rows: Array, origin: Vector, weights: Vector | None, matrix: Matrix, out: Matrix
@@ -164,7 +164,13 @@ def kernel_name() -> str:
     return "numpy" if kernel is None else kernel.name
 
 
-def _rows(rows: Array) -> Any:
+def _steps(rows: Rows) -> Any:
+    return None if isinstance(rows, np.ndarray) else rows.steps
+
+
+def _rows(rows: Rows) -> Any:
+    if not isinstance(rows, np.ndarray):
+        rows = rows.stored
     if (name := _type_name(rows.dtype)) is None:
         return rows.astype(np.float64), "float64", False
     # The buffer protocol has no code for bfloat16, so its values travel as bare bytes.

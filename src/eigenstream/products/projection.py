@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eigenstream.blocks import Array, Matrix, Rows, Vector, is_sparse
+from eigenstream.blocks import Array, Matrix, Rows, Vector, dense, is_sparse
 from eigenstream.devices.rows import DeviceRows
 from eigenstream.products.batch import Batch
 from eigenstream.products.native import Kernel, c_array, chosen_kernel
@@ -38,7 +38,7 @@ class Affine:
         self.write(rows, out := np.empty((len(rows), matrix.shape[1])))
         return out
 
-    def write(self, rows: Array, out: Array) -> bool:
+    def write(self, rows: Rows, out: Array) -> bool:
         """Put the map of dense rows in `out`, a C-ordered array of float32 or float64.
 
         Return True if every value of the rows and its square are finite. False means: look closer.
@@ -61,14 +61,14 @@ class Affine:
         return c_array(self.origin), c_array(self.offset), c_array(self.matrix)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _by_blas(self, kernel: Kernel | None, rows: Array, out: Array) -> bool:
+    def _by_blas(self, kernel: Kernel | None, rows: Rows, out: Array) -> bool:
         # Each strip is multiplied while centring has left it in cache.
         step = max(_STRIP_VALUES // max(rows.shape[1], 1), _FEWEST_STRIP_ROWS)
         rest, shifts = self.offset @ self.matrix, self.origin[None]
         # No value's square is more than four times the larger of its origin's and its rest's.
         squares = 4 * (self.origin @ self.origin)
         for at in range(0, len(rows), step):
-            strip = rows[at : at + step]
+            strip = dense(rows[at : at + step])
             # BLAS takes Fortran order as it is, which a kernel would first have to transpose.
             if kernel is None or strip.strides[1] != strip.itemsize:
                 centred = strip.astype(np.float64)
@@ -95,7 +95,7 @@ class AfterAffine:
     def __call__(self, rows: Rows) -> Array:
         return self.whole(rows)
 
-    def write(self, rows: Array, out: Array) -> bool:
+    def write(self, rows: Rows, out: Array) -> bool:
         """Do as `Affine.write` does. A bad value leaves `out` with no meaning."""
         clean = self.affine.write(
             rows, mapped := np.empty((len(rows), self.affine.matrix.shape[1]))
