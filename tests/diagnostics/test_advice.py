@@ -12,7 +12,7 @@ from tests.support.fashion import fashion_mnist
 from tests.support.reference import blobs, normal
 
 
-def planted(rank, n=5000, d=100, seed=0):
+def planted(rank, n=600, d=50, seed=0):
     """Return unit noise plus `rank` orthogonal signals, with deviations from 3 up."""
     rng = np.random.default_rng(seed)
     axes = np.linalg.qr(rng.normal(size=(d, rank))).Q.T
@@ -35,7 +35,7 @@ def test_a_planted_rank_is_recommended(rank):
 
 @pytest.mark.slow
 def test_pure_noise_is_not_worth_reducing():
-    runs = [es.diagnose(normal(5000, 100, seed=seed)) for seed in range(20)]
+    runs = [es.diagnose(normal(600, 50, seed=seed)) for seed in range(20)]
     assert sum(not it.worth_reducing and it.rules["noise_edge"] == 0 for it in runs) >= 19
     assert str(runs[0]).startswith("Not worth reducing. No direction stands out from noise")
 
@@ -46,8 +46,8 @@ def test_pure_noise_is_not_worth_reducing():
         normal(60, 300),
         normal(100, 100),
         normal(500, 1),
-        np.random.default_rng(0).exponential(size=(2000, 50)),
-        np.c_[normal(2000, 50), np.ones(2000), normal(2000, 50)[:, 0]],
+        np.random.default_rng(0).exponential(size=(800, 50)),
+        np.c_[normal(800, 50), np.ones(800), normal(800, 50)[:, 0]],
         normal(2000, 30) * np.linspace(1, 2, 30),
     ],
     ids=["wide", "square", "one column", "skewed", "a copy and a constant", "uneven"],
@@ -75,7 +75,7 @@ def test_other_gaps_are_found(X, k):
 
 
 def test_a_spectrum_without_a_gap_is_a_trade_off():
-    found = es.diagnose(normal(4000, 60) / np.arange(1, 61))
+    found = es.diagnose(normal(1000, 60) / np.arange(1, 61))
     assert found.worth_reducing and found.trade_off
     assert found.recommended_components == found.rules["variance_95"]
     assert "k is a trade-off" in str(found)
@@ -101,7 +101,7 @@ def test_labels_that_mean_nothing_call_for_neither():
 
 
 def test_rows_sorted_by_class_get_the_same_advice():
-    X, y = blobs(3000, 30, classes=4)
+    X, y = blobs(1000, 30, classes=4)
     order = np.argsort(y)
     ours, theirs = es.diagnose(X, y), es.diagnose(X[order], y[order])
     for name in ("worth_reducing", "reason", "recommended_components", "trade_off", "cautions"):

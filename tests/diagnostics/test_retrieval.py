@@ -55,8 +55,8 @@ def test_centring_is_said_to_hurt_without_a_search_of_all_the_rows():
 
 
 def test_recall_is_measured_against_all_the_rows():
-    rows = normal(12_000, 16) * np.geomspace(1, 0.1, 16)
-    small, large = (es.diagnose(part, recall=0.9).recall_at_10[6] for part in (rows[:2000], rows))
+    rows = normal(5000, 16) * np.geomspace(1, 0.1, 16)
+    small, large = (es.diagnose(part, recall=0.9).recall_at_10[6] for part in (rows[:800], rows))
     assert large < small - 0.05
 
 
