@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import anndata
+import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
@@ -196,3 +197,10 @@ def test_each_kind_of_warning_is_given_once():
     assert "'note0'" in text
     assert "2 more such" in text
     assert "'more' (not in p0.parquet)" in extra
+
+
+def test_a_list_of_dask_arrays_of_unknown_length_is_counted():
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    halves = [da.from_array(half, 15) for half in np.split(rows, 2)]
+    parts = [es.open(half[half[:, 0] > 0]) for half in halves]
+    assert_same_pca(es.PCA().fit(parts), rows[rows[:, 0] > 0])

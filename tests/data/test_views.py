@@ -200,3 +200,21 @@ def test_the_gram_solver_reads_netcdf_by_columns(form, compressed):
     model = es.PCA(3, solver="gram").fit("a.nc")
     assert model.n_passes_ == 2
     assert_same_pca(model, CUBE.reshape(5, -1))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"columns": []},
+        {"samples": []},
+        {"samples": 1.5},
+        {"samples": [None]},
+        {"rows": slice("a", "b")},
+        {"rows": slice(0, 5, 0)},
+        {"rows": [[1], [1, 2]]},
+    ],
+    ids=str,
+)
+def test_a_choice_that_means_nothing_is_refused(option):
+    with pytest.raises(es.InputError, match=next(iter(option))):
+        es.open(CUBE, **option)

@@ -71,9 +71,7 @@ class BatchSource(TableSource):
     def _from_spark(self, vectors: Any, start: int) -> Array:
         """Return Spark's vectors as rows. A sparse one has a size and indices, a dense one none."""
         _, _, indices, values = vectors.flatten()
-        lengths = _spark_lengths(vectors).fill_null(self.width).to_numpy()
-        if len(odd := np.flatnonzero(lengths != self.width)):
-            raise wrong_length(self.locate(start + int(odd[0])), lengths[odd[0]], self.width)
+        self._require_width(_spark_lengths(vectors), start)
         counts = values.value_lengths().fill_null(0).to_numpy()
         at = np.repeat(np.arange(len(vectors)), counts)
         columns = np.arange(len(at)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -85,9 +83,7 @@ class BatchSource(TableSource):
 
     def _stacked(self, lists: Any, start: int) -> Array:
         if getattr(lists.type, "list_size", None) != self.width:
-            lengths = lists.value_lengths().fill_null(self.width).to_numpy()
-            if len(odd := np.flatnonzero(lengths != self.width)):
-                raise wrong_length(self.locate(start + int(odd[0])), lengths[odd[0]], self.width)
+            self._require_width(lists.value_lengths(), start)
         flat = lists.flatten().cast(pa.from_numpy_dtype(self.dtype), safe=False)
         rows = flat.to_numpy(zero_copy_only=False).reshape(
             len(lists) - lists.null_count, self.width
@@ -98,6 +94,11 @@ class BatchSource(TableSource):
         whole = np.full((len(lists), self.width), np.nan, self.dtype)
         whole[lists.is_valid().to_numpy(zero_copy_only=False)] = rows
         return whole
+
+    def _require_width(self, lengths: Any, start: int) -> None:
+        lengths = lengths.fill_null(self.width).to_numpy()
+        if len(odd := np.flatnonzero(lengths != self.width)):
+            raise wrong_length(self.locate(start + int(odd[0])), lengths[odd[0]], self.width)
 
 
 class ArrowSource(BatchSource):

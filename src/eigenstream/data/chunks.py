@@ -58,7 +58,7 @@ class ChunkGrid:
     def read_bytes(self, block_rows: int) -> int:
         """Return the memory that `read` holds, besides what its loader does."""
         split = self.chunk[1:] != self.shape[1:] and not self.fortran
-        return (self.rows_at_once(block_rows) + 2 * block_rows * split) * self._row_bytes
+        return (self.rows_at_once(block_rows) + (2 * block_rows if split else 0)) * self._row_bytes
 
     def read(
         self, name: str, load: Load, start: int, stop: int, block_rows: int
@@ -116,7 +116,7 @@ class ChunkGrid:
         parts = stack[(slice(None),) * axes + (rows,)]
         if self.chunk[1:] == self.shape[1:]:
             return parts.reshape(m, -1)
-        # Copying each chunk's stretch of a row as one item is several times faster.
+        # Copying each chunk's part of a row as one item is several times faster.
         parts = parts.view(f"V{self.chunk[-1] * self.dtype.itemsize}")
         order = [axes, *(axis for i in range(axes) for axis in (i, axes + 1 + i))]
         padded = [n * c for n, c in zip(self.counts[1:], self.chunk[1:], strict=True)]

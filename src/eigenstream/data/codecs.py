@@ -37,7 +37,7 @@ def _zstd_size(header: bytes) -> int:
     flag, one_segment = header[4] >> 6, header[4] >> 5 & 1
     at = 6 - one_segment + (0, 1, 2, 4)[header[4] & 3]
     field = header[at : at + (one_segment, 2, 4, 8)[flag]]
-    return int.from_bytes(field, "little") + 256 * (flag == 1)
+    return int.from_bytes(field, "little") + (256 if flag == 1 else 0)
 
 
 def blosc(stored: Any, out: Array) -> None:

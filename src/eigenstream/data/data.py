@@ -36,8 +36,7 @@ class Data:
 
     def read_bytes(self, block_rows: int) -> int:
         """Return the most memory that one `read` holds at a time."""
-        beside = (source.read_bytes(_LABEL_ROWS) + 200 * _LABEL_ROWS for source in self.sources[1:])
-        return self.rows.read_bytes(block_rows) + sum(beside)
+        return self.rows.read_bytes(block_rows) + sum(map(cursor_bytes, self.sources[1:]))
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[_Part]:
         """Yield each block's first row number and its rows, then its labels, weights and groups."""
@@ -56,15 +55,9 @@ class Data:
             cursor.finish()
 
     def aligned(self) -> "Data":
-        """Return the data with lengths checked, or left for the tasks to check block by block."""
-        if len({(source.info.counted, source.n_rows) for source in self.sources}) == 1:
-            return self
-        data = Data(
-            **{role: source and source.with_counts() for role, source in vars(self).items()}
-        )
-        for values in data.sources[1:]:
-            require_same_length(data.rows, values)
-        return data
+        """Return the data with its sources `of_one_length`."""
+        roles = [role for role, source in vars(self).items() if source is not None]
+        return Data(**dict(zip(roles, of_one_length(self.sources), strict=True)))
 
 
 class Cursor:
@@ -85,6 +78,11 @@ class Cursor:
         """Refuse values that are left over."""
         if self._cursor.take(1) is not None:
             raise InputError(f"{self._source.name} is longer than X. Give one value for each row.")
+
+
+def cursor_bytes(source: Source) -> int:
+    """Return the most memory that a `Cursor` holds. Its values may be Python objects."""
+    return source.read_bytes(_LABEL_ROWS) + 200 * _LABEL_ROWS
 
 
 def read_column(source: Source, count: int | None = None) -> Array:
@@ -112,6 +110,19 @@ def _longest_text(labels: Array) -> int:
 
 def _take(cursor: Cursor | None, count: int) -> Array | None:
     return None if cursor is None else cursor.take(count)
+
+
+def of_one_length(sources: list[Source]) -> list[Source]:
+    """Return sources that are to be read together, or refuse any whose length is not the first's.
+
+    Dask arrays with equally many blocks of unknown length are not counted. Tasks check those.
+    """
+    if len({(source.info.counted, source.n_rows) for source in sources}) == 1:
+        return sources
+    rows, *others = (source.with_counts() for source in sources)
+    for values in others:
+        require_same_length(rows, values)
+    return [rows, *others]
 
 
 def require_same_length(rows: Source, values: Source) -> None:

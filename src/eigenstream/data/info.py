@@ -27,8 +27,6 @@ class Info:
     units: Units = ()
     variants: tuple[str, ...] | None = None
     """For genotypes: each column's place, counted allele and other allele, as "1:5400 A G"."""
-    variable: str | None = None
-    """Its name among the variables of its file, if it is a field on a grid."""
     gap_rule: str = ""
     """What turns a stored value into a missing one, such as "_FillValue=-999"."""
     categorical: bool | None = None
@@ -54,7 +52,7 @@ class Info:
     """If two sources have the same one, other than None, they are columns of one computation."""
 
     follow: Callable[[Any], Any] | None = None
-    """If these are some of the stored rows: takes the same ones from a source of labels or ids."""
+    """For an array whose last rows are left out: leaves them out of labels or ids too."""
 
     chunk_rows: int = 1
     """How many rows are decoded together."""
@@ -100,6 +98,15 @@ class Info:
 def gap_rules(infos: Sequence[Info]) -> str:
     """Return the first few of the rules by which several sources mark their gaps."""
     return ", ".join(list(dict.fromkeys(info.gap_rule for info in infos if info.gap_rule))[:4])
+
+
+def common_chunks(infos: Sequence[Info], row_shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return the smallest chunks that cut no source's own, if all have chunks of such rows."""
+    chunks = [info.chunks for info in infos if info.chunks and info.row_shape == row_shape]
+    if not chunks or len(chunks) < len(infos):
+        return None
+    rows, *others = zip(*chunks, strict=True)
+    return max(rows), *(math.lcm(*sizes) for sizes in others)
 
 
 class Described:

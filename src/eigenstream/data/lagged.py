@@ -3,10 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise, repeat
-from operator import itemgetter
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import scipy
@@ -41,7 +39,7 @@ class Lagged(View):
         self._trajectories = [(start, stop) for start, stop in trajectories if stop - start > lag]
         counts = (stop - start - lag for start, stop in self._trajectories)
         self._edges = list(accumulate(counts, initial=first))
-        self.info = replace(source.info, n_rows=self._edges[-1], chunks=None, array=None)
+        self._describe(n_rows=self._edges[-1], chunks=None, array=None)
         if both:
             entries = source.info.entries and 2 * source.info.entries
             shape = (2 * source.width,)
@@ -54,10 +52,14 @@ class Lagged(View):
         if not ranges:
             return
         # One read serves them all, since a stored chunk may hold many trajectories.
-        chunks = self.source.read(ranges[0][0], ranges[-1][1], block_rows)
-        for _, numbered in groupby(_cut(chunks, ranges), itemgetter(0)):
-            blocks = map(itemgetter(1), numbered)
+        at = ranges[0][0]
+        cursor = RowCursor(self.source.read(at, ranges[-1][1], block_rows))
+        for low, high in ranges:
+            cursor.skip(low - at)
+            blocks, at = cursor.slices(high - low), high
             yield from _pairs(blocks, self._lag, block_rows) if self._both else blocks
+        # A reader that reaches its end may keep its place in the file for the next task.
+        cursor.skip(1)
 
     def read_bytes(self, block_rows: int) -> int:
         own = self.waiting_bytes + 3 * block_rows * self.info.copied_row_bytes if self._both else 0
@@ -97,20 +99,6 @@ class Lagged(View):
             first, last = self._edges[i : i + 2]
             shift = self._trajectories[i][0] - first
             yield max(start, first) + shift, min(stop, last) + shift + self._lag
-
-
-def _cut(chunks: Iterator[Rows], ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Rows]]:
-    """Yield the rows of each range, with its number, from chunks that start with the first."""
-    i, at = 0, ranges[0][0]
-    for chunk in chunks:
-        end = at + chunk.shape[0]
-        while i < len(ranges) and ranges[i][0] < end:
-            low, high = ranges[i]
-            yield i, chunk[max(low - at, 0) : high - at]
-            if high > end:
-                break
-            i += 1
-        at = end
 
 
 def _pairs(chunks: Iterator[Rows], lag: int, block_rows: int) -> Iterator[Rows]:

@@ -20,7 +20,7 @@ _COLUMN_BYTES = 2**15
 _CHUNK_BYTES = 2**25
 # To read through a gap of up to this size costs less than to make another request.
 _GAP_BYTES = 2**14
-_SPAN_BYTES = 2**21
+_BUFFER_BYTES = 2**21
 # A box of an array in row order takes one read for each row, which should bring this much.
 _READ_BYTES = 2**13
 
@@ -59,7 +59,10 @@ class RawSource(Source):
                 yield block
 
     def read_bytes(self, block_rows: int) -> int:
-        copies = 1 + (not self.location.is_local) + (self.fortran and len(self.row_shape) > 1)
+        # A store's client holds the bytes too, and to flatten Fortran rows of several axes copies.
+        copies = (1 if self.location.is_local else 2) + (
+            1 if self.fortran and self.row_shape[1:] else 0
+        )
         return copies * self._step(block_rows) * self.info.row_bytes
 
     def box(self, box: Box) -> Array:
@@ -111,16 +114,16 @@ def byte_span(shape: tuple[int, ...], strides: list[int], dtype: np.dtype) -> in
     return sum((n - 1) * step for n, step in zip(shape, strides, strict=True)) + dtype.itemsize
 
 
-def gather(file: IO[bytes], offset: int, strides: list[int], out: Array) -> None:
+def _gather(file: IO[bytes], offset: int, strides: list[int], out: Array) -> None:
     """Fill `out` with values that lie `strides` bytes apart, in few requests of modest size."""
     span = byte_span(out.shape, strides, out.dtype)
     if span == out.nbytes:
         return read_into(file, offset, out.reshape(-1))
     part = byte_span(out.shape[1:], strides[1:], out.dtype)
-    step = _SPAN_BYTES // strides[0]
+    step = _BUFFER_BYTES // strides[0]
     if len(out) == 1 or step < 2 or strides[0] - part > _GAP_BYTES:
         for i in range(len(out)):
-            gather(file, offset + i * strides[0], strides[1:], out[i, ...])
+            _gather(file, offset + i * strides[0], strides[1:], out[i, ...])
         return None
     buffer = np.empty(min(span, step * strides[0]), np.uint8)
     for at in range(0, len(out), step):
@@ -143,5 +146,5 @@ def read_box(file: IO[bytes], offset: int, strides: list[int], dtype: np.dtype, 
     out = np.empty(lengths(box), dtype)
     corner = sum(part.start * step for part, step in zip(box, strides, strict=True))
     if out.size:
-        gather(file, offset + corner, strides, out)
+        _gather(file, offset + corner, strides, out)
     return out

@@ -31,6 +31,11 @@ class RowCursor:
             count -= self._at - low
             yield self._block[low : self._at]
 
+    def skip(self, count: int) -> None:
+        """Pass over the next `count` rows, or all that are left."""
+        for _ in self.slices(count):
+            pass
+
     def take(self, count: int) -> Rows | None:
         """Return those rows as one block, valid until the next call, or None if there are none."""
         parts = []

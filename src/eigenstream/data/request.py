@@ -53,7 +53,8 @@ class Request:
 
 def only_array(container: str, shapes: dict[str, tuple[int, ...]], request: Request) -> str:
     """Return the name of the one array in a container that can serve, or list what is there."""
-    fitting = [name for name, shape in shapes.items() if min(len(shape), 2) == 2 - request.labels]
+    axes = 1 if request.labels else 2
+    fitting = [name for name, shape in shapes.items() if min(len(shape), 2) == axes]
     if request.labels and not fitting:
         # Labels may be an image.
         fitting = [name for name, shape in shapes.items() if shape]

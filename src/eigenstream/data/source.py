@@ -87,6 +87,10 @@ class Source(Described, ABC):
         """Return an image of labels or weights as one value a row, if it spans the sample axes."""
         return values
 
+    def follow(self, values: "Source") -> "Source":
+        """Return these rows' share of values that are stored for all rows, if some are left out."""
+        return values if self.info.follow is None else self.info.follow(values)
+
     def sibling(self, name: str) -> "Source":
         """Return the labels, weights or ids that are stored under `name` with these rows."""
         raise InputError(

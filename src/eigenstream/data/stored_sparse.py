@@ -29,7 +29,6 @@ class _Stored(CsrSource):
     def __init__(
         self, name: str, shape: tuple[int, int], values: Source, indices: Source, pointers: Source
     ) -> None:
-
         self.parts = self.values, self.indices, self.pointers = values, indices, pointers
         local = any(part.info.local for part in self.parts)
         self.stamp = values.stamp.watching(indices.stamp, pointers.stamp)
@@ -175,7 +174,7 @@ class StoredCsc(_Stored):
     def _by_rows(self) -> Source:
         with self._reading(0, self.n_rows):
             types = (self.dtype, self._index, self._index)
-            parts = tuple(map(whole, self.parts, types))
+            parts = tuple(map(_whole, self.parts, types))
             if parts[2][-1] < self.entries and not self.padded:
                 raise ValueError(_LEFT_OUT)
             return SparseSource(
@@ -183,7 +182,7 @@ class StoredCsc(_Stored):
             )
 
 
-def whole(source: Source, dtype: np.dtype) -> Array:
+def _whole(source: Source, dtype: np.dtype) -> Array:
     """Return all the values of a one-column source, which `dtype` must be able to hold."""
     values, at = np.empty(source.n_rows, dtype), 0
     for block in source.read(0, source.n_rows, _BLOCK_VALUES):

@@ -13,8 +13,7 @@ from eigenstream.data.memory import MemorySource, as_numbers
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.row_order import as_keys, require_same_order
 from eigenstream.data.source import ColumnChoice, Source
-from eigenstream.data.views.covariates import split_date_part
-from eigenstream.data.views.date_keys import DateKeys
+from eigenstream.data.views.covariates import DateKeys, split_date_part
 from eigenstream.data.views.matched import matched
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
@@ -69,8 +68,8 @@ def values_beside(rows: Source, values: Any, name: str) -> Source | None:
     given, source = source, rows.along_rows(source)
     opened = isinstance(values, list | tuple | OpenSource) and not source.info.in_memory
     stored = is_path(values) or opened or source is not given
-    if stored and rows.info.follow and "rows" not in source.stamp.options:
-        source = rows.info.follow(source)
+    if stored and "rows" not in source.stamp.options:
+        source = rows.follow(source)
     if source.width != 1:
         raise InputError(
             f"{source.name} has rows of shape {source.row_shape}, and should be a 1d array. "
@@ -92,7 +91,7 @@ def _shape_hint(rows: Source, values: Source) -> str:
 
 def without_label_columns(rows: Source, *given: Any) -> Source:
     """Return the rows less the columns that labels or weights name, or hold the values of."""
-    names = [name for item in given if item is not None for name in columns_given_as(rows, item)]
+    names = [name for item in given if item is not None for name in _columns_given_as(rows, item)]
     for path in map(os.fspath, filter(is_path, given)):
         folder, _, column = path.rpartition("/")
         names.append(path)
@@ -220,7 +219,7 @@ def is_read_once(X: Any) -> bool:
     return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)
 
 
-def columns_given_as(rows: Source, given: Any) -> list[str]:
+def _columns_given_as(rows: Source, given: Any) -> list[str]:
     """Return the names of the columns of `rows` that a series, a frame or an array repeats."""
     with suppress(InputError):
         if any(is_a(given, library, "DataFrame") for library in _FRAME_LIBRARIES):

@@ -89,8 +89,11 @@ def open(
     marker = None if nodata is None else as_nodata(nodata)
     id_names = _id_names(ids)
     labels = (marker, id_names) != (None, None) and _is_one_column(path)
-    request = Request(labels, _as_tuple(columns), _as_tuple(samples), marker, id_names)
-    request = with_text_options(request, header, delimiter, decimal, thousands, na_values, encoding)
+    chosen, axes = _names_or_numbers("columns", columns), _names_or_numbers("samples", samples)
+    request = Request(labels, chosen, axes, marker, id_names)
+    request = _with_text_options(
+        request, header, delimiter, decimal, thousands, na_values, encoding
+    )
     if rows is not None and (is_stream(path) or is_one_batch(path)):
         raise InputError("rows= cannot choose among batches. Index each one, or give it weights.")
     if is_stream(path) or _lists_batches(path, request):
@@ -122,7 +125,7 @@ def _id_names(ids: Any) -> tuple[str, ...] | None:
         return ()
     if isinstance(ids, str) and ids == "infer":
         return None
-    names = list(ids) if np.iterable(ids) and not isinstance(ids, str) else [ids]
+    names = _listed(ids)
     if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in names):
         raise InputError(
             f'ids={ids!r:.60} cannot be used. Give "infer", the name of a column, a list of names, '
@@ -131,14 +134,25 @@ def _id_names(ids: Any) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...] | None:
+def _names_or_numbers(option: str, value: Any) -> tuple[Any, ...] | None:
     if value is None:
         return None
-    items = (value,) if isinstance(value, str | Integral) else value
+    items = _listed(value)
+    # A frame's columns may be labelled by anything, such as wavelengths.
+    kinds = (str, Integral) if option == "samples" else object
+    if not items or not all(isinstance(item, kinds) for item in items):
+        raise InputError(
+            f"{option}={value!r:.60} cannot be used. Give a name or a number, or a list of some."
+        )
     return tuple(int(item) if isinstance(item, Integral) else item for item in items)
 
 
-def with_text_options(
+def _listed(value: Any) -> list[Any]:
+    """Return the items of an option that takes one value or several."""
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
+def _with_text_options(
     request: Request,
     header: Any,
     delimiter: str | None,
@@ -180,7 +194,7 @@ def _header_lines(header: Any) -> tuple[int, ...] | None:
         return ()
     if isinstance(header, str) and header == "infer":
         return None
-    lines = list(header) if np.iterable(header) else [header]
+    lines = _listed(header)
     whole = all(isinstance(line, Integral) and not isinstance(line, bool) for line in lines)
     if not lines or not whole or min(lines) < 0:
         raise InputError(
@@ -191,7 +205,7 @@ def _header_lines(header: Any) -> tuple[int, ...] | None:
 
 
 def _missing_cells(values: Any) -> tuple[str, ...]:
-    items = [values] if isinstance(values, str) or not np.iterable(values) else list(values)
+    items = _listed(values)
     if isinstance(values, dict) or not all(isinstance(item, str | Real) for item in items):
         raise InputError(
             f"na_values={values!r:.60} cannot be used. Give text or numbers, such as "

@@ -1,6 +1,5 @@
 """What a `Prepare` needs from the data of a fit, and from any files that it names."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,8 +11,7 @@ from eigenstream.data.labelled.field import Field, loaded
 from eigenstream.data.labelled.joining import require_clear_rows
 from eigenstream.data.request import Request
 from eigenstream.data.source import ColumnChoice, Source
-from eigenstream.data.views.base import View
-from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.chain import parts_of
 from eigenstream.data.views.covariates import stored_names
 from eigenstream.data.views.matched import matched
 from eigenstream.errors import InputError, one_of
@@ -73,26 +71,15 @@ def refuse_logged(rows: Source, preprocessor: Preprocessor) -> None:
     """Refuse rows that are logarithms already, if the preprocessor would take those again."""
     if preprocessor.prepare is None or not preprocessor.prepare.log1p:
         return
-    for part in _marked_as_logged(rows):
+    for part in parts_of(rows, lambda view: view.info.logged and not view.source.info.logged):
         # The mark stays when counts are put back in X, or when only a layer was logged.
-        if not _holds_counts(part):
+        if part.info.logged and not _holds_counts(part):
             raise InputError(
                 f'{part.name} has uns["log1p"] and values that are not whole numbers, so they are '
                 "already logarithms, and log1p would take those again. Give the raw counts, which "
                 "may be in a layer, as in cells.h5ad/layers/counts. Or fit without normalize and "
                 "log1p (--normalize, --log1p)."
             )
-
-
-def _marked_as_logged(rows: Source) -> Iterator[Source]:
-    """Yield each file, or object, among the rows that says that it holds logarithms."""
-    if isinstance(rows, ChainSource):
-        for part in rows.parts:
-            yield from _marked_as_logged(part)
-    elif isinstance(rows, View) and rows.source.info.logged:
-        yield from _marked_as_logged(rows.source)
-    elif rows.info.logged:
-        yield rows
 
 
 def _holds_counts(rows: Source) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.data.file_lists import FileList
 from eigenstream.data.ids import with_ids
 from eigenstream.data.labelled.genotypes import with_stored_variants
 from eigenstream.data.labelled.regrouped import regrouped
@@ -19,6 +18,7 @@ from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError
 from eigenstream.formats.registry import open_location, open_object
 from eigenstream.inputs.batches import refuse_containers, unpaired
+from eigenstream.inputs.file_lists import FileList
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.io.location import Location
 

@@ -60,8 +60,8 @@ def _matrix_beside(rows: Source, y: Any) -> Source:
     else:
         given = y.to_frame() if hasattr(y, "to_frame") else y
         second = as_source(given, name="y", storage_options=options_for(y, rows))
-        if rows.info.follow and not second.info.in_memory and "rows" not in second.stamp.options:
-            second = rows.info.follow(second)
+        if not second.info.in_memory and "rows" not in second.stamp.options:
+            second = rows.follow(second)
     refuse_unclear_features(second)
     if second.dtype.kind not in "biuf" or not second.width:
         raise InputError(

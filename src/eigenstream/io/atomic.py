@@ -128,7 +128,7 @@ def staged(
 
 
 def put_metadata(target: Location, data: bytes, drafts: Location | None = None) -> None:
-    """Store a small file in one step. It belongs to a store, so any writer of that may renew it.
+    """Write a store's small metadata file in one step, even if another user owns the old one.
 
     On a disk it is first written in its own folder, or else in that of `drafts`.
     """
@@ -242,23 +242,23 @@ class Upload(io.RawIOBase):
 def uploading(target: Location, size: int, overwrite: bool = True) -> Iterator[Any]:
     """Yield a remote file of about `size` bytes, which appears only once all of it is written."""
     # An object store holds an upload back until it is committed. Other file systems can rename.
-    fs, held = target.fs, target.fs.async_impl
-    draft = target if held else target.parent / f".{uuid.uuid4().hex}.partial"
+    fs, deferred = target.fs, target.fs.async_impl
+    draft = target if deferred else target.parent / f".{uuid.uuid4().hex}.partial"
     once = partial(target.ask, again=False)
     with writing(target):
         make_parents(draft)
         # S3 takes at most 10,000 parts.
         part = max(size // 9000, _LEAST_PART_BYTES)
-        file = target.ask(fs.open, draft.path, "wb", block_size=part, autocommit=not held)
+        file = target.ask(fs.open, draft.path, "wb", block_size=part, autocommit=not deferred)
         try:
             yield Upload(target, file)
             if not overwrite and target.exists():
                 raise exists_already(target)
             once(file.close)
-            once(file.commit if held else partial(fs.mv, draft.path, target.path))
+            once(file.commit if deferred else partial(fs.mv, draft.path, target.path))
         except BaseException:
             with suppress(Exception):
-                if held:
+                if deferred:
                     file.discard()
                     file.closed = True
                 else:

@@ -110,7 +110,7 @@ def _renew(lock: Location, owner: str, done: threading.Event) -> None:
 
 
 def _process() -> str:
-    """Return this process's number, after what that number is unique within."""
+    """Return an id of this machine, its boot and its PID namespace, and then this process's id."""
     namespace = Path("/proc/self/ns/pid")
     within = namespace.stat().st_ino if namespace.exists() else 0
     machine = uuid.uuid5(uuid.NAMESPACE_DNS, f"{socket.gethostname()}{psutil.boot_time()}{within}")

@@ -48,6 +48,8 @@ class Field(Source):
         """Warnings about how it was opened."""
         self.unclear: str | None = None
         """Why no model can be fitted until the axes that count rows are named."""
+        self.variable_name: str | None = None
+        """Its name among the variables of its file, if it lies on a grid."""
         self.features = {dim: n for dim, n in variable.sizes.items() if dim not in samples}
         named = self.features and variable.dims != numbered(len(variable.dims))
         grid, self.stamp = self.grid_of(self.features) if named else None, variable.stamp
@@ -103,7 +105,7 @@ class Field(Source):
             return View(self) if nodata == "none" else Masked(self, nodata)
         field = field_of(self.variable, self.samples, nodata)
         field.doubts, field.unclear = self.doubts, self.unclear
-        field._describe(variable=self.info.variable)
+        field.variable_name = self.variable_name
         return field
 
     def warnings(self) -> list[str]:
@@ -178,6 +180,8 @@ class StoredField(Field):
     ) -> None:
         super().__init__(variable, samples, nodata)
         chunks = dict(zip(variable.dims, variable.chunks or (), strict=False))
+        # Rows are read along the first sample axis that is chunked, or whose steps are small.
+        # One step along it is `_inner` rows.
         self._inner = self.n_rows
         for depth, (dim, length) in enumerate(samples.items()):  # noqa: B007
             self._inner //= max(length, 1)
@@ -292,8 +296,9 @@ class DaskField(Field, View):
         self.source = DaskSource(array.map_blocks(self.decode, meta=meta), variable.name)
         self.source._describe(gap_rule=self.decode.rule)
         self.stamp = self.source.stamp = Stamp.joined([self.source.stamp, variable.stamp])
-        own = ("feature_names", "grid", "units")
-        self.info = replace(self.source.info, **{name: getattr(self.info, name) for name in own})
+        self.info = replace(
+            self.source.info, feature_names=self.feature_names, grid=self.grid, units=self.units
+        )
 
 
 def field_of(variable: Variable, samples: dict[str, int], nodata: NoData | None = None) -> Field:

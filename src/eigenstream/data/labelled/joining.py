@@ -12,8 +12,8 @@ from eigenstream.data.labelled.decoding import ENCODING, clock, description
 from eigenstream.data.labelled.field import Field, field_of
 from eigenstream.data.labelled.variable import numbered
 from eigenstream.data.source import Source
-from eigenstream.data.views.base import View
-from eigenstream.data.views.chain import ChainSource
+from eigenstream.data.views.base import View, unwrapped
+from eigenstream.data.views.chain import ChainSource, parts_of
 from eigenstream.data.views.rows import ChosenRows
 from eigenstream.errors import InputError, require
 from eigenstream.prepare.grid import is_time
@@ -45,6 +45,8 @@ def sample_layout(source: Source | None) -> tuple[dict[str, int], dict[str, Coor
 
     There are none if the source has no named axes, or its files differ in another sample axis.
     """
+    if source is None:
+        return None
     parts = _parts(source)
     fields = [part for part in parts if isinstance(part, Field)]
     if len(fields) < len(parts) or not all(_continues(fields[0], field) for field in fields[1:]):
@@ -86,7 +88,7 @@ def require_clear_rows(source: Source) -> None:
 
 def grid_mapping(source: Source | None) -> tuple[str, dict[str, Any]] | None:
     """Return the name and attributes of the variable that gives a source's map projection."""
-    field = _parts(source and stored_rows(source)[0])[0]
+    field = source and _parts(stored_rows(source)[0])[0]
     found = field.variable.grid_mapping() if isinstance(field, Field) else None
     if found is None:
         return None
@@ -97,25 +99,19 @@ def grid_mapping(source: Source | None) -> tuple[str, dict[str, Any]] | None:
 
 def stored_rows(source: Source) -> tuple[Source, Indices | range | None]:
     """Return the source that some rows were chosen from, and their numbers in it, if they were."""
-    chosen = _under_views(source)
+    chosen = unwrapped(source, _defines_rows)
     if not isinstance(chosen, ChosenRows):
         return source, None
     whole, outer = stored_rows(chosen.source)
     return whole, chosen.numbers if outer is None else np.asarray(outer)[chosen.numbers]
 
 
-def _under_views(source: Source | None) -> Source | None:
-    """Return a source without the views around it that leave its rows as they are."""
-    while isinstance(source, View) and not isinstance(source, Field | ChosenRows):
-        source = source.source
-    return source
+def _defines_rows(view: View) -> bool:
+    return isinstance(view, Field | ChosenRows)
 
 
-def _parts(source: Source | None) -> list[Source | None]:
-    source = _under_views(source)
-    if not isinstance(source, ChainSource):
-        return [source]
-    return [item for part in source.parts for item in _parts(part)]
+def _parts(source: Source) -> list[Source]:
+    return parts_of(source, _defines_rows)
 
 
 def _continues(head: Field, other: Field) -> bool:

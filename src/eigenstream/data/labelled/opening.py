@@ -1,6 +1,5 @@
 """Opening a variable, and choosing it among those of a file."""
 
-import math
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array, joined
+from eigenstream.data.info import common_chunks
 from eigenstream.data.labelled.axes import doubt_of_first_axis, sample_axes
 from eigenstream.data.labelled.decoding import ENCODING, NODATA
 from eigenstream.data.labelled.field import Field, field_of
@@ -53,7 +53,7 @@ def open_variable(variable: Variable, request: Request) -> Field:
     files = (file.location.basename for file in variable.stamp.files if file.version)
     container, name = posixpath.split(variable.name)
     if source.grid is not None and container and name not in files:
-        source.info = replace(source.info, variable=name)
+        source.variable_name = name
     return source
 
 
@@ -152,13 +152,16 @@ class StackedField(Field, View):
             field.features == head.features and field.axes == head.axes for field in fields.values()
         )
         grid = _stacked(names, head) if same else _flat(self._fields)
+        chunks = (
+            common_chunks([it.info for it in fields.values()], head.row_shape) if same else None
+        )
         self.info = replace(
             self.source.info,
             row_shape=(len(names), *head.row_shape) if same else self.source.row_shape,
             feature_names=None if any(f.row_shape for f in fields.values()) else tuple(fields),
             grid=grid,
             units=tuple(unit for field in fields.values() for unit in field.units),
-            chunks=_chunks(list(fields.values())) if same else None,
+            chunks=chunks and (chunks[0], 1, *chunks[1:]),
         )
 
     def box(self, box: Box) -> Array:
@@ -182,15 +185,6 @@ class StackedField(Field, View):
 
     def warnings(self) -> list[str]:
         return self.source.warnings()
-
-
-def _chunks(fields: list[Field]) -> tuple[int, ...] | None:
-    """Return chunks of one variable each that cut no field's own, if every field has some."""
-    own = [field.info.chunks for field in fields if field.info.chunks]
-    if len(own) < len(fields):
-        return None
-    rows, *others = zip(*own, strict=True)
-    return max(rows), 1, *(math.lcm(*sizes) for sizes in others)
 
 
 def _stacked(names: Array, head: Field) -> Grid:

@@ -54,9 +54,7 @@ class _Swapped(View):
             self._describe(feature_names=names)
 
     def over(self, source: Source) -> Source:
-        view = _Swapped(source, self._matrix)
-        view.stamp = self.stamp
-        return view
+        return _Swapped(source, self._matrix)
 
     def sibling(self, name: str) -> Source:
         with suppress(InputError):

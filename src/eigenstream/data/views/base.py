@@ -1,19 +1,25 @@
-"""The base of a source that wraps one other, and one that only adds warnings."""
+"""The bases of sources that wrap one other."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eigenstream.blocks import Array, Rows
+from eigenstream.data.reading import at_most
 from eigenstream.data.request import NoData, is_a
 from eigenstream.data.source import Box, ColumnChoice, Source
 
 
 class View(Source):
-    """Passes everything on to `source`. A subclass overrides only what it changes.
+    """Passes everything on to `source`, whose `info` and `stamp` it starts from.
 
-    One that changes the values or the rows also overrides `window`, and `box`.
+    A subclass overrides only what it changes. One that changes the rows also overrides `window`
+    and `box`. One that changes their values is a `Converted`.
     """
+
+    copies = 0
+    """How many copies of a block a read holds, besides what the source's read does."""
 
     def __init__(self, source: Source) -> None:
         self.source, self.info, self.stamp = source, source.info, source.stamp
@@ -37,11 +43,15 @@ class View(Source):
     def along_rows(self, values: Source) -> Source:
         return self.source.along_rows(values)
 
+    def follow(self, values: Source) -> Source:
+        return self.source.follow(values)
+
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
         return self.source.read(start, stop, block_rows)
 
     def read_bytes(self, block_rows: int) -> int:
-        return self.source.read_bytes(block_rows)
+        own = self.copies * block_rows * self.info.copied_row_bytes
+        return self.source.read_bytes(block_rows) + own
 
     def box(self, box: Box) -> Array:
         return self.source.box(box)
@@ -74,7 +84,47 @@ class View(Source):
         return self.source.locate(row)
 
     def _over_if_new(self, source: Source) -> Source:
-        return self if source is self.source else self.over(source)
+        if source is self.source:
+            return self
+        view = self.over(source)
+        view.stamp = self.stamp
+        return view
+
+
+class Converted(View):
+    """The rows of `source`, with each block taken through `convert`.
+
+    `remake` gives the same view of another source. It is sent with every task.
+    """
+
+    def __init__(self, source: Source, remake: Callable[[Source], Source]) -> None:
+        super().__init__(source)
+        self._remake = remake
+        self._describe(chunks=None, array=None)
+
+    @abstractmethod
+    def convert(self, rows: Rows) -> Rows:
+        """Return what a block of the source becomes, and leave that block as it is."""
+
+    def over(self, source: Source) -> Source:
+        return self._remake(source)
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
+            yield self.convert(rows)
+
+    def box(self, box: Box) -> Array:
+        return Source.box(self, box)
+
+    def window(self, start: int, stop: int) -> Any:
+        return made_from(self._remake, self.source.window(start, stop))
+
+
+def unwrapped(source: Source, until: Callable[[View], bool]) -> Source:
+    """Return the outermost view that `until` accepts, or else the source under all the views."""
+    while isinstance(source, View) and not until(source):
+        source = source.source
+    return source
 
 
 def made_from(make: Callable[..., Source], *windows: Any) -> Any:

@@ -1,9 +1,8 @@
 """Several sources, read one after another as if they were one."""
 
-import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -11,10 +10,11 @@ import numpy as np
 
 from eigenstream.blocks import Array, Rows, joined
 from eigenstream.data.data import require_same_length
-from eigenstream.data.info import Info, gap_rules
+from eigenstream.data.info import Info, common_chunks, gap_rules
 from eigenstream.data.request import NoData
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.stamp import Stamp
+from eigenstream.data.views.base import View, unwrapped
 from eigenstream.data.views.matched import left_out, matched
 from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError
@@ -52,7 +52,7 @@ class ChainSource(Source):
             entries=head.entries and max(info.entries or info.width for info in infos),
             gap_rule=gap_rules(infos),
             chunk_rows=max(info.chunk_rows for info in infos),
-            chunks=_common_chunks([info for info in infos if info.n_rows], head),
+            chunks=common_chunks([info for info in infos if info.n_rows], head.row_shape),
             sequential=any(info.sequential for info in infos),
             local=any(info.local for info in infos),
         )
@@ -158,6 +158,14 @@ class ChainSource(Source):
         return part
 
 
+def parts_of(source: Source, until: Callable[[View], bool]) -> list[Source]:
+    """Return the source of each file that some rows come from, `unwrapped` as far as `until`."""
+    source = unwrapped(source, until)
+    if not isinstance(source, ChainSource):
+        return [source]
+    return [found for part in source.parts for found in parts_of(part, until)]
+
+
 def _without_empty_text(parts: Sequence[Source]) -> list[Source]:
     """Return the parts less the columns that are empty in some, and no numbers in the others."""
     untyped = {name for part in parts for name in part.info.untyped}
@@ -198,12 +206,3 @@ def _has_other_values(source: Source, name: str, values: Array) -> bool:
         return not np.array_equal(source.column_values(name), values, values.dtype.kind == "f")
     except InputError:
         return False
-
-
-def _common_chunks(infos: list[Info], head: Info) -> tuple[int, ...] | None:
-    """Return the smallest chunks that cut no part's own, if every part has some."""
-    chunks = [info.chunks for info in infos if info.chunks and info.row_shape == head.row_shape]
-    if not chunks or len(chunks) < len(infos):
-        return None
-    rows, *others = zip(*chunks, strict=True)
-    return max(rows), *(math.lcm(*sizes) for sizes in others)

@@ -1,28 +1,29 @@
 """Some of the columns of a source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
+import scipy
 
-from eigenstream.blocks import Array, Indices, Rows, take_columns
-from eigenstream.data.reading import at_most
+from eigenstream.blocks import Array, Indices, Rows, is_sparse, take_columns
 from eigenstream.data.source import ColumnChoice, Source
-from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.base import Converted
 from eigenstream.errors import InputError
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.selection import selected_columns
 from eigenstream.prepare.steps import Prepare
 
 
-class ChosenColumns(View):
+class ChosenColumns(Converted):
     """The columns that have these numbers, in this order, under their own names or else `names`."""
+
+    copies = 2
 
     def __init__(
         self, source: Source, numbers: Indices, names: tuple[str, ...] | None = None
     ) -> None:
-        super().__init__(source)
+        super().__init__(source, partial(ChosenColumns, numbers=numbers, names=names))
         self.numbers, chosen = numbers, Columns.of(source).take(numbers)
         self._describe(
             row_shape=chosen.row_shape,
@@ -30,14 +31,10 @@ class ChosenColumns(View):
             units=chosen.units,
             variants=chosen.variants,
             grid=None,
-            chunks=None,
-            array=None,
         )
 
-    def over(self, source: Source) -> Source:
-        view = ChosenColumns(source, self.numbers, self.feature_names)
-        view.stamp = self.stamp
-        return view
+    def convert(self, rows: Rows) -> Rows:
+        return take_columns(rows, self.numbers)
 
     def select(self, choice: ColumnChoice) -> Source:
         """Choose nothing, since `numbers` would be wrong if the source had other columns."""
@@ -49,22 +46,52 @@ class ChosenColumns(View):
         needed[self.numbers if wanted is None else self.numbers[wanted]] = True
         return needed
 
-    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
-            yield take_columns(rows, self.numbers)
-
-    def read_bytes(self, block_rows: int) -> int:
-        return super().read_bytes(block_rows) + 2 * block_rows * self.info.copied_row_bytes
-
-    box = Source.box
-
-    def window(self, start: int, stop: int) -> Any:
-        return made_from(
-            partial(ChosenColumns, numbers=self.numbers), self.source.window(start, stop)
-        )
-
     def column_values(self, name: str) -> Array:
         return self.source.column_values(name)[self.numbers]
+
+
+class Padded(ChosenColumns):
+    """The columns that have these numbers. A −1 gives zeros, or NaN if it is among the `gaps`."""
+
+    copies = 4
+
+    def __init__(
+        self, source: Source, numbers: Indices, names: tuple[str, ...] | None, gaps: Indices
+    ) -> None:
+        super().__init__(source, numbers[numbers >= 0])
+        self._remake = partial(Padded, numbers=numbers, names=names, gaps=gaps)
+        self._places, self._gaps = np.flatnonzero(numbers >= 0).astype(np.int32), gaps
+        self._describe(row_shape=numbers.shape, feature_names=names, variants=None)
+        if len(self.units) > 1:
+            self._describe(units=())
+        if len(gaps):
+            entries = self.info.entries and self.info.entries + len(gaps)
+            dtype = self.dtype if self.dtype.kind == "f" else np.dtype(np.float64)
+            self._describe(entries=entries, dtype=dtype)
+
+    def needs(self, wanted: Array | None) -> Array:
+        return super().needs(None if wanted is None else wanted[self._places])
+
+    def convert(self, rows: Rows) -> Rows:
+        rows, shape = super().convert(rows), (rows.shape[0], self.width)
+        if is_sparse(rows):
+            padded = scipy.sparse.csr_array(
+                (rows.data, self._places[rows.indices], rows.indptr), shape
+            )
+            return padded + self._sparse_gaps(shape) if len(self._gaps) else padded
+        padded = (np.ma if np.ma.is_masked(rows) else np).zeros(shape, self.dtype)
+        padded[:, self._places] = rows
+        if len(self._gaps):
+            padded[:, self._gaps] = np.nan
+        return padded
+
+    def column_values(self, name: str) -> Array:
+        raise InputError(f"{self.name} lacks some columns, and so has no {name!r} for them.")
+
+    def _sparse_gaps(self, shape: tuple[int, int]) -> Rows:
+        columns, starts = np.tile(self._gaps, shape[0]), np.arange(shape[0] + 1) * len(self._gaps)
+        values = np.full(len(columns), np.nan, self.dtype)
+        return scipy.sparse.csr_array((values, columns, starts), shape)
 
 
 def named_columns(source: Source, names: Sequence[str]) -> Source:

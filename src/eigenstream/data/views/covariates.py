@@ -1,4 +1,4 @@
-"""Rows together with the variables stored beside them that `regress_out` names."""
+"""The variables stored beside rows that `regress_out` and `by` name, and the parts of dates."""
 
 import datetime
 from collections.abc import Iterable
@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, as_text
-from eigenstream.data.data import Cursor, require_same_length
+from eigenstream.blocks import Array, Rows, as_text
+from eigenstream.data.data import Cursor, cursor_bytes, of_one_length
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.stamp import Stamp
-from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.base import Converted, View, made_from
 from eigenstream.errors import InputError, listing, require
 from eigenstream.prepare.steps import TOTAL_COUNTS
 
 DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
-_BLOCK_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -136,15 +135,14 @@ class WithCovariates(View):
         return with_covariates(source, [covariate.name for covariate in self.stored])
 
     def read_bytes(self, block_rows: int) -> int:
-        beside = (it.read_bytes(_BLOCK_ROWS) + 200 * _BLOCK_ROWS for it in self.stored.values())
-        return super().read_bytes(block_rows) + sum(beside)
+        return super().read_bytes(block_rows) + sum(map(cursor_bytes, self.stored.values()))
 
     def window(self, start: int, stop: int) -> Any:
         windows = (part.window(start, stop) for part in (self.source, *self.stored.values()))
-        return made_from(partial(_of_windows, tuple(self.stored)), *windows)
+        return made_from(partial(_of_parts, tuple(self.stored)), *windows)
 
 
-def _of_windows(covariates: tuple[Covariate, ...], rows: Source, *stored: Source) -> Source:
+def _of_parts(covariates: tuple[Covariate, ...], rows: Source, *stored: Source) -> Source:
     return WithCovariates(rows, dict(zip(covariates, stored, strict=True)))
 
 
@@ -167,11 +165,7 @@ def with_covariates(rows: Source, names: Iterable[str]) -> Source:
     if not names or isinstance(rows, WithCovariates):
         return rows
     stored = dict(filter(None, (_found(rows, name) for name in names)))
-    if len({(it.info.counted, it.n_rows) for it in (rows, *stored.values())}) > 1:
-        rows, stored = rows.with_counts(), {key: it.with_counts() for key, it in stored.items()}
-        for values in stored.values():
-            require_same_length(rows, values)
-    return WithCovariates(rows, stored)
+    return _of_parts(tuple(stored), *of_one_length([rows, *stored.values()]))
 
 
 def stored_names(names: Iterable[str]) -> list[str]:
@@ -205,3 +199,29 @@ def _found(rows: Source, name: str) -> tuple[Covariate, Source] | None:
         f"regress_out needs {name!r} to be stored beside {rows.name}. {reason}{parts} Give data "
         "that has it, such as an AnnData, a table or a DataArray."
     )
+
+
+class DateKeys(Converted):
+    """Dates as the keys of groups: a `part` of each, such as its month, or the whole as text.
+
+    A missing date stays missing.
+    """
+
+    def __init__(self, source: Source, part: str | None) -> None:
+        super().__init__(source, partial(DateKeys, part=part))
+        self._part = part
+        self.stamp = replace(source.stamp, options={**source.stamp.options, "part of a date": part})
+        self._describe(dtype=np.dtype(object if part in (None, "season") else np.int64))
+
+    def convert(self, rows: Rows) -> Rows:
+        return self._keys(rows[:, 0])[:, None]
+
+    def _keys(self, dates: Array) -> Array:
+        if self._part is None:
+            gaps = np.ma.getmaskarray(dates) | np.isnat(np.ma.getdata(dates))
+            return np.where(gaps, "", np.datetime_as_string(np.ma.getdata(dates), "auto"))
+        parts = Covariate(self.name, True, self._part, self.info.calendar, "by").convert(dates)
+        gaps = np.ma.getmaskarray(parts)
+        if self._part == "season":
+            return np.where(gaps, "", np.ma.getdata(parts).astype(str))
+        return np.ma.MaskedArray(np.ma.filled(parts, "0").astype(np.int64), gaps)

@@ -1,19 +1,16 @@
 """A value that marks a gap, on any source."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from eigenstream.blocks import Array, Rows, as_text, is_sparse
-from eigenstream.data.reading import at_most
 from eigenstream.data.request import NoData
 from eigenstream.data.source import Box, Source
-from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.base import Converted, View
 from eigenstream.errors import InputError
 
 
@@ -65,11 +62,11 @@ def require_storable(name: str, nodata: NoData, dtype: np.dtype) -> None:
     )
 
 
-class Masked(View):
+class Masked(Converted):
     """Values that equal `nodata` become NaN among floats, None among text, and else masked."""
 
     def __init__(self, source: Source, nodata: NoData) -> None:
-        super().__init__(source)
+        super().__init__(source, partial(Masked, nodata=nodata))
         self._nodata, dtype = nodata, source.dtype
         require_storable(source.name, nodata, dtype)
         if source.info.sparse and nodata == 0:
@@ -82,43 +79,31 @@ class Masked(View):
         self._describe(
             dtype=dtype if dtype.kind in "biufMm" else np.dtype(object),
             gap_rule=f"nodata={nodata!r}",
-            array=None,
+            chunks=source.info.chunks,
             in_place=False,
         )
 
-    def over(self, source: Source) -> Source:
-        view = Masked(source, self._nodata)
-        view.stamp = source.stamp.with_options(nodata=self._nodata)
-        return view
-
     def with_nodata(self, nodata: NoData) -> Source:
         return with_nodata(self.source, nodata)
-
-    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
-            yield self._masked(rows)
 
     def read_bytes(self, block_rows: int) -> int:
         values = 4 * (self.info.entries or 0) or self.width
         return super().read_bytes(block_rows) + block_rows * values * (2 * self.dtype.itemsize + 2)
 
     def box(self, box: Box) -> Array:
-        return Source.box(self, box) if self.info.sparse else self._masked(self.source.box(box))
+        return super().box(box) if self.info.sparse else self.convert(self.source.box(box))
 
-    def window(self, start: int, stop: int) -> Any:
-        return made_from(partial(Masked, nodata=self._nodata), self.source.window(start, stop))
-
-    def _masked(self, block: Rows) -> Rows:
-        if is_sparse(block):
-            marked = block.astype(self.dtype)
-            marked.data[self._equal(block.data)] = np.nan
+    def convert(self, rows: Rows) -> Rows:
+        if is_sparse(rows):
+            marked = rows.astype(self.dtype)
+            marked.data[self._equal(rows.data)] = np.nan
             return marked
-        gaps = self._equal(np.ma.getdata(block))
+        gaps = self._equal(np.ma.getdata(rows))
         if self.dtype.kind in "fO":
-            block = block.astype(self.dtype)
-            np.ma.getdata(block)[gaps] = np.nan if self.dtype.kind == "f" else None
-            return block
-        return np.ma.MaskedArray(block, gaps) if gaps.any() else block
+            rows = rows.astype(self.dtype)
+            np.ma.getdata(rows)[gaps] = np.nan if self.dtype.kind == "f" else None
+            return rows
+        return np.ma.MaskedArray(rows, gaps) if gaps.any() else rows
 
     def _equal(self, values: Array) -> Array:
         if values.dtype.kind not in "biuf":

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 from eigenstream.blocks import Array, Indices, Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.data import read_column, require_same_length
-from eigenstream.data.info import Info
 from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
@@ -26,18 +24,18 @@ _SKIP_BYTES = 2**18
 class ChosenRows(View):
     """The rows that have these increasing `numbers`. The first of them is row `first` here."""
 
+    copies = 2
+
     def __init__(self, source: Source, numbers: Indices | range, first: int = 0) -> None:
         super().__init__(source)
         self.numbers, self._first, whole = numbers, first, source.info
         share = len(numbers) / max(source.n_rows, 1)
-        self.info = replace(
-            whole,
+        self._describe(
             n_rows=first + len(numbers),
             chunk_rows=max(math.ceil(whole.chunk_rows * share), 1),
             held_row_bytes=math.ceil(whole.held_row_bytes / (share or 1)),
             chunks=None,
             array=None,
-            follow=partial(_follow_all, whole, numbers),
         )
 
     def over(self, source: Source) -> Source:
@@ -56,9 +54,6 @@ class ChosenRows(View):
                         yield block[np.asarray(wanted[low:high]) - at]
                 at += count
 
-    def read_bytes(self, block_rows: int) -> int:
-        return super().read_bytes(block_rows) + 2 * block_rows * self.info.copied_row_bytes
-
     box = Source.box
     in_own_form = Source.in_own_form
 
@@ -75,16 +70,20 @@ class ChosenRows(View):
         inner = self.source.window(int(numbers[0]), int(numbers[-1]) + 1)
         return made_from(partial(ChosenRows, numbers=numbers, first=start), inner)
 
+    def follow(self, values: Source) -> Source:
+        values = self.source.follow(values.with_counts())
+        return self.over(values) if values.n_rows == self.source.n_rows else values
+
     def sibling(self, name: str) -> Source:
-        return self._follow(self.source.sibling(name))
+        return self._same_rows_of(self.source.sibling(name))
 
     def row_ids(self) -> dict[str, Source]:
-        return {name: self._follow(ids) for name, ids in self.source.row_ids().items()}
+        return {name: self._same_rows_of(ids) for name, ids in self.source.row_ids().items()}
 
     def locate(self, row: int) -> str:
         return self.source.locate(int(self.numbers[min(row, self.n_rows - 1) - self._first]))
 
-    def _follow(self, values: Source) -> Source:
+    def _same_rows_of(self, values: Source) -> Source:
         values = values.with_counts()
         require_same_length(self.source, values)
         return self.over(values)
@@ -144,19 +143,20 @@ def chosen_rows(source: Source, numbers: Indices | range) -> Source:
 def row_numbers(source: Source, rows: Any) -> Indices | range:
     """Return the numbers of the rows that a slice, a mask, numbers or a stored mask choose."""
     n = source.n_rows
-    if isinstance(rows, slice | range):
-        numbers: Any = range(n)[rows] if isinstance(rows, slice) else np.array(rows)
-        if isinstance(numbers, range) and numbers.step > 0:
-            return numbers
-        rows = numbers
-    given = _stored_mask(rows) if isinstance(rows, Source) else np.asanyarray(rows)
+    if isinstance(rows, Source):
+        rows = _stored_mask(rows)
+    try:
+        if isinstance(rows, slice):
+            rows = range(n)[rows]
+            if rows.step > 0:
+                return rows
+        given = np.asanyarray(rows)
+    except (TypeError, ValueError):
+        raise _no_choice_of_rows(source, rows) from None
     if given.dtype.kind == "O" and all(isinstance(flag, bool | np.bool_) for flag in given.flat):
         given = given.astype(bool)
     if given.ndim != 1 or np.ma.is_masked(given) or (given.size and given.dtype.kind not in "biu"):
-        raise InputError(
-            f"The rows of {source.name} are chosen by a slice, a boolean mask without missing "
-            f"values, or a list of row numbers, and not by {rows!r:.60}."
-        )
+        raise _no_choice_of_rows(source, rows)
     if given.dtype.kind == "b":
         if len(given) != n:
             raise InputError(
@@ -175,6 +175,13 @@ def row_numbers(source: Source, rows: Any) -> Indices | range:
     return numbers
 
 
+def _no_choice_of_rows(source: Source, rows: Any) -> InputError:
+    return InputError(
+        f"The rows of {source.name} are chosen by a slice, a boolean mask without missing "
+        f"values, or a list of row numbers, and not by {rows!r:.60}."
+    )
+
+
 def _stored_mask(stored: Source) -> Array:
     stored = stored.with_counts()
     flags = read_column(stored)
@@ -185,9 +192,3 @@ def _stored_mask(stored: Source) -> Array:
     if np.ma.is_masked(flags) or not np.isin(flags, (0, 1)).all():
         raise InputError(f"{stored.name} is not all true or false. Name a boolean, or give a mask.")
     return np.asarray(flags, bool)
-
-
-def _follow_all(whole: Info, numbers: Indices | range, values: Source) -> Source:
-    """Return the chosen rows of a source that has a value for each stored row."""
-    values = values.with_counts() if whole.follow is None else whole.follow(values)
-    return chosen_rows(values, numbers) if values.n_rows == whole.n_rows else values

@@ -1,6 +1,7 @@
 """Several sources of one length, read together as if they were the columns of one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, zip_longest
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import scipy
 
 from eigenstream.blocks import Array, Rows, is_sparse, joined
-from eigenstream.data.data import require_same_length
+from eigenstream.data.data import of_one_length
 from eigenstream.data.info import Info, gap_rules
 from eigenstream.data.reading import as_csr, in_blocks_of
 from eigenstream.data.source import Source
@@ -24,13 +25,8 @@ class SideBySide(Source):
     """
 
     def __init__(self, parts: Sequence[Source]) -> None:
-        # Dask's blocks of unknown length are paired as they come, so they need no count.
-        uncounted = all(part.info.lazy and not part.info.counted for part in parts)
-        if not (uncounted and len({part.n_rows for part in parts}) == 1):
-            parts = [part.with_counts() for part in parts]
-        for part in parts[1:]:
-            require_same_length(parts[0], part)
-        self.parts, infos = list(parts), [part.info for part in parts]
+        self.parts = parts = of_one_length(list(parts))
+        infos = [part.info for part in parts]
         self.edges = list(accumulate((info.width for info in infos), initial=0))
         self.stamp = Stamp.joined(part.stamp for part in parts)
         # Chunks of different lengths may never end together, so tasks follow the costliest.
@@ -50,7 +46,6 @@ class SideBySide(Source):
             entries=sum(info.entries or info.width for info in infos) if any(sparse) else None,
             counted=infos[0].counted,
             gap_rule=gap_rules(infos),
-            follow=infos[0].follow,
             chunk_rows=self._lead.info.chunk_rows,
             sequential=any(info.sequential for info in infos),
             in_memory=all(info.in_memory for info in infos),
@@ -70,23 +65,17 @@ class SideBySide(Source):
         return self._lead.boundary(row)
 
     def window(self, start: int, stop: int) -> Any:
-        info = Info(
-            self.name,
-            self.n_rows,
-            self.row_shape,
-            self.dtype,
-            entries=self.info.entries,
-            counted=self.info.counted,
-            gap_rule=self.info.gap_rule,
-        )
+        info = replace(self.info, feature_names=None, lazy=())
         return made_from(_Window, info, *(part.window(start, stop) for part in self.parts))
 
     def with_counts(self) -> Source:
-        counted = self.info.counted
-        return self if counted else SideBySide([part.with_counts() for part in self.parts])
+        return self if self.info.counted else SideBySide([it.with_counts() for it in self.parts])
 
     def along_rows(self, values: Source) -> Source:
         return self.parts[0].along_rows(values)
+
+    def follow(self, values: Source) -> Source:
+        return self.parts[0].follow(values)
 
     def sibling(self, name: str) -> Source:
         return self.parts[0].sibling(name)

@@ -1,16 +1,15 @@
 """The variants of a file of genotypes: their names, which are used, and finding a model's."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eigenstream.blocks import Array, Indices, Rows, joined
-from eigenstream.data.reading import at_most
 from eigenstream.data.source import Box, ColumnChoice, Source
-from eigenstream.data.views.base import View, made_from
+from eigenstream.data.views.base import Converted
 from eigenstream.errors import InputError, listing
 from eigenstream.prepare.columns import UNKNOWN_ALLELES, Columns
 from eigenstream.prepare.selection import selected_columns
@@ -34,22 +33,21 @@ class Variant(NamedTuple):
     other: str
 
 
-class Variants(View):
+class Variants(Converted):
     """Some columns of allele counts, with `ploidy` less the count in those that are `swapped`."""
 
     def __init__(self, source: Source, numbers: Indices, swapped: Indices, ploidy: int) -> None:
-        super().__init__(source)
+        super().__init__(source, partial(Variants, numbers=numbers, swapped=swapped, ploidy=ploidy))
         self._numbers, self._swapped, self._ploidy = numbers, swapped, ploidy
         self._whole = np.array_equal(numbers, np.arange(source.width))
+        if len(_runs(numbers)) <= _MOST_RUNS:
+            self._describe(chunks=source.info.chunks)
         if not self._whole:
-            chunks = self.info.chunks if len(_runs(numbers)) <= _MOST_RUNS else None
-            self._describe(row_shape=numbers.shape, grid=None, chunks=chunks)
-        self._describe(array=None)
+            self._describe(row_shape=numbers.shape, grid=None)
 
-    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        for rows in at_most(self.source.read(start, stop, block_rows), block_rows):
-            chosen = rows if self._whole else rows.take(self._numbers, axis=1)
-            yield self._recoded(chosen, self._swapped)
+    def convert(self, rows: Rows) -> Rows:
+        chosen = rows if self._whole else rows.take(self._numbers, axis=1)
+        return self._recoded(chosen, self._swapped)
 
     def read_bytes(self, block_rows: int) -> int:
         copies = (0 if self._whole else 2) + (4 if len(self._swapped) else 0)
@@ -58,15 +56,11 @@ class Variants(View):
 
     def box(self, box: Box) -> Array:
         if self.info.chunks is None:
-            return Source.box(self, box)
+            return super().box(box)
         blocks = [self.source.box((box[0], run)) for run in _runs(self._numbers[box[1]])]
         values = blocks[0] if len(blocks) == 1 else joined([block.T for block in blocks]).T
         swapped = self._swapped - box[1].start
         return self._recoded(values, swapped[(swapped >= 0) & (swapped < values.shape[1])])
-
-    def window(self, start: int, stop: int) -> Any:
-        made = partial(Variants, numbers=self._numbers, swapped=self._swapped, ploidy=self._ploidy)
-        return made_from(made, self.source.window(start, stop))
 
     def column_values(self, name: str) -> Array:
         return self.source.column_values(name)[self._numbers]
@@ -87,9 +81,7 @@ class _Named(Variants):
         self._describe(feature_names=choice.names, variants=choice.variants)
 
     def over(self, source: Source) -> Source:
-        view = _Named(source, self._file, self._choice)
-        view.stamp = source.stamp.with_options(columns=self.stamp.options.get("columns"))
-        return view
+        return _Named(source, self._file, self._choice)
 
     def select(self, choice: ColumnChoice) -> Source:
         expected = choice.columns

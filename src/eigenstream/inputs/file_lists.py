@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from eigenstream.data.data import read_column
+from eigenstream.data.labelled.field import Field
 from eigenstream.data.source import Source
-from eigenstream.data.views.base import View
+from eigenstream.data.views.base import unwrapped
 from eigenstream.data.views.chain import ChainSource
 from eigenstream.errors import InputError, listing
 from eigenstream.io.location import Location
@@ -53,14 +54,14 @@ class FileList:
         if self._patterns:
             _require_every_shard(self._paths, list(self._patterns.values()))
         _require_one_variable(self._parts, self._variable_was_inferred)
-        return self._parts[0] if len(self._parts) == 1 else ChainSource(self._parts)
+        if len(self._parts) == 1:
+            return self._parts[0]
+        return ChainSource([part.with_counts() for part in self._parts])
 
 
 def _files_of(source: Source) -> Source:
     """Return the source without the views around it that apply no option of their own."""
-    while isinstance(source, View) and source.stamp.options == source.source.stamp.options:
-        source = source.source
-    return source
+    return unwrapped(source, lambda view: view.stamp.options != view.source.stamp.options)
 
 
 def _leaves(source: Source) -> list[Source]:
@@ -136,11 +137,12 @@ def _absent_shards(paths: Sequence[str]) -> Iterator[str]:
 
 def _require_one_variable(parts: Sequence[Source], inferred: bool) -> None:
     """Refuse fields of two names, unless the user named each, and they are of other samples."""
-    named = {part.info.variable.casefold(): part for part in parts[::-1] if part.info.variable}
-    fields = sorted(named.values(), key=parts.index)
+    variables = {part: name for part in parts if (name := _variable_of(part))}
+    first_named = {name.casefold(): part for part, name in reversed(variables.items())}
+    fields = sorted(first_named.values(), key=parts.index)
     for other in fields[1:]:
         if inferred or _have_the_same_ids(fields[0], other):
-            names = ",".join(str(field.info.variable) for field in fields[:12])
+            names = ",".join(variables[field] for field in fields[:12])
             raise InputError(
                 f"{fields[0].name} and {other.name} are different variables, and a list or a glob "
                 "adds rows. To put them side by side, store them in one file, as xarray.merge "
@@ -148,6 +150,11 @@ def _require_one_variable(parts: Sequence[Source], inferred: bool) -> None:
                 "give them one name, or if their times differ, list each path with its variable, "
                 f"as in {listing([fields[0].name, other.name])}."
             )
+
+
+def _variable_of(source: Source) -> str | None:
+    field = unwrapped(source, lambda view: isinstance(view, Field))
+    return field.variable_name if isinstance(field, Field) else None
 
 
 def _have_the_same_ids(ours: Source, theirs: Source) -> bool:
