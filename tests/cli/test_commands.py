@@ -144,3 +144,15 @@ def test_help_imports_no_numerical_library():
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "Exact PCA and LDA" in done.stdout
     assert not {"numpy", "dask", "sklearn"} & set(done.stderr.split())
+
+
+@pytest.mark.parametrize("flag", ["--output", "--weights", "--rows", "--samples", "--ids"])
+def test_an_empty_flag_is_refused_by_name(flag):
+    assert f"{flag} is empty" in refusal("pca", "X.npy", flag, "")
+
+
+@pytest.mark.parametrize("flag", ["--rows", "--select", "--feature-weights"])
+@pytest.mark.parametrize("value", [",", "none.npy"])
+def test_a_list_of_nothing_is_refused(flag, value):
+    np.save("eye.npy", np.eye(3)), np.save("none.npy", np.zeros(0, int))
+    assert refusal("pca", "eye.npy", flag, value).startswith("Error: ")

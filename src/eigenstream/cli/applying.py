@@ -21,6 +21,7 @@ from eigenstream.cli.flags import (
     Strict,
     Weights,
     Writing,
+    writing_flag,
 )
 from eigenstream.cli.second import (
     Y,
@@ -33,6 +34,7 @@ from eigenstream.cli.second import (
 )
 from eigenstream.data.files import files_of
 from eigenstream.data.result import Components
+from eigenstream.data.source import Source
 from eigenstream.errors import InputError
 from eigenstream.fitting import components, regression, results
 from eigenstream.fitting import export as exporting
@@ -100,11 +102,12 @@ def transform(
     missing: Annotated[
         Literal["project", "drop", "error"] | None,
         Option(
-            help="For a PCA, in place of its own rule. project goes by the values that are there."
+            help="What a PCA does with missing values, if not as in its fit. "
+            "project uses the rest of the row."
         ),
     ] = None,
     only_new: Annotated[
-        bool, Option("--only-new", help="Append to a Zarr result only the rows past its length.")
+        bool, writing_flag("Append to a Zarr result only the rows past its length.", "--only-new")
     ] = False,
     y: Y = None,
     y_scores: YScores = None,
@@ -171,7 +174,7 @@ def predict(
 
 def export(
     model: ModelPath,
-    output: Annotated[str, Option("--output", "-o", metavar="OUT.onnx", help="Where to write.")],
+    output: Annotated[str, writing_flag("Where to write.", "--output", "-o", metavar="OUT.onnx")],
     overwrite: Overwrite = False,
     json: Json = False,
     strict: Strict = False,
@@ -239,8 +242,8 @@ def _first_names(fit: Fit, count: int | None) -> tuple[str, ...]:
 def _write(
     result: Any,
     output: str,
-    source: Any,
-    model: Any,
+    source: Source,
+    model: Components | None,
     run: Running,
     writing: Writing,
 ) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+import numpy as np
 from typer import Option
 
 from eigenstream.cli import flags, groups, printing, second, steps
@@ -20,6 +21,7 @@ from eigenstream.inputs.data import data_of
 from eigenstream.inputs.resolve import is_path
 from eigenstream.methods.base import Method
 from eigenstream.methods.registry import METHODS, method_named
+from eigenstream.prepare.columns import Columns
 
 
 def command_for(command: str) -> Callable[..., None]:
@@ -50,7 +52,9 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
             found.append(_keyword(name, Annotated[bool, option], False))
     else:
         labelled = " and ".join(name for name, method in variants.items() if method.labelled)
-        choice = Annotated[Literal[tuple(variants)], Option(help=f"{labelled} needs --labels.")]  # type: ignore[valid-type]
+        choice = Annotated[
+            Literal[tuple(variants)], Option(help=f"The method. {labelled} needs --labels.")
+        ]  # type: ignore[valid-type]
         found.append(_keyword("method", choice))
     if all(method.labelled for method in methods):
         found.append(_keyword("labels", Annotated[str, get_args(flags.Labels)[1]]))
@@ -188,7 +192,7 @@ def _reference(path: str, method: type[Method], source: Source) -> Any:
             "same kind."
         )
     theirs, ours = fit.preprocessor.feature_names, source.feature_names
-    if theirs and ours and tuple(filter(set(theirs).__contains__, ours)) != theirs:
+    if theirs and ours and (np.diff(Columns.named(theirs).places_in(ours), prepend=-1) <= 0).any():
         raise InputError(
             f"{source.name} does not have the columns of the model that --align names, in its "
             f"order: {listing(theirs)}. Choose them with --columns."

@@ -9,42 +9,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-Paths = Annotated[
-    list[str],
-    Argument(metavar="DATA...", help="Paths, URLs or globs. A path may go on inside its file."),
-]
-ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
-Output = Annotated[
-    str,
-    Option("--output", "-o", metavar="OUT", help="Where to write. The ending names the format."),
-]
-Labels = Annotated[
-    str | None, Option(metavar="NAME", help="The labels: a name beside the data, or a path.")
-]
-Weights = Annotated[
-    str | None, Option(metavar="NAME", help="Row weights: a name beside the data, or a path.")
-]
-ModelOutput = Annotated[
-    str | None, Option("--output", "-o", metavar="MODEL", help="Save the model here.")
-]
-Precision = Annotated[
-    Literal["double", "single"],
-    Option(help="single is faster, and good to 1e-5 of the top variance."),
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Strict = Annotated[
-    bool, Option("--strict", help="Stop at the first warning, with nothing written.")
-]
-Keep = Annotated[
-    str | None, Option(metavar="A,B", help="Id columns to copy into a table of results.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
-Metadata = Annotated[
-    str | None, Option(metavar="JSON", help="Store this with the model, such as an offset.")
-]
-KeepSums = Annotated[
-    bool, Option("--sums/--no-sums", help="Without its sums, a model is small and cannot learn.")
-]
+from eigenstream.errors import InputError
 
 
 def _flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -55,6 +20,44 @@ _read = functools.partial(_flag, "Reading")
 _text = functools.partial(_flag, "Reading text files")
 _prepare = functools.partial(_flag, "Preparing")
 _run = functools.partial(_flag, "Running")
+writing_flag = functools.partial(_flag, "Writing")
+
+Paths = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Paths, URLs or globs. data.h5/X is an array in a file."),
+]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model file.")]
+Output = Annotated[
+    str,
+    writing_flag("Where to write. The ending names the format.", "--output", "-o", metavar="OUT"),
+]
+Labels = Annotated[
+    str | None, Option(metavar="NAME", help="The labels: a name beside the data, or a path.")
+]
+Weights = Annotated[
+    str | None, Option(metavar="NAME", help="Row weights: a name beside the data, or a path.")
+]
+ModelOutput = Annotated[
+    str | None, writing_flag("Save the model here.", "--output", "-o", metavar="MODEL")
+]
+Precision = Annotated[
+    Literal["double", "single"],
+    Option(help="single is faster, with errors within 1e-5 of the largest variance."),
+]
+Quiet = Annotated[bool, _run("Print no progress, warnings or table.", "--quiet", "-q")]
+Json = Annotated[bool, _run("Print one JSON object.", "--json")]
+Strict = Annotated[bool, _run("Stop at the first warning, with nothing written.", "--strict")]
+Overwrite = Annotated[bool, writing_flag("Replace earlier output.", "--overwrite")]
+Metadata = Annotated[
+    str | None,
+    writing_flag("Store this with the model, such as a stream's offset.", metavar="JSON"),
+]
+KeepSums = Annotated[
+    bool,
+    writing_flag(
+        "With --no-sums the saved model is small, and cannot learn more.", "--sums/--no-sums"
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,10 @@ class Reading:
     ] = None
     nodata: Annotated[
         str | None,
-        _read("The stored value that marks a gap, in place of the file's.", metavar="VALUE|none"),
+        _read("The stored value that means missing, in place of the file's.", metavar="VALUE|none"),
     ] = None
     header: Annotated[
-        str, _text("The line of the names, from 0. With 0,1 the next is skipped.", metavar="N|none")
+        str, _text("The line of the names, from 0. 0,1 skips a line of units.", metavar="N|none")
     ] = "infer"
     delimiter: Annotated[
         str | None, _text('The mark between cells: tab, or " " for any blanks.', metavar="MARK")
@@ -99,8 +102,8 @@ class Preparing:
     missing: Annotated[
         Literal["error", "drop", "mean", "pairwise", "em"],
         _prepare(
-            "Refuse gaps (the default), drop their rows, or fill them with the column mean. "
-            "A PCA can also go by pairs of columns, or fill the gaps from its own components."
+            "Refuse missing values (the default), drop their rows, or fill in the column mean. "
+            "For a PCA: pairwise covariances, or em to fill them in from its own components."
         ),
     ] = "error"
     normalize: Annotated[
@@ -143,46 +146,55 @@ class Preparing:
 
 @dataclass(frozen=True)
 class Writing:
-    keep: Keep = None
+    keep: Annotated[
+        str | None, writing_flag("Id columns to copy into a table of results.", metavar="A,B")
+    ] = None
     dtype: Annotated[
-        str | None, Option(metavar="TYPE", help="Store the result as this type, such as float16.")
+        str | None, writing_flag("Store the result as this type, such as float16.", metavar="TYPE")
     ] = None
     keep_shape: Annotated[
         bool,
-        Option("--keep-shape", help="Give the result the input's sample axes, as an image has."),
+        writing_flag("Give the result the input's sample axes, as an image has.", "--keep-shape"),
+    ] = False
+    append: Annotated[
+        bool, writing_flag("Add the rows to a Zarr result, or make it.", "--append")
     ] = False
     overwrite: Overwrite = False
-    append: Annotated[
-        bool, Option("--append", help="Add the rows to a Zarr result, or make it.")
-    ] = False
 
 
 @dataclass(frozen=True)
-class Saving(Writing):
+class _Outputs:
     output: ModelOutput = None
-    metadata: Metadata = None
-    sums: KeepSums = True
     scores: Annotated[
         str | None,
-        Option(metavar="OUT", help="Write the scores here. The ending names the format."),
+        writing_flag("Write the scores here. The ending names the format.", metavar="OUT"),
     ] = None
+    metadata: Metadata = None
+    sums: KeepSums = True
+
+
+@dataclass(frozen=True)
+class Saving(Writing, _Outputs):
+    """The flags of a fit's outputs. Help lists the fields of the last base first."""
 
 
 @dataclass(frozen=True)
 class Running:
-    memory: Annotated[str | None, _run("The budget, such as 512MB.", metavar="SIZE")] = None
+    memory: Annotated[
+        str | None, _run("The most memory to use, such as 512MB.", metavar="SIZE")
+    ] = None
     workers: Annotated[int | None, _run("The most threads to use.", metavar="N")] = None
     scheduler: Annotated[str | None, _run("Run on this Dask cluster.", metavar="ADDRESS")] = None
     device: Annotated[
         str | None, _run("Add up a fit's rows on a GPU: cuda, or cuda:1.", metavar="DEVICE")
     ] = None
     checkpoint: Annotated[
-        str | None, _run("Keep a fit's progress here, and go on from it.", metavar="FOLDER")
+        str | None, _run("Keep a fit's progress here, and resume from it.", metavar="FOLDER")
     ] = None
     scratch: Annotated[
         str | None, _run("Keep any temporary copy of the data here.", metavar="FOLDER")
     ] = None
-    quiet: Annotated[bool, _run("Print no progress, warnings or table.", "--quiet", "-q")] = False
+    quiet: Quiet = False
     json: Json = False
     strict: Strict = False
 
@@ -192,6 +204,8 @@ class Running:
         return []
 
 
+_ARGUMENTS = ("model", "before", "after")
+_MAY_BE_EMPTY = ("keep", "regress_out", "na_values", "nodata")
 _SIDE_FILES = ("rows", "select", "feature_weights")
 _LABELS_NODATA = inspect.Parameter(
     "labels_nodata",
@@ -208,12 +222,19 @@ def _with_marked_labels(values: dict[str, Any]) -> dict[str, Any]:
     if (nodata := values.pop(_LABELS_NODATA.name, None)) is None:
         return values
     from eigenstream.data.views.nodata import MarkedName, as_nodata
-    from eigenstream.errors import InputError
 
     if values["labels"] is None:
         raise InputError("--labels-nodata is for labels. Add --labels NAME.")
     named = [flag for flag in ("labels", "test_labels") if values.get(flag)]
     return values | {flag: MarkedName(values[flag], as_nodata(nodata)) for flag in named}
+
+
+def _refuse_empty(values: dict[str, Any]) -> None:
+    """Refuse an empty path or name, as a variable that is not set gives in a shell script."""
+    for name, value in values.items():
+        if value == "" and not name.endswith(_MAY_BE_EMPTY):
+            flag = name.upper() if name in _ARGUMENTS else f"--{name.replace('_', '-')}"
+            raise InputError(f"{flag} is empty. Give it a value.")
 
 
 def _keep_side_files(values: dict[str, Any]) -> None:
@@ -239,6 +260,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def flattened(**values: Any) -> None:
+        _refuse_empty(values)
         _keep_side_files(values)
         for name, group in groups.items():
             fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}

@@ -16,15 +16,18 @@ from eigenstream.cli.flags import (
     ModelPath,
     Overwrite,
     Paths,
+    Quiet,
     Reading,
     Running,
     Strict,
     Weights,
+    writing_flag,
 )
 from eigenstream.cli.second import Y, YReading, require_second, second_input
 from eigenstream.errors import InputError, warn
 from eigenstream.fitting import compare as comparing
 from eigenstream.fitting import driver
+from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.moments import Moments, decay_factor
 from eigenstream.fitting.saving import Saved, load_saved
 from eigenstream.fitting.standard_errors import standard_errors
@@ -44,7 +47,8 @@ def update(
     y: Y = None,
     weights: Weights = None,
     forget: Annotated[
-        float | None, Option(metavar="FACTOR", help="First scale the weight of the rows so far.")
+        float | None,
+        Option(metavar="FACTOR", help="First multiply the weight of the rows so far by this."),
     ] = None,
     only_new: Annotated[
         bool, Option("--only-new", help="Read only the files and rows that it has not counted.")
@@ -58,10 +62,7 @@ def update(
         settings, fit = saved.settings, saved.fit
         if forget is not None:
             fit = fit.scaled(decay_factor(forget))
-        if labels is None and fit.method.labelled:
-            raise InputError(
-                f"{target.name} holds a classifier, which needs labels. Add --labels NAME."
-            )
+        _require_labels(fit, target.name, labels)
         require_second(fit, target.name, y, needed=True)
         second = labels if y is None else second_input(y, y_reading)
         rows = steps.open_data(data, reading)
@@ -77,11 +78,11 @@ def update(
 
 def merge(
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Model files, or globs.")],
-    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="Save the model here.")],
+    output: Annotated[str, writing_flag("Save the model here.", "--output", "-o", metavar="MODEL")],
     metadata: Metadata = None,
     sums: KeepSums = True,
     overwrite: Overwrite = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no warnings or table.")] = False,
+    quiet: Quiet = False,
     json: Json = False,
     strict: Strict = False,
 ) -> None:
@@ -146,8 +147,7 @@ def errors(
 ) -> None:
     with steps.running(run):
         saved, source = steps.load_model(model), steps.open_data(data, reading)
-        if labels is None and saved.fit.method.labelled:
-            raise InputError(f"{model} holds a classifier, which needs labels. Add --labels NAME.")
+        _require_labels(saved.fit, model, labels)
         found = standard_errors(
             saved, source, labels, groups=steps.number(groups), sample_weight=weights
         )
@@ -169,6 +169,11 @@ def info(
         for warning in source.warnings():
             warn(warning)
         printing.show_source(source, run)
+
+
+def _require_labels(fit: Fit, path: str, labels: str | None) -> None:
+    if labels is None and fit.method.labelled:
+        raise InputError(f"{path} holds a classifier, which needs labels. Add --labels NAME.")
 
 
 def _able_to_learn(saved: Saved, path: str) -> Saved:

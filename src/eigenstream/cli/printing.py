@@ -116,24 +116,25 @@ def _show_components(facts: dict[str, Any]) -> None:
     from rich.table import Table
 
     name = next(name for name in _VALUES if name in facts)
-    values, timescales = facts[name], facts.get("timescales")
-    shares = facts.get("explained_variance_ratio") or facts.get("squared_covariance_fraction")
-    chances = facts.get("p_values")
+    values = facts[name]
+    columns = {"component": [str(i + 1) for i in range(len(values))]}
+    columns[_VALUES[name]] = [f"{value:.10g}" for value in values]
+    if timescales := facts.get("timescales"):
+        pairs = zip(timescales, values, strict=True)
+        columns["timescale"] = [f"{time or np.inf:.6g}" if value else "0" for time, value in pairs]
+    if shares := facts.get("explained_variance_ratio") or facts.get("squared_covariance_fraction"):
+        columns["share"] = [f"{share:.2%}" for share in shares]
+        columns["cumulative"] = [f"{total:.2%}" for total in np.cumsum(shares)]
+    if p_values := facts.get("p_values"):
+        columns["p"] = [f"{p:.2g}" for p in p_values]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    headings = ["component", _VALUES[name]] + (["timescale"] if timescales else [])
-    for heading in (
-        headings + (["share", "cumulative"] if shares else []) + (["p"] if chances else [])
-    ):
+    for heading in columns:
         table.add_column(heading, justify="right")
-    totals = np.cumsum(shares or [])
-    for i, value in enumerate(values):
-        if i < _MOST_ROWS - 1 or i == len(values) - 1:
-            parts = [f"{timescales[i] or np.inf:.6g}" if values[i] else "0"] if timescales else []
-            parts += [f"{shares[i]:.2%}", f"{totals[i]:.2%}"] if shares else []
-            parts += [f"{chances[i]:.2g}"] if chances else []
-            table.add_row(str(i + 1), f"{value:.10g}", *parts)
-        elif i == _MOST_ROWS - 1:
-            table.add_row("...")
+    rows = list(zip(*columns.values(), strict=False))
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS - 1 : -1] = [("...",)]
+    for row in rows:
+        table.add_row(*row)
     Console(highlight=False).print(table)
 
 

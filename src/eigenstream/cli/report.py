@@ -6,7 +6,16 @@ from typer import Argument, Option
 
 import eigenstream as es
 from eigenstream.cli import printing, steps
-from eigenstream.cli.flags import Labels, ModelPath, Overwrite, Paths, Preparing, Reading, Running
+from eigenstream.cli.flags import (
+    Labels,
+    ModelPath,
+    Overwrite,
+    Paths,
+    Preparing,
+    Reading,
+    Running,
+    writing_flag,
+)
 from eigenstream.diagnostics.figures import require_picture_path, write_figure
 from eigenstream.diagnostics.page import is_report, require_libraries
 from eigenstream.errors import InputError
@@ -22,7 +31,7 @@ def report(
     labels: Labels = None,
     output: Annotated[
         str | None,
-        Option("--output", "-o", metavar="PAGE", help="Write the report here, as one HTML file."),
+        writing_flag("Write the report here, as one HTML file.", "--output", "-o", metavar="PAGE"),
     ] = None,
     test: Annotated[
         list[str] | None,
@@ -40,10 +49,12 @@ def report(
     ] = False,
     center: Annotated[bool, Option(help="Subtract the mean.")] = True,
     metric: Annotated[
-        Literal["euclidean", "cosine", "inner_product"], Option(help="What makes rows neighbours.")
+        Literal["euclidean", "cosine", "inner_product"],
+        Option(help="How the distance between rows is measured."),
     ] = "euclidean",
     recall: Annotated[
-        float | None, Option(metavar="SHARE", help="Choose k to find this share of the 10 nearest.")
+        float | None,
+        Option(metavar="SHARE", help="Choose k to keep this share of the 10 nearest neighbours."),
     ] = None,
     priors: Annotated[
         Literal["balanced"] | None, Option(help="Judge classifiers by balanced accuracy.")
@@ -79,12 +90,13 @@ def report(
 def plot(
     model: ModelPath,
     output: Annotated[
-        str, Option("--output", "-o", metavar="PICTURE", help="Where to write: .png, .svg or .pdf.")
+        str,
+        writing_flag("Where to write: .png, .svg or .pdf.", "--output", "-o", metavar="PICTURE"),
     ],
     reading: Reading,
     run: Running,
     data: Annotated[
-        list[str] | None, Argument(metavar="[DATA...]", help="Rows whose scores to draw.")
+        list[str] | None, Argument(metavar="DATA...", help="Rows whose scores to draw.")
     ] = None,
     labels: Labels = None,
     kind: Annotated[

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, get_args
 from typer import Option
 
 from eigenstream.cli import steps
-from eigenstream.cli.flags import Preparing, Reading, Writing
+from eigenstream.cli.flags import Preparing, Reading, Writing, writing_flag
 from eigenstream.errors import InputError
 from eigenstream.fitting import components, results
 from eigenstream.fitting.fit import Fit
@@ -26,7 +26,7 @@ Y = Annotated[
 NeededY = Annotated[
     str, Option("--y", metavar="DATA", help="The second input: a path, or a name beside the data.")
 ]
-YScores = Annotated[str | None, Option(metavar="OUT", help="Write the scores of y here.")]
+YScores = Annotated[str | None, writing_flag("Write the scores of y here.", metavar="OUT")]
 
 
 def _prefixed(name: str, group: Any) -> Any:

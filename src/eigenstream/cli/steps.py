@@ -15,6 +15,7 @@ import typer
 import eigenstream as es
 from eigenstream.cli.flags import Preparing, Reading, Running, Writing
 from eigenstream.cli.printing import model_facts
+from eigenstream.data.ids import first_rows
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError, require
 from eigenstream.fitting.moments import Moments
@@ -104,7 +105,7 @@ def _rows(text: str | None) -> Any:
     if isinstance(values, np.ndarray) and values.dtype == bool:
         # A mask may be an image, whose shape tells how it lies over the sample axes.
         return text
-    return text if isinstance(values, list) and isinstance(values[0], str) else values
+    return text if isinstance(values, list) and str in map(type, values) else values
 
 
 def preparation(flags: Preparing) -> dict[str, Any]:
@@ -209,7 +210,7 @@ def _values(text: str | None) -> Any:
     """Return the array in a .npy file, or the numbers or else the names in a typed list."""
     if text is not None and text.lower().endswith(".npy"):
         source = es.open(text)
-        return np.concatenate([block.flatten() for block in source.read(0, source.n_rows, 2**16)])
+        return first_rows(source, max(source.n_rows, 1)).ravel()
     names = items(text)
     numbers = [number(name) for name in names or ()]
-    return names if any(isinstance(number, str) for number in numbers) or names is None else numbers
+    return names if names is None or str in map(type, numbers) else numbers
