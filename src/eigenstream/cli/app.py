@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -32,6 +33,7 @@ _COMMANDS = {entry.command: ("fitting", entry.summary) for entry in METHODS.valu
 }
 
 
+@cache
 def command_named(name: str) -> Any:
     """Return a command with all its flags."""
     module, summary = _COMMANDS[name]

@@ -10,7 +10,7 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.checksum import Checksum
 from eigenstream.data.info import Info
-from eigenstream.data.reading import block_ranges, lengths, reading
+from eigenstream.data.reading import block_ranges, contiguous_chunks, lengths, reading
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.io.location import Location
@@ -21,8 +21,6 @@ _CHUNK_BYTES = 2**25
 # To read through a gap of up to this size costs less than to make another request.
 _GAP_BYTES = 2**14
 _BUFFER_BYTES = 2**21
-# A box of an array in row order takes one read for each row, which should bring this much.
-_READ_BYTES = 2**13
 
 
 class RawSource(Source):
@@ -133,12 +131,6 @@ def _gather(file: IO[bytes], offset: int, strides: list[int], out: Array) -> Non
         )
         some[...] = np.ndarray(some.shape, out.dtype, buffer, strides=strides)
     return None
-
-
-def contiguous_chunks(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
-    """Return the smallest box that is worth a read of its own, in an array in row order."""
-    places = max(_READ_BYTES // (math.prod(shape[2:]) * dtype.itemsize or 1), 1)
-    return (1, places, *shape[2:])[: len(shape)]
 
 
 def read_box(file: IO[bytes], offset: int, strides: list[int], dtype: np.dtype, box: Box) -> Array:

@@ -11,6 +11,9 @@ from eigenstream.blocks import Array, Rows, is_sparse, joined
 from eigenstream.data.source import Box
 from eigenstream.errors import InputError
 
+# A box of an array in row order takes one read for each row, which should bring this much.
+_READ_BYTES = 2**13
+
 
 class RowCursor:
     """Hands out the rows of some blocks, any number at a time."""
@@ -125,3 +128,9 @@ def in_boxes(blocks: Iterable[Array], shape: tuple[int, ...]) -> Iterator[tuple[
 
 def lengths(box: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
+
+
+def contiguous_chunks(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+    """Return the smallest box that is worth a read of its own, in an array in row order."""
+    places = max(_READ_BYTES // (math.prod(shape[2:]) * dtype.itemsize or 1), 1)
+    return (1, places, *shape[2:])[: len(shape)]

@@ -21,9 +21,8 @@ from eigenstream.formats.frames.streams import is_arrow_stream
 from eigenstream.formats.registry import open_object
 from eigenstream.inputs.batches import OpenedBatches, is_one_batch, samples_hint
 from eigenstream.inputs.open_source import OpenSource
-from eigenstream.inputs.resolve import as_source, in_memory, is_path
+from eigenstream.inputs.resolve import as_source, in_memory, is_path, is_there, options_for
 from eigenstream.io.location import Location
-from eigenstream.io.remote import same_store
 from eigenstream.prepare.columns import Columns
 
 _LABELS = Request(labels=True)
@@ -89,23 +88,6 @@ def _shape_hint(rows: Source, values: Source) -> str:
     return samples_hint(rows.row_shape)
 
 
-def without_label_columns(rows: Source, *given: Any) -> Source:
-    """Return the rows less the columns that labels or weights name, or hold the values of."""
-    names = [name for item in given if item is not None for name in _columns_given_as(rows, item)]
-    for path in map(os.fspath, filter(is_path, given)):
-        folder, _, column = path.rpartition("/")
-        names.append(path)
-        if folder and rows.feature_names and rows.stamp.paths:
-            places = Location.of(folder, options_for(path, rows)).matches()
-            starts = tuple(f"{place.url}/" for place in places)
-            if any(f"{own}/".startswith(starts) for own in rows.stamp.paths):
-                names.append(column)
-    for opened in (item for item in given if isinstance(item, OpenSource)):
-        if opened.stamp.paths and set(opened.stamp.paths) <= set(rows.stamp.paths):
-            names += opened.feature_names or [opened.name.rpartition("/")[2].split(" and ")[0]]
-    return rows.select(ColumnChoice(without=names)) if names else rows
-
-
 def _named(rows: Source, name: str) -> Source:
     try:
         return rows.sibling(name)
@@ -113,24 +95,6 @@ def _named(rows: Source, name: str) -> Source:
         if not is_there(name):
             raise
     return as_source(name, _LABELS, storage_options=options_for(name, rows))
-
-
-def options_for(path: Any, rows: Source) -> dict[str, Any] | None:
-    """Return the storage options of the rows, if a URL is for the same store."""
-    for file in rows.stamp.files[:1]:
-        if isinstance(path, str) and same_store(path, file.url):
-            return dict(file.location.fs.storage_options)
-    return None
-
-
-def is_there(path: str) -> bool:
-    """Return whether some text is a glob, or leads to or into a file or store."""
-    if "://" in path:
-        return True
-    place = Location.of(path)
-    found, rest = place.split()
-    in_file = not found.is_folder() or found.suffix == ".zarr"
-    return not rest or in_file or place.matches() != [place]
 
 
 def _are_paths(values: Sequence[Any], rows: Source) -> bool:
@@ -217,6 +181,23 @@ def is_read_once(X: Any) -> bool:
     """Return whether X is a stream that cannot be relied on to give the same batches again."""
     X = X.batches if isinstance(X, OpenedBatches) else X
     return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)
+
+
+def without_label_columns(rows: Source, *given: Any) -> Source:
+    """Return the rows less the columns that labels or weights name, or hold the values of."""
+    names = [name for item in given if item is not None for name in _columns_given_as(rows, item)]
+    for path in map(os.fspath, filter(is_path, given)):
+        folder, _, column = path.rpartition("/")
+        names.append(path)
+        if folder and rows.feature_names and rows.stamp.paths:
+            places = Location.of(folder, options_for(path, rows)).matches()
+            starts = tuple(f"{place.url}/" for place in places)
+            if any(f"{own}/".startswith(starts) for own in rows.stamp.paths):
+                names.append(column)
+    for opened in (item for item in given if isinstance(item, OpenSource)):
+        if opened.stamp.paths and set(opened.stamp.paths) <= set(rows.stamp.paths):
+            names += opened.feature_names or [opened.name.rpartition("/")[2].split(" and ")[0]]
+    return rows.select(ColumnChoice(without=names)) if names else rows
 
 
 def _columns_given_as(rows: Source, given: Any) -> list[str]:

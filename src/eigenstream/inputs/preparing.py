@@ -15,8 +15,8 @@ from eigenstream.data.views.chain import parts_of
 from eigenstream.data.views.covariates import stored_names
 from eigenstream.data.views.matched import matched
 from eigenstream.errors import InputError, one_of
-from eigenstream.inputs.data import is_stream, is_there, options_for
-from eigenstream.inputs.resolve import as_source
+from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.resolve import as_source, is_there, options_for
 from eigenstream.prepare.aligned import Labelled
 from eigenstream.prepare.columns import Columns
 from eigenstream.prepare.gaps import RULES

@@ -17,10 +17,14 @@ from eigenstream.data.views.columns import named_columns
 from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError
 from eigenstream.formats.registry import open_location, open_object
-from eigenstream.inputs.batches import refuse_containers, unpaired
+from eigenstream.inputs.batches import (
+    refuse_containers,
+    unpaired,
+)
 from eigenstream.inputs.file_lists import FileList
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.io.location import Location
+from eigenstream.io.remote import same_store
 
 
 def as_source(
@@ -119,3 +123,21 @@ def in_memory(data: Any, request: Request, name: str) -> Source:
         # NumPy would turn a NaN or a number among text into text.
         array = np.array(data, dtype=object)
     return MemorySource(array if request.labels else as_numbers(array, name), name)
+
+
+def options_for(path: Any, rows: Source) -> dict[str, Any] | None:
+    """Return the storage options of the rows, if a URL is for the same store."""
+    for file in rows.stamp.files[:1]:
+        if isinstance(path, str) and same_store(path, file.url):
+            return dict(file.location.fs.storage_options)
+    return None
+
+
+def is_there(path: str) -> bool:
+    """Return whether some text is a glob, or leads to or into a file or store."""
+    if "://" in path:
+        return True
+    place = Location.of(path)
+    found, rest = place.split()
+    in_file = not found.is_folder() or found.suffix == ".zarr"
+    return not rest or in_file or place.matches() != [place]

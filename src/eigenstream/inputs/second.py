@@ -16,12 +16,10 @@ from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
 from eigenstream.inputs.data import (
     data_of,
     is_stream,
-    is_there,
-    options_for,
     refuse_unclear_features,
     without_label_columns,
 )
-from eigenstream.inputs.resolve import as_source
+from eigenstream.inputs.resolve import as_source, is_there, options_for
 from eigenstream.inputs.stream import Stream
 
 _END = object()

@@ -8,8 +8,8 @@ from eigenstream.data.source import Source
 from eigenstream.data.views.matched import left_out
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
-from eigenstream.inputs.data import data_of, is_there, values_beside, without_label_columns
-from eigenstream.inputs.resolve import as_source
+from eigenstream.inputs.data import data_of, values_beside, without_label_columns
+from eigenstream.inputs.resolve import as_source, is_there
 from eigenstream.prepare.columns import Columns
 
 

@@ -1,9 +1,9 @@
-"""Which axes of a variable count its rows, and how labels line up with them."""
+"""Which axes of a variable count its rows."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
-from eigenstream.data.labelled.variable import Renamed, Variable, numbered
+from eigenstream.data.labelled.variable import Variable, numbered
 from eigenstream.errors import InputError, listing
 from eigenstream.prepare.grid import is_time
 
@@ -58,26 +58,3 @@ def _counts_samples(variable: Variable, dim: str) -> bool:
         return True
     coordinate = variable.find(dim)
     return coordinate is not None and is_time(coordinate.attrs)
-
-
-def along(values: Variable, rows: Variable, samples: dict[str, int]) -> Variable | None:
-    """Return values that lie along the sample axes of `rows`, under those axes' names, or None.
-
-    Axes are matched by name. Failing that, they are taken in the order that `rows` stores them, or
-    else in that of `samples`, if their lengths agree. Any of length 1 may be added or left out.
-    One value for each item of the first axis, as a label for each sequence, covers its rows.
-    """
-    long = {dim: length for dim, length in values.sizes.items() if length > 1 or dim in samples}
-    named = values.dims != numbered(len(values.dims))
-    if named and long and long.items() <= samples.items():
-        return values
-    long = {dim: length for dim, length in long.items() if length > 1}
-    for order in ([dim for dim in rows.dims if dim in samples], list(samples)):
-        order = [dim for dim in order if samples[dim] > 1]
-        if not order or list(long.values()) != [samples[dim] for dim in order]:
-            continue
-        names = dict(zip(long, order, strict=True))
-        if not (named and any(old != new and old in rows.dims for old, new in names.items())):
-            return Renamed(values, tuple(names.get(dim, f"{dim} ") for dim in values.dims))
-    by_item = not named and values.shape == rows.shape[:1] and next(iter(samples)) == rows.dims[0]
-    return Renamed(values, rows.dims[:1]) if by_item else None

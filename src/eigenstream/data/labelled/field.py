@@ -13,11 +13,16 @@ import numpy as np
 from eigenstream.blocks import Array, Rows, joined
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.info import Info
-from eigenstream.data.labelled.axes import along
 from eigenstream.data.labelled.decoding import Decoder, as_dates, description
-from eigenstream.data.labelled.variable import Reader, SourceVariable, Variable, numbered
-from eigenstream.data.raw import contiguous_chunks
-from eigenstream.data.reading import block_ranges, boxes, lengths, reading, whole_chunks
+from eigenstream.data.labelled.variable import Reader, Renamed, SourceVariable, Variable, numbered
+from eigenstream.data.reading import (
+    block_ranges,
+    boxes,
+    contiguous_chunks,
+    lengths,
+    reading,
+    whole_chunks,
+)
 from eigenstream.data.request import NoData, no_such
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
@@ -333,3 +338,26 @@ def _names(grid: Grid) -> tuple[str, ...] | None:
     """Return the names of the columns, if they lie along one axis whose coordinate is text."""
     own = grid.coordinates.get(grid.axes[0]) if len(grid.axes) == 1 else None
     return tuple(own[1].tolist()) if own and own[1].dtype.kind == "U" else None
+
+
+def along(values: Variable, rows: Variable, samples: dict[str, int]) -> Variable | None:
+    """Return values that lie along the sample axes of `rows`, under those axes' names, or None.
+
+    Axes are matched by name. Failing that, they are taken in the order that `rows` stores them, or
+    else in that of `samples`, if their lengths agree. Any of length 1 may be added or left out.
+    One value for each item of the first axis, as a label for each sequence, covers its rows.
+    """
+    long = {dim: length for dim, length in values.sizes.items() if length > 1 or dim in samples}
+    named = values.dims != numbered(len(values.dims))
+    if named and long and long.items() <= samples.items():
+        return values
+    long = {dim: length for dim, length in long.items() if length > 1}
+    for order in ([dim for dim in rows.dims if dim in samples], list(samples)):
+        order = [dim for dim in order if samples[dim] > 1]
+        if not order or list(long.values()) != [samples[dim] for dim in order]:
+            continue
+        names = dict(zip(long, order, strict=True))
+        if not (named and any(old != new and old in rows.dims for old, new in names.items())):
+            return Renamed(values, tuple(names.get(dim, f"{dim} ") for dim in values.dims))
+    by_item = not named and values.shape == rows.shape[:1] and next(iter(samples)) == rows.dims[0]
+    return Renamed(values, rows.dims[:1]) if by_item else None
