@@ -54,6 +54,19 @@ def test_a_group_is_a_part_of_the_whole_with_its_classes():
     assert_allclose(rest.class_scatter(1), groups["east"].class_scatter(1), atol=1e-8)
 
 
+@pytest.mark.parametrize("classes", [3, 40])
+def test_each_group_has_its_own_classes_however_many_arrive(classes):
+    # The classes come a few at a time, and not in sorted order.
+    y = (50 - np.arange(600) * classes // 600).astype(str)
+    keys = np.where(np.arange(600) < 100, "west", KEYS)
+    groups = es.accumulate(iter(np.split(X, 12)), y, by=keys)
+    assert_groups(groups, X, keys)
+    for key, moments in groups.items():
+        means = pd.DataFrame(X[keys == key]).groupby(y[keys == key]).mean()
+        assert moments.classes.tolist() == means.index.tolist()
+        assert_allclose(moments.class_means, means, rtol=1e-13)
+
+
 def test_groups_share_the_steps_that_are_learned():
     near = X - 1e4
     groups = es.accumulate(near, by=KEYS, prepare=es.Prepare(scale="std"))

@@ -1,9 +1,10 @@
 """A summary for each group of rows, from one pass.
 
-`GroupedReduction` does that for any reduction. Sums without labels have a faster way, since groups
-can then stand in for classes, and one call of the kernel serves all the groups of a block.
+`GroupedReduction` does that for any reduction. Sums have a faster way, in which groups, or the
+classes of each group, stand in for classes: one call of the kernel then serves a whole block.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
 from typing import Any
@@ -21,6 +22,9 @@ from eigenstream.records import record
 
 # What Python's own objects take for one group, which matters when rows are narrow.
 _OVERHEAD = 2048
+# Past these, a matrix for each class of each group costs more than the calls that it saves.
+_MOST_CLASSES = 32
+_MOST_CELL_BYTES = 2**26
 
 
 def by_group(reduction: Reduction[Any]) -> "Reduction[Grouped | GroupedSums]":
@@ -69,6 +73,8 @@ class GroupedReduction:
         )
 
     def start(self, width: int, headroom: int) -> "GroupedAccumulator":
+        if type(self.inner) is SumsReduction and self.inner.labelled:
+            return CellsAccumulator(self.inner, width, headroom)
         return GroupedAccumulator(self.inner, width, headroom)
 
 
@@ -105,12 +111,59 @@ class GroupedAccumulator:
         if self._open is None:
             return
         number, part, self._open = self._open[0], self._open[1].finish(), None
+        self._keep(number, part)
+
+    def _keep(self, number: int, part: Any) -> None:
         if (earlier := self._parts.get(number)) is not None:
             self._bytes -= _bytes_of(earlier)
             part = earlier + part
         self._parts[number] = part
         self._bytes += _bytes_of(part)
         _require_room(len(self._parts), self._bytes, self._room)
+
+
+class CellsAccumulator(GroupedAccumulator):
+    """Sums each class of each group, a cell, as a class of its own, while the cells are few."""
+
+    def __init__(self, inner: SumsReduction, width: int, headroom: int) -> None:
+        super().__init__(inner, width, headroom)
+        self._per_class, self._labels = inner.per_class, Numbering()
+        self._cells: SumsAccumulator | None = replace(inner, per_class=True).start(width, headroom)
+        self._rows = Counter[int]()
+
+    def _add(self, block: Block, numbers: Indices) -> None:
+        if self._cells is not None:
+            assert block.labels is not None
+            labels = self._labels.encode(block.labels)
+            size = len(self._numbering) * len(self._labels) * _group_bytes(self._width)
+            # The matrices are copied twice on their way to the groups.
+            fits = size <= min(self._headroom // 3, _MOST_CELL_BYTES)
+            if fits and len(self._labels) <= _MOST_CLASSES:
+                self._cells.add(replace(block, labels=numbers * _MOST_CLASSES + labels))
+                self._rows.update(dict(enumerate(np.bincount(numbers).tolist())))
+                return
+            self._share_out()
+        super()._add(block, numbers)
+
+    def finish(self) -> Grouped:
+        self._share_out()
+        return super().finish()
+
+    def _share_out(self) -> None:
+        """Give each group the sums of its cells."""
+        if self._cells is None:
+            return
+        cells, self._cells = self._cells.finish(), None
+        assert cells.classes is not None and cells.class_scatters is not None
+        groups, labels = np.divmod(cells.classes, _MOST_CLASSES)
+        ranks = np.argsort(self._labels.numbers)[labels]
+        for number, rows in self._rows.items():
+            at = np.flatnonzero(groups == number)
+            at = at[np.argsort(ranks[at])]
+            own, means = cells.class_scatters[at], (cells.origins[at], cells.offsets[at])
+            scatters = FullScatter(own.sum(axis=0)), own if self._per_class else None
+            classes = self._labels.classes[ranks[at]]
+            self._keep(number, Sums(classes, cells.counts[at], *means, *scatters, rows))
 
 
 @record("runs-job")
