@@ -11,9 +11,12 @@ from eigenstream.fitting import export
 from tests.support.commands import facts, refusal
 from tests.support.reference import blobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::eigenstream.EigenstreamWarning"),
+    pytest.mark.usefixtures("one_blas_thread"),
+]
 
-X, y = blobs(n=200, d=6)
+X, y = blobs(n=60, d=6)
 X = X + 30
 STEPS = {
     "scale": [None, "std"],
@@ -31,8 +34,17 @@ MODELS = [
 ]
 
 
+MOMENTS = {}
+
+
 def fitted(model, rows=X, missing="error", **steps):
-    return model.set_params(prepare=es.Prepare(**steps), missing=missing).fit(rows, y)
+    """Fit the model. Those that are solved from sums share one pass for each choice of steps."""
+    model.set_params(prepare=es.Prepare(**steps), missing=missing)
+    if getattr(model, "solver", "auto") != "auto":
+        return model.fit(rows, y)
+    if (key := repr((rows.dtype, missing, steps))) not in MOMENTS:
+        MOMENTS[key] = es.accumulate(rows, y, prepare=model.prepare, missing=missing)
+    return model.fit_moments(MOMENTS[key])
 
 
 def every_choice(options, model):

@@ -13,6 +13,8 @@ import eigenstream as es
 from eigenstream.moments.sums import Sums
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 MODELS = [
     es.PCA(3),
     es.PCA(3, center=False, standardize=True, whiten=True),

@@ -14,6 +14,8 @@ from tests.support.commands import command, refusal
 from tests.support.gaps import hidden, low_rank
 from tests.support.genotypes import genotypes, save_bed
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 X = low_rank(300, 12, 3, noise=0.5) + 50
 GAPPY = hidden(X[:40], 0.25)
 GAPPY[:4] = X[:4]

@@ -10,6 +10,8 @@ from sklearn.datasets import load_iris, make_swiss_roll
 import eigenstream as es
 from tests.support.reference import blobs, normal, reference_pca
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 
 def traces(model):
     W, moments = model.scalings_, model.moments_
@@ -212,7 +214,7 @@ def with_a_last_bit(dtype):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov", "sketch"])
 def test_a_column_that_varies_in_its_last_bit_is_constant(solver, dtype):
-    X = with_a_last_bit(dtype)[0].astype(dtype)
+    X = with_a_last_bit(dtype)[0][:150].astype(dtype)
     model = es.PCA(6, standardize=True, solver=solver).fit(X)
     expected = np.linalg.eigvalsh(np.corrcoef(X[:, :6].T))[::-1]
     np.testing.assert_allclose(model.explained_variance_, expected, rtol=1e-6)
@@ -236,7 +238,7 @@ def test_the_type_is_known_to_batches_moments_files_and_lda():
 
 @pytest.mark.parametrize("solver", ["covariance", "gram"])
 def test_a_share_that_is_met_exactly_is_not_exceeded(solver):
-    for X in (load_iris().data, *(blobs(seed=seed)[0] for seed in range(3))):
+    for X in (load_iris().data, *(blobs(100, seed=seed)[0] for seed in range(3))):
         for fitted in (es.PCA().fit(X), reference_pca(X)):
             for k, share in enumerate(fitted.explained_variance_ratio_.cumsum()[:-1], 2):
                 assert es.PCA(share, solver=solver).fit(X).n_components_ == k

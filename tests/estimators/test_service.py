@@ -21,6 +21,8 @@ from sklearn.base import clone
 
 import eigenstream as es
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 sizes = st.sampled_from([0, 1, 2, 9, 40])
 
 

@@ -1,6 +1,7 @@
 """The short path of small calls, and the solve that starts from the last, change only speed."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eigenstream as es
 from eigenstream.methods import warm_start
 from tests.support.reference import assert_same_up_to_sign, blobs, normal
+
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
 
 X, y = blobs()
 WIDTH, K = 192, 6
@@ -83,9 +86,11 @@ def test_what_changes_between_batches_is_noticed():
     assert 99 in learning(es.LDA(), X, y).partial_fit(X[:1], np.array([99])).classes_
 
 
-def stream(spectrum, count=3000, seed=0):
+@cache
+def stream(power):
+    """Return rows whose variances fall as a power of their rank."""
     axes = np.linalg.qr(normal(WIDTH, WIDTH, seed=1)).Q
-    return normal(count, WIDTH, seed=seed) * np.sqrt(spectrum) @ axes + 100, axes
+    return normal(3000, WIDTH) * np.sqrt(1 / np.arange(1, WIDTH + 1) ** power) @ axes + 100
 
 
 def assert_exact(model, rows):
@@ -113,7 +118,7 @@ def corrected(monkeypatch):
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("power", [1, 0], ids=["falling", "flat"])
 def test_each_solve_of_a_stream_is_exact(power, standardize, corrected):
-    rows = stream(1 / np.arange(1, WIDTH + 1) ** power)[0]
+    rows = stream(power)
     model = es.PCA(K, standardize=standardize).partial_fit(rows[:2900])
     for stop in range(2910, 3001, 10):
         assert_exact(model.partial_fit(rows[stop - 10 : stop]), rows[:stop])
@@ -124,7 +129,7 @@ def test_each_solve_of_a_stream_is_exact(power, standardize, corrected):
 @pytest.mark.parametrize("size", [0.1, 0.17, 0.3, 50])
 def test_a_direction_that_rises_from_nowhere_is_not_missed(size, corrected):
     """It is exactly an eigenvector, so no correction of the last answer leads to it."""
-    rows = stream(1 / np.arange(1, WIDTH + 1))[0]
+    rows = stream(1)
     model = es.PCA(K).partial_fit(rows[:-30])
     for batch in np.split(rows[-30:], 3):
         model.partial_fit(batch).transform(batch)

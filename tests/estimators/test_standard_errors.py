@@ -11,6 +11,8 @@ import eigenstream as es
 from tests.support.commands import command, facts, refusal
 from tests.support.reference import blobs, normal, reference_pca
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 SCALES = np.array([4, 2, 1, 0.5])
 X = normal(600, 4) * SCALES + 100
 

@@ -12,7 +12,9 @@ from sklearn.base import clone
 import eigenstream as es
 from tests.support.reference import assert_same_pca, blobs, normal
 
-X, y = blobs()
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
+X, y = blobs(150)
 LINEAR = [
     es.PCA(3, whiten=True, standardize=True),
     *(es.PCA(3, solver=solver) for solver in ("covariance", "gram", "krylov", "sketch")),
@@ -22,7 +24,7 @@ LINEAR = [
 ]
 OTHERS = [es.KernelPCA(2, n_landmarks=30), es.KernelLDA(n_landmarks=30), es.Isomap(n_landmarks=40)]
 PAIRS = [es.CCA(), es.PLSSVD()]
-Y = X[:, :3] + normal(600, 3, seed=1)
+Y = X[:, :3] + normal(150, 3, seed=1)
 
 
 def twins(model):

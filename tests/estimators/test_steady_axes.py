@@ -10,6 +10,8 @@ import eigenstream as es
 from tests.support.commands import facts, refusal
 from tests.support.reference import blobs, normal, reference_pca
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 X, y = blobs(classes=4)
 ORDER, SIGNS = [2, 0, 1], np.array([-1, 1, -1])
 

@@ -14,6 +14,8 @@ import eigenstream as es
 from eigenstream.data.raw import RawSource
 from tests.support.reference import assert_same_up_to_sign, normal
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 MEMORIES = (0.98, 0.9, -0.8, 0.5)
 
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eigenstream as es
+from eigenstream.records import class_of
 from tests.support.commands import refusal
 from tests.support.reference import blobs
 
@@ -47,6 +48,7 @@ def loaded(data):
     return outcome
 
 
+@cache
 def members(kind):
     with zipfile.ZipFile(io.BytesIO(saved(kind)[0])) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -75,7 +77,10 @@ def with_header(kind, text):
 
 @pytest.fixture(autouse=True, scope="module")
 def imports_done():
+    """An unknown tag is looked for in every module, and to import is slow under tracemalloc."""
     _ = es.load
+    with pytest.raises(KeyError):
+        class_of("unknown")
 
 
 @settings(max_examples=60)

@@ -36,7 +36,8 @@ def assert_holds_no_value_of(X, stored):
         found = [
             np.frombuffer(content[at:][: (len(content) - at) // 8 * 8], "u8") for at in range(8)
         ]
-        assert not np.isin(X.view("u8"), np.concatenate(found)).any()
+        values, found = np.sort(X.view("u8"), axis=None), np.concatenate(found)
+        assert not (values.take(values.searchsorted(found), mode="clip") == found).any()
 
 
 @pytest.mark.parametrize(("model", "X"), MODELS, ids=lambda it: str(getattr(it, "shape", it)))
