@@ -18,7 +18,7 @@ from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.prepare.steps import Prepare, request_mismatch
 from eigenstream.records import difference
 
-_IMMUTABLE = (type(None), str, Number, Prepare)
+_IMMUTABLE = (type(None), str, int, float, Prepare, Number)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor
 from eigenstream.products.base import Backends
 from eigenstream.products.batch import Batch
-from eigenstream.products.blas import add_gram, mirror
+from eigenstream.products.blas import mirror
 from eigenstream.records import changed
 
 _MOST_VALUES = 2**19
@@ -125,8 +125,8 @@ def _sums_of(X: Array) -> Sums:
     backend = Backends("double")
     backend.add([scatter], Batch(X, shift, None, None, total))
     backend.finish()
-    add_gram(scatter, total, -1 / count)
-    means = np.array([float(count)]), *recentred(shift, total / count)
+    scatter -= total.T * (offset := total / count)
+    means = np.array([float(count)]), *recentred(shift, offset)
     return Sums(None, *means, FullScatter(mirror(scatter)), None, count)
 
 
