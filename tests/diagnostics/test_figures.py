@@ -108,7 +108,7 @@ def test_test_data_takes_the_place_of_folds():
 
 
 def test_figures_of_the_whole_data():
-    X = normal(400, 3) @ normal(3, 20, seed=1) + 0.3 * normal(400, 20, seed=2)
+    X = normal(600, 3) @ normal(3, 20, seed=1) + 0.3 * normal(600, 20, seed=2)
     found, pca = es.diagnose(X), reference_pca(X)
     variances, shares = pca.explained_variance_, pca.explained_variance_ratio_
     np.testing.assert_allclose(found.explained_variance, variances, rtol=1e-10)
@@ -120,7 +120,7 @@ def test_figures_of_the_whole_data():
     for share in (90, 95, 99):
         assert found.rules[f"variance_{share}"] == reference_pca(X, share / 100).n_components_
     assert found.recommended_components == 3
-    assert found.storage_saved == pytest.approx(1 - (400 * 3 + 3 * 20 + 20) / X.size)
+    assert found.storage_saved == pytest.approx(1 - (600 * 3 + 3 * 20 + 20) / X.size)
     nearest = [
         NearestNeighbors(n_neighbors=10).fit(rows).kneighbors(return_distance=False)
         for rows in (X, pca.transform(X)[:, :3])

@@ -146,10 +146,15 @@ def _best(found: Array, true: Array, count: int) -> tuple[Array, Array]:
 
 def recall_in_sample(sample: Sample, spectrum: Spectrum, metric: str, k: int) -> float:
     """Return the recall at k components when the sample is both the queries and the index."""
-    search = Search.of(spectrum, metric, [k], dense(sample.rows), sample.numbers, len(sample))
-    accumulator = search.start(spectrum.width, 0)
-    accumulator.add(Block(sample.rows, kept=sample.numbers))
-    return search.recall(accumulator.finish())[k]
+    found = 0.0
+    # The memory of a search grows with its queries.
+    for low, high in block_ranges(0, len(sample), _QUERIES):
+        queries, numbers = dense(sample.rows[low:high]), sample.numbers[low:high]
+        search = Search.of(spectrum, metric, [k], queries, numbers, len(sample))
+        accumulator = search.start(spectrum.width, 0)
+        accumulator.add(Block(sample.rows, kept=sample.numbers))
+        found += len(numbers) * search.recall(accumulator.finish())[k]
+    return found / len(sample)
 
 
 def search_for(sample: Sample, spectrum: Spectrum, metric: str) -> Search:
