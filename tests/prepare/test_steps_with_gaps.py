@@ -75,3 +75,21 @@ def test_a_gap_in_sparse_counts_is_filled_for_the_total_and_is_then_no_residual(
     expected = np.nan_to_num(residuals(np.log1p(10 * counts / totals[:, None]), ["site"]))
     assert_same_pca(pca, expected := expected[:, [1, 2, 4, 5]])
     np.testing.assert_allclose(pca.transform(cells), expected @ pca.components_.T, atol=1e-10)
+
+
+@pytest.mark.parametrize("kernel", ["numpy", ""])
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_pass_for_the_means_finds_the_scales_of_filled_columns_too(masked, kernel, monkeypatch):
+    monkeypatch.setenv("EIGENSTREAM_KERNEL", kernel)
+    weights, constant = 1 + np.arange(N) % 3, np.where(np.isnan(X[:, 1]), np.nan, 0.1)
+    rows = np.c_[X, constant, np.full(N, np.nan)]
+    rows = np.ma.masked_invalid(rows) if masked else rows
+    pca = es.PCA(3, missing="mean", prepare=es.Prepare(scale="std", clip=1.5))
+    with pytest.warns(es.EigenstreamWarning, match="1 of 9 columns"):
+        pca.fit(rows, sample_weight=weights)
+    filled = np.nan_to_num((repeated := np.repeat(X, weights, 0)) - np.nanmean(repeated, axis=0))
+    expected = np.c_[filled / filled.std(axis=0, ddof=1), np.zeros(len(filled))].clip(-1.5, 1.5)
+    assert_same_pca(pca, expected)
+    assert pca.n_passes_ == 2
+    scores = (expected - expected.mean(axis=0)) @ pca.components_.T
+    np.testing.assert_allclose(np.repeat(pca.transform(rows), weights, 0), scores, atol=1e-10)

@@ -218,13 +218,13 @@ class ColumnMomentsReduction:
 
 
 class ColumnMomentsAccumulator:
-    def __init__(self, width: int) -> None:
-        self._moments = ColumnMoments.empty(width)
+    def __init__(self, width: int, gaps: bool = False) -> None:
+        self._moments, self._gaps = ColumnMoments.empty(width), gaps
         self._overflow: InputError | None = None
 
     def add(self, block: Block) -> None:
         try:
-            self._moments += ColumnMoments.of(block.rows, block.weights)
+            self._moments += ColumnMoments.of(block.rows, block.weights, self._gaps)
         except InputError as overflow:
             # The cause may be a bad value, which the reader will name once it has asked `check`.
             self._overflow = overflow

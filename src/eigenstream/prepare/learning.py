@@ -19,7 +19,7 @@ from eigenstream.prepare.covariate_moments import CovariateMoments
 from eigenstream.prepare.learned import ColumnFit, Learned, Regression
 from eigenstream.prepare.least_squares import least_squares
 from eigenstream.prepare.preprocessor import Preprocessor
-from eigenstream.prepare.present import NormalEquationsReduction
+from eigenstream.prepare.present import NormalEquationsReduction, PresentMomentsReduction
 from eigenstream.prepare.step_statistics import (
     NotLogarithms,
     StepStatistics,
@@ -42,11 +42,21 @@ _NOT_LOGARITHMS = (
 class Reader(Protocol):
     """What learning needs of a `Scan`. Its first pass takes any empty columns out."""
 
+    @property
+    def data(self) -> Any: ...
+
+    @property
+    def preprocessor(self) -> Preprocessor: ...
+
     def reduce_through(
         self, preprocessor: Preprocessor, reduction: Reduction[S]
     ) -> tuple[S, Preprocessor]: ...
 
+    def reduce_raw(self, view: Any, reduction: Reduction[S]) -> S: ...
+
     def with_means(self, preprocessor: Preprocessor) -> Preprocessor: ...
+
+    def leave_out(self, empty: Indices, fill: Vector | None = None) -> None: ...
 
 
 def learn_steps(preprocessor: Preprocessor, scan: Reader, rows: Any) -> Preprocessor:
@@ -64,13 +74,16 @@ class _Learner:
 
     def learn(self) -> Preprocessor:
         steps = self._steps
-        only_means = not (steps.normalize or steps.log1p or steps.most_variable)
-        if steps.scale == "binomial" and only_means and self._so_far.missing == "mean":
-            # The means that fill the missing calls are those of the filled columns too.
-            self._so_far = self._scan.with_means(self._so_far)
-            assert self._so_far.fill is not None
-            means = self._so_far.fill[self._so_far.used]
-            return self._fixed(ColumnFit(means, scales=self._binomial_scales(means)))
+        as_stored = not (steps.normalize or steps.log1p or steps.most_variable or steps.regress_out)
+        if as_stored and self._so_far.missing == "mean":
+            # To fill a column with its mean changes neither that mean nor the squares about it.
+            if steps.scale == "binomial":
+                self._so_far = self._scan.with_means(self._so_far)
+                assert self._so_far.fill is not None
+                means = self._so_far.fill[self._so_far.used]
+                return self._fixed(ColumnFit(means, scales=self._binomial_scales(means)))
+            if self._so_far.selected is None and not self._rows.info.sparse:
+                return self._fixed(self._column_fit(self._filled_moments()))
         moments, ranked = self._before_logarithm() if steps.normalize == "median" else (None, False)
         if steps.most_variable and not ranked:
             moments = self._rank(moments)
@@ -188,6 +201,16 @@ class _Learner:
         variances = means / 2 * (1 - means / 2)
         return np.where(variances > 0, np.sqrt(variances), 1.0)
 
+    def _filled_moments(self) -> CovariateMoments:
+        """Find the means that fill the gaps, and in the same pass the moments of filled rows."""
+        found = self._scan.reduce_raw(self._scan.data, PresentMomentsReduction())
+        means = found.origin + found.offset
+        empty = np.flatnonzero(np.broadcast_to(found.counts, means.shape) == 0)
+        self._scan.leave_out(empty, means)
+        self._so_far = self._scan.preprocessor
+        filled = replace(found, present=None).select(self._so_far.used)
+        return CovariateMoments.without_covariates(filled)
+
     def _moments(self) -> CovariateMoments:
         """Return the moments of the rows as they are after `select`."""
         if self._steps.regress_out or self._so_far.carries_gaps or self._rows.info.sparse:
@@ -203,7 +226,8 @@ class _Learner:
         wanted["gaps"] = self._so_far.carries_gaps
         if through is None:
             self._stage(logged)
-            covariates = (steps.regress_out or ()) * (logged or not steps.log1p)
+            # A regression is of the values after any logarithm.
+            covariates = (steps.regress_out or ()) if logged or not steps.log1p else ()
             return self._reduce(StepStatisticsReduction(entries, covariates=covariates, **wanted))
         weights = self._so_far.weights
         self._so_far = replace(self._fixed(through, replace(steps, clip=None)), weights=None)
@@ -225,9 +249,7 @@ class _Learner:
 
     def _fixed(self, fit: ColumnFit | None, steps: Prepare | None = None) -> Preprocessor:
         steps, so_far, rows = steps or self._steps, self._so_far, self._rows
-        stored = (
-            [it.name for it in rows.stored] if steps.regress_out and hasattr(rows, "stored") else []
-        )
+        stored = [it.name for it in getattr(rows, "stored", ())] if steps.regress_out else []
         learned = Learned(
             steps,
             so_far.row_shape,

@@ -22,10 +22,11 @@ from eigenstream.blocks import (
     dense,
     values_of,
 )
-from eigenstream.moments.column_moments import ColumnMoments
+from eigenstream.moments.column_moments import ColumnMoments, ColumnMomentsAccumulator
 from eigenstream.moments.means import ratio
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.covariate_moments import CovariateMoments, design_matrix
+from eigenstream.prepare.gaps import unmasked
 from eigenstream.prepare.learned import ColumnFit, Regression
 from eigenstream.records import record
 
@@ -33,6 +34,22 @@ from eigenstream.records import record
 def present_moments(rows: Rows, weights: Vector | None) -> ColumnMoments:
     """Return the moments of a block that may have gaps, in which every row has weight."""
     return ColumnMoments.of(rows, weights, bool(np.isnan(values_of(rows)).any()))
+
+
+@record("present-moments-job")
+class PresentMomentsReduction:
+    """Makes `ColumnMoments` of raw, dense blocks, gaps and all."""
+
+    def cost(self, width: int) -> Cost:
+        return Cost(32 * width, 28 * width, max(2**21 // width, 256), accumulator=160 * width)
+
+    def start(self, width: int, headroom: int) -> "PresentMomentsAccumulator":
+        return PresentMomentsAccumulator(width, gaps=True)
+
+
+class PresentMomentsAccumulator(ColumnMomentsAccumulator):
+    def add(self, block: Block) -> None:
+        super().add(replace(block, rows=unmasked(dense(block.rows))))
 
 
 @record("normal-equations")
