@@ -83,8 +83,7 @@ def as_doubles(rows: Rows) -> Rows:
 
 def by_row(values: Vector, rows: Rows) -> Array:
     """Return one value for each row, spread so that it lines up with `values_of(rows)`."""
-    dense = not is_sparse(rows)
-    return values[:, None] if dense else np.repeat(values, np.diff(rows.indptr))
+    return np.repeat(values, np.diff(rows.indptr)) if is_sparse(rows) else values[:, None]
 
 
 def by_column(values: Vector, rows: Rows) -> Vector:
@@ -92,22 +91,22 @@ def by_column(values: Vector, rows: Rows) -> Vector:
     return values if not is_sparse(rows) else values[rows.indices]
 
 
-def joined(pieces: Sequence[Array], axis: int = 0) -> Array:
+def joined(parts: Sequence[Array], axis: int = 0) -> Array:
     """Return arrays as one, keeping any mask. What no one type holds becomes objects."""
-    if len(pieces) == 1:
-        return pieces[0]
-    if isinstance(pieces[0], DeviceRows):
-        return DeviceRows.joined(pieces, axis)
-    if len({piece.dtype.kind in "biuf" for piece in pieces}) > 1 or _would_round(pieces):
-        pieces = [piece.astype(object) for piece in pieces]
-    masked = any(isinstance(piece, np.ma.MaskedArray) for piece in pieces)
-    return np.ma.concatenate(pieces, axis) if masked else np.concatenate(pieces, axis)
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], DeviceRows):
+        return DeviceRows.joined(parts, axis)
+    if len({part.dtype.kind in "biuf" for part in parts}) > 1 or _would_round(parts):
+        parts = [part.astype(object) for part in parts]
+    masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
+    return np.ma.concatenate(parts, axis) if masked else np.concatenate(parts, axis)
 
 
-def _would_round(pieces: Sequence[Array]) -> bool:
-    """Return whether joining flat pieces, such as labels, would make large integers floats."""
-    whole = [piece for piece in pieces if piece.dtype.kind in "iu" and piece.ndim == 1]
-    floats = bool(whole) and np.result_type(*{piece.dtype for piece in pieces}).kind == "f"
+def _would_round(parts: Sequence[Array]) -> bool:
+    """Return whether joining flat parts, such as labels, would make large integers floats."""
+    whole = [part for part in parts if part.dtype.kind in "iu" and part.ndim == 1]
+    floats = bool(whole) and np.result_type(*{part.dtype for part in parts}).kind == "f"
     return floats and any(map(past_floats, whole))
 
 

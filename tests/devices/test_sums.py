@@ -34,7 +34,7 @@ def batches(device, size, *arrays):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("order", ["shuffled", "sorted", "drifting"])
 def test_class_scatters_are_exact_far_from_zero(device, order, weighted, monkeypatch):
-    monkeypatch.setattr(products, "_BAND", 4)
+    monkeypatch.setattr(products, "_PANEL", 4)
     monkeypatch.setattr(products, "_GROUPS_AT_ONCE", 3)
     X, y = blobs(900, 10, 7)
     y = np.sort(y)[::-1] if order == "sorted" else y
@@ -123,6 +123,17 @@ def test_each_model_is_sent_rows_from_the_host(device, name):
     assert_allclose(scores, MODELS[name](X, y, Y).transform(X), atol=1e-8)
 
 
+@pytest.fixture
+def quick_compiles():
+    """JAX compiles each operation for each shape, which takes far longer than to run it."""
+    config, name = pytest.importorskip("jax").config, "jax_disable_most_optimizations"
+    before = config.read(name)
+    config.update(name, True)
+    yield
+    config.update(name, before)
+
+
+@pytest.mark.usefixtures("quick_compiles")
 def test_jax_arrays_are_summed_where_they_are(jax_cpu):
     X, y = blobs(90, 3, 2)
     with fetches(jax_cpu) as shapes:

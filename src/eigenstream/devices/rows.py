@@ -27,10 +27,10 @@ class DeviceRows:
         return cls(device, device.send(rows), rows.dtype)
 
     @classmethod
-    def joined(cls, pieces: Sequence["DeviceRows"], axis: int) -> "DeviceRows":
-        device, dtype = pieces[0].device, np.result_type(*{piece.dtype for piece in pieces})
+    def joined(cls, parts: Sequence["DeviceRows"], axis: int) -> "DeviceRows":
+        device, dtype = parts[0].device, np.result_type(*{part.dtype for part in parts})
         with device.active():
-            return cls(device, device.xp.concat([it.doubles() for it in pieces], axis=axis), dtype)
+            return cls(device, device.xp.concat([it.doubles() for it in parts], axis=axis), dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -69,11 +69,9 @@ class RowFunction:
         if self.preprocessor.keeps_gaps:
             # The systems of a block's rows are solved together, in a few hundred calls.
             fewest = min(max(2**19 // self.preprocessor.width_in, 64), 2048)
-        long = (
-            min(2**22 // max(self.preprocessor.width, 4 * self.scratch), 2**17)
-            if self.affine
-            else 0
-        )
+        long = 0
+        if self.affine:
+            long = min(2**22 // max(self.preprocessor.width, 4 * self.scratch), 2**17)
         return Cost(0, per_row, min(max(2**22 // per_row, fewest), 2**14), long_block_rows=long)
 
     def empty(self, rows: int) -> Array:

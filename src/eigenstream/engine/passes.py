@@ -82,14 +82,11 @@ class TaskContext(Generic[S]):
 
     def accumulate(self, ranges: Iterable[tuple[Data, int, int, int]]) -> Reduced[S]:
         """Reduce ranges of rows, each with its data and the number of that data's first row."""
-        accumulator, row_counts = (
-            self.reduction.start(self.reader.width, self.plan.headroom),
-            RowCounts(),
-        )
-        reader = (
-            PlacedReader(self.reader, self.placement.device()) if self.placement else self.reader
-        )
-        check = getattr(accumulator, "check", None)
+        accumulator = self.reduction.start(self.reader.width, self.plan.headroom)
+        reader: BlockReader | PlacedReader = self.reader
+        if self.placement:
+            reader = PlacedReader(self.reader, self.placement.device())
+        check, row_counts = getattr(accumulator, "check", None), RowCounts()
         for data, start, stop, first in ranges:
             for block, read in reader.blocks(data, start, stop, self.plan.block_rows, first, check):
                 if len(block):
@@ -253,9 +250,10 @@ def _cost_of(reduction: Reduction[Any], reader: BlockReader, source: Source) -> 
     values = min(4 * entries, width) if entries else width
     sent = cost.on_device is not None and entries is None and current().device != "cpu"
     cost = replace(cost, long_block_rows=0) if sent else reader.with_long_blocks(cost, source)
+    pinned = pinned_row_bytes(width) if sent else 0
     return replace(
         cost,
-        per_row=cost.per_row + preprocessor.row_bytes(entries) + sent * pinned_row_bytes(width),
+        per_row=cost.per_row + preprocessor.row_bytes(entries) + pinned,
         block_rows=min(cost.block_rows, max(2**23 // values, 16)),
         accumulator=cost.accumulator + (0 if active_checkpoint() is None else cost.summary),
     )

@@ -184,10 +184,8 @@ class SumsAccumulator:
             self._class_grams.append(np.zeros((d, d)))
         if k > room:
             room += max(k - room, room // 4)
-            self._counts, self._limits = (
-                _lengthened(self._counts, room),
-                _lengthened(self._limits, room),
-            )
+            self._counts = _lengthened(self._counts, room)
+            self._limits = _lengthened(self._limits, room)
             self._shifts = _lengthened(self._shifts, room)
             self._sums = _lengthened(self._sums, room)
 
@@ -346,7 +344,7 @@ def require_room_for(sums: Sums, headroom: int) -> None:
 
 
 def _require_room(k: int, d: int, per_class: bool, headroom: int) -> None:
-    each = 8 * (2 * d + 4 + d * d * per_class)
+    each = 8 * (2 * d + 4 + (d * d if per_class else 0))
     if k > 2 + headroom // each:
         raise Outgrown(
             f"The labels have at least {k:,} classes. At {d:,} columns each takes "

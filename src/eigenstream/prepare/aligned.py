@@ -24,9 +24,9 @@ class Labelled:
         where = np.unravel_index(np.arange(np.prod(shape)) if wanted is None else wanted, shape)
         index: dict[str, Indices] = {}
         try:
-            for axis, twin in self._twins(grid).items():
-                at = grid.axes.index(twin)
-                index[axis] = self._places(axis, grid, twin, shape[at], where[at])
+            for axis, their_axis in self._paired_axes(grid).items():
+                at = grid.axes.index(their_axis)
+                index[axis] = self._places(axis, grid, their_axis, shape[at], where[at])
             self._require_other_coordinates(index, grid, dict(zip(grid.axes, where, strict=True)))
         except InputError as error:
             raise InputError(
@@ -35,31 +35,35 @@ class Labelled:
             ) from None
         return self.values[tuple(index[axis] for axis in self.grid.axes)]
 
-    def _twins(self, grid: Grid) -> dict[str, str]:
+    def _paired_axes(self, grid: Grid) -> dict[str, str]:
         """Return the row's axis for each of ours: that of its name, or else of its coordinates."""
-        twins = {axis: axis for axis in self.grid.axes if axis in grid.axes}
+        pairs = {axis: axis for axis in self.grid.axes if axis in grid.axes}
         for axis in (axis for axis in self.grid.axes if axis not in grid.axes):
-            free = [other for other in grid.axes if other not in twins.values()]
+            free = [other for other in grid.axes if other not in pairs.values()]
             if len(grid.axes) > 1 or len(self.grid.axes) > 1:
                 free = [other for other in free if _covers(self.grid, axis, grid, other)]
             if len(free) != 1:
                 raise InputError(f"it has the axis {axis!r}, and a row has {listing(grid.axes)}")
-            twins[axis] = free[0]
-        return twins
+            pairs[axis] = free[0]
+        return pairs
 
-    def _places(self, axis: str, grid: Grid, twin: str, length: int, wanted: Indices) -> Indices:
+    def _places(
+        self, axis: str, grid: Grid, their_axis: str, length: int, wanted: Indices
+    ) -> Indices:
         """Return where on one of our axes each wanted place on the row's axis is."""
-        ours, theirs = _labels(self.grid, axis), _labels(grid, twin)
+        ours, theirs = _labels(self.grid, axis), _labels(grid, their_axis)
         if ours is None or theirs is None:
             if (own := self.values.shape[self.grid.axes.index(axis)]) != length:
-                raise InputError(f"{twin} has {own:,} values in it and {length:,} in the data")
+                raise InputError(
+                    f"{their_axis} has {own:,} values in it and {length:,} in the data"
+                )
             return wanted
         if ours.shape == theirs.shape and same_values(ours, theirs).all():
             return wanted
         places = _matches(ours, theirs)[wanted]
         if (places < 0).any():
             label = theirs[wanted[places.argmin()]].item()
-            raise InputError(f"it has no single value for the {twin} {label!r}")
+            raise InputError(f"it has no single value for the {their_axis} {label!r}")
         return places
 
     def _require_other_coordinates(
@@ -108,8 +112,8 @@ def _labels(grid: Grid, axis: str) -> Array | None:
     return None if is_time(attrs) else values
 
 
-def _covers(grid: Grid, axis: str, other: Grid, twin: str) -> bool:
-    ours, theirs = _labels(grid, axis), _labels(other, twin)
+def _covers(grid: Grid, axis: str, other: Grid, their_axis: str) -> bool:
+    ours, theirs = _labels(grid, axis), _labels(other, their_axis)
     return ours is not None and theirs is not None and bool((_matches(ours, theirs) >= 0).all())
 
 

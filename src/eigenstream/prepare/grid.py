@@ -38,8 +38,8 @@ class Grid:
             ours, theirs = ", ".join(self.axes), ", ".join(other.axes)
             return f"rows have the axes ({ours}) in one and ({theirs}) in the other"
         for name, (_, values, attrs) in self.coordinates.items():
-            twin = other.coordinates.get(dict(pairs).get(name, name))
-            if twin and not is_time(attrs) and (reason := _difference(values, twin[1])):
+            found = other.coordinates.get(dict(pairs).get(name, name))
+            if found and not is_time(attrs) and (reason := _difference(values, found[1])):
                 return f"{name} {reason}"
         return None
 

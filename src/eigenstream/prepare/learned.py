@@ -32,7 +32,9 @@ class Regression:
         for name, levels in self._places.items():
             values = covariates[name]
             if is_category(values) == (None in levels):
-                now, then = ("a category", "a number")[:: 1 if is_category(values) else -1]
+                now, then = "a number", "a category"
+                if is_category(values):
+                    now, then = then, now
                 problem = f"has {now} as its {name!r}, which was {then} in the fit. Store it alike."
                 raise BadValue(0, None, problem)
             if None in levels:

@@ -195,7 +195,8 @@ class Preprocessor:
         values = self.width_in if self.carries_gaps else values
         mapped = 0 if self.feature_map is None else 24 * self.width + 8 * self.width_in
         filled = 0 if self._column_fit is None else 16 * len(self.used)
-        filled += 40 * min(values, len(self.used)) * self.keeps_sparse
+        if self.keeps_sparse:
+            filled += 40 * min(values, len(self.used))
         return (2 if plain else 26) * values + mapped + filled + 512 * len(self.covariates)
 
     def names(self) -> list[str | int]:

@@ -30,11 +30,8 @@ class Histogram:
         return cls(distinct, np.asarray(np.bincount(codes, weights, len(distinct)), np.float64))
 
     def __add__(self, other: "Histogram") -> "Histogram":
-        values, weights = (
-            np.append(self.values, other.values),
-            np.append(self.weights, other.weights),
-        )
-        return Histogram.of(values, weights)
+        values = np.append(self.values, other.values)
+        return Histogram.of(values, np.append(self.weights, other.weights))
 
     def median(self) -> float:
         """Return the median of the values, each repeated as often as its weight says."""
@@ -117,9 +114,8 @@ class StepStatisticsAccumulator:
                 np.expm1(values, out=values)
             if (values > 1e100).any():
                 raise NotLogarithms
-            self._unlogged += (present_moments if wanted.gaps else ColumnMoments.of)(
-                rows, block.weights
-            )
+            measure = present_moments if wanted.gaps else ColumnMoments.of
+            self._unlogged += measure(rows, block.weights)
 
     def finish(self) -> StepStatistics:
         self._count_totals()

@@ -54,10 +54,8 @@ def _limited(count: int, per_thread: bool) -> ExitStack:
     restore = ExitStack()
     for library in _libraries():
         if _is_per_thread(library) == per_thread:
-            before, is_numpys = (
-                library.num_threads,
-                re.search(r"numpy.\.?(dy)?libs", library.filepath),
-            )
+            before = library.num_threads
+            is_numpys = re.search(r"numpy.\.?(dy)?libs", library.filepath)
             restore.callback(_set, library, before)
             _set(library, 1 if is_numpys else min(count, before))
     return restore

@@ -15,6 +15,7 @@ from eigenstream.products.native import Kernel
 _EXACT_ROWS = 1024
 # Below this mean square, float32 products start to lose digits to underflow.
 _SMALLEST_SQUARE = 1e-28
+# NumPy subtracts a short row fastest if it is repeated up to this many values.
 _LOOP = 8192
 # A strip this large stays in a core's own cache. One of fewer rows makes too thin a product.
 _STRIP_BYTES = 2**19

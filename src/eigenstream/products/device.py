@@ -14,19 +14,19 @@ from eigenstream.blocks import Indices, Matrix
 from eigenstream.devices.base import Device, Tensor
 from eigenstream.products.blas import mirror
 
-# The Array API has no symmetric product. Bands of the upper triangle spare up to half the work.
-_BAND = 1024
+# The Array API has no symmetric product. Panels of the upper triangle spare up to half the work.
+_PANEL = 1024
 _GROUPS_AT_ONCE = 128
 
 Triangle: TypeAlias = tuple[Tensor, ...]
-"""A symmetric matrix, as bands of its rows that each start at the diagonal. Empty stands for 0."""
+"""A symmetric matrix, as panels of its rows that each start at the diagonal. Empty stands for 0."""
 
 
 def plus_gram(upper: Triangle, rows: Tensor, sign: float = 1.0) -> Triangle:
     """Return upper + sign·rowsᵀrows, for float64 rows."""
     left = rows if sign == 1 else sign * rows
-    bands = _spans(rows.shape[1], _BAND)
-    return _plus(upper, (left[:, band].T @ rows[:, band.start :] for band in bands))
+    panels = _slices(rows.shape[1], _PANEL)
+    return _plus(upper, (left[:, panel].T @ rows[:, panel.start :] for panel in panels))
 
 
 def plus_single_gram(device: Device, upper: Triangle, rows: Tensor) -> Triangle:
@@ -38,11 +38,11 @@ def plus_single_gram(device: Device, upper: Triangle, rows: Tensor) -> Triangle:
     sizes = xp.max(xp.abs(rows), axis=0) + 1e-300
     narrow = xp.astype(rows / sizes, xp.float32)
 
-    def product(band: slice) -> Tensor:
-        scaled = xp.astype(narrow[:, band].T @ narrow[:, band.start :], xp.float64)
-        return scaled * xp.expand_dims(sizes[band], axis=1) * sizes[band.start :]
+    def product(panel: slice) -> Tensor:
+        scaled = xp.astype(narrow[:, panel].T @ narrow[:, panel.start :], xp.float64)
+        return scaled * xp.expand_dims(sizes[panel], axis=1) * sizes[panel.start :]
 
-    return _plus(upper, map(product, _spans(rows.shape[1], _BAND)))
+    return _plus(upper, map(product, _slices(rows.shape[1], _PANEL)))
 
 
 def group_sums(device: Device, rows: Tensor, groups: Indices) -> Tensor:
@@ -51,7 +51,7 @@ def group_sums(device: Device, rows: Tensor, groups: Indices) -> Tensor:
     if count == 1:
         return xp.sum(rows, axis=0, keepdims=True)
     numbers, own, sums = device.send(np.arange(count)[:, None]), device.send(groups), []
-    for some in _spans(count, _GROUPS_AT_ONCE):
+    for some in _slices(count, _GROUPS_AT_ONCE):
         part = slice(*np.searchsorted(groups, (some.start, some.stop)).tolist())
         sums.append(xp.astype(numbers[some, :] == own[part], xp.float64) @ rows[part, :])
     return xp.concat(sums)
@@ -75,19 +75,19 @@ def with_rows(device: Device, whole: Tensor, numbers: Indices, rows: Tensor) -> 
 
 def fetch_gram(device: Device, upper: Triangle, out: Matrix) -> Matrix:
     """Copy a symmetric matrix to the host, into `out`."""
-    for band, values in zip(_spans(len(out), _BAND), upper, strict=True):
-        out[band, band.start :] = device.fetch(values)
+    for panel, values in zip(_slices(len(out), _PANEL), upper, strict=True):
+        out[panel, panel.start :] = device.fetch(values)
     return mirror(out)
 
 
 def gram_bytes(width: int) -> int:
     """Return the most memory that a `Triangle` takes."""
-    return 4 * width * (width + min(width, _BAND))
+    return 4 * width * (width + min(width, _PANEL))
 
 
-def _plus(upper: Triangle, bands: Iterator[Tensor]) -> Triangle:
-    return tuple(map(operator.add, upper, bands) if upper else bands)
+def _plus(upper: Triangle, panels: Iterator[Tensor]) -> Triangle:
+    return tuple(map(operator.add, upper, panels) if upper else panels)
 
 
-def _spans(length: int, step: int) -> list[slice]:
+def _slices(length: int, step: int) -> list[slice]:
     return [slice(at, min(at + step, length)) for at in range(0, length, step)]

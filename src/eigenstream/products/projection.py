@@ -97,9 +97,8 @@ class AfterAffine:
 
     def write(self, rows: Rows, out: Array) -> bool:
         """Do as `Affine.write` does. A bad value leaves `out` with no meaning."""
-        clean = self.affine.write(
-            rows, mapped := np.empty((len(rows), self.affine.matrix.shape[1]))
-        )
+        mapped = np.empty((len(rows), self.affine.matrix.shape[1]))
+        clean = self.affine.write(rows, mapped)
         out[...] = self.function(mapped)
         return clean
 
