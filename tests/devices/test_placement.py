@@ -25,7 +25,7 @@ from tests.support.reference import assert_same_lda, assert_same_pca, blobs, nor
 
 @pytest.mark.parametrize("dtype", ["<f4", ">f8", "<f2", "<u2", "u1"])
 def test_blocks_from_a_file_are_summed_on_the_device(device, dtype):
-    X, y = blobs(40_000)
+    X, y = blobs(2**15 + 500)
     X = np.abs(9 * X).astype(dtype)
     np.save("X.npy", X)
     with es.options(device=device, workers=2), fetches(device) as shapes:

@@ -23,12 +23,12 @@ def each_kernel(request, monkeypatch):
 @pytest.mark.parametrize(("value", "problem"), BAD)
 @pytest.mark.parametrize("row", [0, 8, ROWS - 1])
 def test_every_call_names_the_bad_value(row, value, problem):
-    spoiled, model = X.copy(), es.LDA().fit(X[:50], y[:50])
+    spoiled, model = X[: row + 50].copy(), es.LDA().fit(X[:50], y[:50])
     spoiled[row, 2] = value
     for call in (
         es.PCA().fit,
         es.PCA(precision="single").fit,
-        lambda rows: es.LDA().fit(rows, y),
+        lambda rows: es.LDA().fit(rows, y[: len(rows)]),
         model.transform,
         model.predict,
     ):

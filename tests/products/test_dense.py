@@ -1,5 +1,7 @@
 """The running sums, with each kernel, against plain two-pass sums."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -25,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("each_kernel")
 
 def added(rows, step, form=np.asarray, labelled=True, **settings):
     accumulator = SumsReduction(labelled, **settings).start(rows.X.shape[1], headroom=2**40)
-    for at in range(0, len(rows), step):
+    for at in range(0, len(rows.y), step):
         part = rows[at : at + step]
         accumulator.add(Block(form(part.X), part.y, part.w))
     return accumulator.finish()
@@ -92,21 +94,28 @@ def test_an_outlying_first_row_does_not_become_the_centre():
     assert_same_scatter(found, scatter(X[1:]))
 
 
-@pytest.mark.parametrize("whole", [True, False])
-@pytest.mark.parametrize("filled", [0.005, 0.2])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_sparse_blocks_centre_the_columns_that_need_it(filled, whole, weighted):
+@cache
+def sparse_case(filled, whole, weighted):
+    """Return some rows and their scatter, which the tests of every kernel share."""
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=1500)
     X = rng.poisson(3, (1500, 300)) * (rng.random((1500, 300)) < filled) * (1.0 if whole else 0.37)
     if not whole:
         X[:, 7] = 1e8 + rng.normal(size=1500)
         X[y == 1, 280] = 1e7 + rng.normal(size=(y == 1).sum())
-    rows = Rows(X, y, rng.uniform(1, 2, 1500) if weighted else None)
+    weights = rng.uniform(1, 2, 1500) if weighted else None
     shifted = X - np.array([X[y == c][0] for c in range(3)])[y]
-    w = np.ones(1500) if rows.w is None else rows.w
+    w = np.ones(1500) if weights is None else weights
     shifted -= np.array([np.average(shifted[y == c], 0, w[y == c]) for c in range(3)])[y]
-    assert_same_scatter(added(rows, 256, scipy.sparse.csr_array).within, (shifted.T * w) @ shifted)
+    return Rows(scipy.sparse.csr_array(X), y, weights), (shifted.T * w) @ shifted
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("filled", [0.005, 0.2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_blocks_centre_the_columns_that_need_it(filled, whole, weighted):
+    rows, expected = sparse_case(filled, whole, weighted)
+    assert_same_scatter(added(rows, 256, scipy.sparse.csr_array).within, expected)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -134,6 +143,15 @@ def test_the_symmetric_product_adds_in_place(shape, order):
     np.testing.assert_allclose(mirror(total), 1 - 2 * rows.T @ rows, atol=1e-12)
 
 
+@cache
+def long_case(dtype, classes, weighted):
+    """Return some rows and their scatter, which is slow to take in extended precision."""
+    rng = np.random.default_rng(0)
+    y, w = rng.integers(classes, size=9001), rng.uniform(0.5, 2, 9001) if weighted else None
+    rows = Rows((normal(9001, 20) + 1000 + y[:, None]).astype(dtype), y, w)
+    return rows, within_scatter(rows)
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-12), ("single", 1e-5)])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("classes", [1, 5, 40])
@@ -141,11 +159,8 @@ def test_the_symmetric_product_adds_in_place(shape, order):
 def test_a_block_of_many_strips_gives_the_two_pass_scatter(
     dtype, classes, weighted, precision, tolerance
 ):
-    rng = np.random.default_rng(0)
-    y, w = rng.integers(classes, size=9001), rng.uniform(0.5, 2, 9001) if weighted else None
-    X = (normal(9001, 20) + 1000 + y[:, None]).astype(dtype)
-    sums = added(Rows(X, y, w), 7000, precision=precision)
-    assert_same_scatter(sums.within, within_scatter(Rows(X, y, w)), tolerance)
+    rows, expected = long_case(dtype, classes, weighted)
+    assert_same_scatter(added(rows, 7000, precision=precision).within, expected, tolerance)
 
 
 def test_an_empty_block_adds_nothing_of_the_block_before():
