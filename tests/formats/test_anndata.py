@@ -31,11 +31,13 @@ def annotated(X, **obs):
 
 def in_h5ad(kind, inner="", **options):
     def store(X, y):
-        adata = annotated(
-            kind(X * (not inner) if np.isfinite(X).all() else X), kind=pd.Categorical(y)
-        )
-        adata.layers["counts"] = adata.obsm["X_own"] = kind(X)
-        adata.raw = annotated(kind(X))
+        # Where another matrix is asked for, X holds zeros, which would give a wrong result.
+        adata = annotated(kind(np.zeros_like(X) if inner else X), kind=pd.Categorical(y))
+        if inner == "raw":
+            adata.raw = annotated(kind(X))
+        elif inner:
+            group, name = inner.split("/")
+            getattr(adata, group)[name] = kind(X)
         adata.write_h5ad("cells.h5ad", **options)
         return f"cells.h5ad/{inner}", "kind"
 
@@ -51,7 +53,11 @@ def in_zarr(kind):
 
 
 def backed(kind, mode):
-    return lambda X, y: (anndata.read_h5ad(in_h5ad(kind)(X, y)[0][:-1], backed=mode), "kind")
+    def store(X, y):
+        in_h5ad(kind)(X, y)
+        return anndata.read_h5ad("cells.h5ad", backed=mode), "kind"
+
+    return store
 
 
 def in_old_file(X, y):
@@ -87,7 +93,13 @@ STORES = {
 class TestAnnData(SourceContract):
     @pytest.fixture(params=STORES)
     def store(self, request):
-        return STORES[request.param]
+        def store(X, y):
+            given, labels = STORES[request.param](X, y)
+            if "backed" in request.param:
+                request.addfinalizer(given.file.close)
+            return given, labels
+
+        return store
 
 
 @pytest.fixture(params=["cells.h5ad", "cells.zarr", "object"])
@@ -200,10 +212,11 @@ def test_an_anndata_within_another_has_its_own_labels():
     assert_same_lda(es.LDA().fit("both.h5mu/mod/rna", "kind"), X.toarray(), codes)
 
 
-def test_a_backed_object_stays_on_disk_and_uses_its_tables_as_they_now_are():
+def test_a_backed_object_stays_on_disk_and_uses_its_tables_as_they_now_are(request):
     X = counts()
     annotated(X).write_h5ad("cells.h5ad")
     adata = anndata.read_h5ad("cells.h5ad", backed="r")
+    request.addfinalizer(adata.file.close)
     adata.var["first"] = np.arange(20) < 5
     pca = es.PCA(2, prepare=es.Prepare(select="first")).fit(adata)
     assert_same_pca(pca, X.toarray()[:, :5])

@@ -1,5 +1,7 @@
 """Scores written into an AnnData, as anndata itself reads them back."""
 
+import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -37,14 +39,21 @@ def files():
     return {path: path.read_bytes() for path in found}
 
 
-@pytest.fixture(params=["cells.h5ad", "cells.zarr", "v3.zarr"])
-def path(request):
-    if request.param.endswith(".h5ad"):
-        cells().write_h5ad(request.param)
-    else:
-        root = zarr.open_group(request.param, zarr_format=3 if "v3" in request.param else 2)
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    cells().write_h5ad(folder / "cells.h5ad")
+    for name, version in [("cells.zarr", 2), ("v3.zarr", 3)]:
+        root = zarr.open_group(folder / name, zarr_format=version)
         anndata.io.write_elem(root, "/", cells())
         zarr.consolidate_metadata(root.store)
+    return folder
+
+
+@pytest.fixture(params=["cells.h5ad", "cells.zarr", "v3.zarr"])
+def path(request, originals):
+    original = originals / request.param
+    (shutil.copytree if original.is_dir() else shutil.copy)(original, request.param)
     return request.param
 
 
@@ -115,6 +124,19 @@ def test_cells_and_genes_are_placed_by_name(path):
         es.write(es.PCA(2).fit_transform(path), "some.h5ad/obsm/X_pca")
     with pytest.raises(es.InputError, match="40 cells and the result has 60"):
         es.write(X, "some.h5ad/obsm/X_pca")
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"), [("G7", None), ("other", "lacks 1 of the 8"), ("g0", "several are named")]
+)
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_loadings_are_left_out_unless_each_gene_is_found_once(last, cause):
+    target, model = cells(), es.PCA(2).fit(cells())
+    target.var_names = [*GENES[:7], last]
+    target.write_h5ad("cells.h5ad")
+    with pytest.warns(es.EigenstreamWarning, match=cause) if cause else nullcontext():
+        es.write(X[:, :2], "cells.h5ad/obsm/X_pca", model=model)
+    assert list(read("cells.h5ad").varm) == ([] if cause else ["PCs"])
 
 
 @pytest.mark.parametrize("target", ["new.h5ad", "new.h5ad/obsm/X_pca"])

@@ -102,14 +102,8 @@ def begin(folder="."):
     reference = es.PCA(2).fit(X[:250])
     reference.save("reference.npz")
     es.PCA(2, align=reference.components_).fit(data).save(model)
-    return ("update", model, data, "--only-new"), (
-        "transform",
-        model,
-        data,
-        "-o",
-        scores,
-        "--only-new",
-    )
+    update = "update", model, data, "--only-new"
+    return update, ("transform", model, data, "-o", scores, "--only-new")
 
 
 def expected_scores():
@@ -153,15 +147,16 @@ def test_new_files_are_scored_if_they_sort_last():
 @pytest.mark.parametrize("scored", [False, True])
 def test_a_job_that_is_killed_at_any_point_ends_as_a_clean_run(scored, monkeypatch):
     monkeypatch.setattr("eigenstream.formats.zarr.writer.CHUNK_BYTES", 16 * 400)
-    job, fsync, states = begin("job"), os.fsync, []
+    job, fsync, states, flushes = begin("job"), os.fsync, {}, []
     if scored:
         facts(*job[1])
     zarr.open_array("job/X.zarr").append(X[250:])
 
     def flushed(descriptor):
         # Every change that counts is flushed, so these are the states that a kill can leave.
-        states.append(shutil.copytree("job", f"killed{len(states)}"))
-        fsync(descriptor)
+        if (held := frozenset([*Path("job").rglob("*"), *files("job").items()])) not in states:
+            states[held] = shutil.copytree("job", f"killed{len(states)}")
+        flushes.append(fsync(descriptor))
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", flushed)
@@ -169,8 +164,8 @@ def test_a_job_that_is_killed_at_any_point_ends_as_a_clean_run(scored, monkeypat
         for step in job:
             facts(*step)
     clean = values("job/s.zarr")
-    assert len(states) > 6 and len(clean) == 600
-    for state in states:
+    assert len(flushes) > 6 and len(states) > 3 and len(clean) == 600
+    for state in states.values():
         shutil.rmtree("job"), Path(state).rename("job")
         for step in job:
             facts(*step)

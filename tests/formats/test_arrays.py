@@ -92,4 +92,10 @@ STORES = {
 class TestArrays(SourceContract):
     @pytest.fixture(params=STORES)
     def store(self, request):
-        return STORES[request.param]
+        def store(X, y):
+            given, labels = STORES[request.param](X, y)
+            if isinstance(given, h5py.Dataset):
+                request.addfinalizer(given.file.close)
+            return given, labels
+
+        return store

@@ -81,11 +81,11 @@ def test_a_compressed_array_is_checked():
 @given(st.binary(min_size=1, max_size=200), st.data())
 def test_reads_in_any_order_and_with_overlaps_give_the_crc_of_zlib(stored, data):
     cuts = sorted({0, len(stored), *data.draw(st.lists(st.integers(0, len(stored))))})
-    pieces = data.draw(st.permutations(list(pairwise(cuts))))
+    ranges = data.draw(st.permutations(list(pairwise(cuts))))
 
     def read_all(crc):
         checksum = Checksum(0, len(stored), crc)
-        for start, stop in pieces:
+        for start, stop in ranges:
             checksum.note(io.BytesIO(stored), start, memoryview(stored[start : stop + 3]))
 
     read_all(zlib.crc32(stored))

@@ -254,8 +254,9 @@ def test_labels_are_parsed_along_with_their_rows(monkeypatch):
 
 
 @given(
-    st.lists(
-        st.text('ab ,;"\n\r\t=é', max_size=9).map(lambda it: f"x{it}y"), min_size=40, max_size=40
+    # Drawing 40 texts would take longer than reading them, so a few are repeated.
+    st.lists(st.text('ab ,;"\n\r\t=é', max_size=9), min_size=1, max_size=12).map(
+        lambda few: [f"x{few[i % len(few)]}y" for i in range(40)]
     ),
     st.sampled_from(",;\t"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL]),

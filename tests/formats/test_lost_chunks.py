@@ -264,10 +264,15 @@ def test_a_virtual_dataset_that_is_mapped_without_end_is_whole():
 
 
 def sparse_store(matrix):
-    anndata.AnnData(matrix).write_zarr("cells.zarr")
-    group = zarr.open_group("cells.zarr/X", use_consolidated=False)
+    """Store the least that is an AnnData, which anndata itself would take far longer over."""
+    root = zarr.create_group("cells.zarr")
+    for table, length in zip(("obs", "var"), matrix.shape, strict=True):
+        frame = root.create_group(table, attributes={"_index": "names"})
+        frame.create_array("names", data=np.arange(1, length + 1))
+    encoding = {"encoding-type": f"{matrix.format}_matrix", "shape": matrix.shape}
+    group = root.create_group("X", attributes=encoding)
     for name in ("data", "indices", "indptr"):
-        group.create_array(name, data=getattr(matrix, name), chunks=(4,), overwrite=True)
+        group.create_array(name, data=getattr(matrix, name), chunks=(4,))
     return group
 
 

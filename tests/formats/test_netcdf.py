@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import dask.array
@@ -203,10 +204,10 @@ def test_boxes_hold_a_range_in_order(shape, data):
     assert found == list(range(start, stop))
 
 
-@pytest.mark.parametrize("band_bytes", [64, 2**24])
+@pytest.mark.parametrize("chunk_bytes", [64, 2**24])
 @pytest.mark.parametrize("samples", [("time", "lat"), ("lat", "lon"), ("lon", "time"), ("lat",)])
-def test_any_axes_can_count_the_rows(samples, band_bytes, monkeypatch):
-    monkeypatch.setattr(field, "_CHUNK_BYTES", band_bytes)
+def test_any_axes_can_count_the_rows(samples, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(field, "_CHUNK_BYTES", chunk_bytes)
     data = sea(9)
     data.to_netcdf("a.nc", encoding={"sst": {"chunksizes": (1, 3, 2)}})
     data.to_zarr("a.zarr")
@@ -338,12 +339,11 @@ def test_a_cluster_reads_files_in_an_object_store(bucket, client):  # noqa: F811
     xr.testing.assert_allclose(xr.load_dataarray("scores.nc"), model.transform(whole))
 
 
-@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
 @pytest.mark.slow
-def test_memory_is_flat_at_ten_times_the_rows(form):
-    block = (1000 * normal(2000, 16, 16)).astype("i2")
-    for name, copies in (("small.nc", 5), ("large.nc", 50)):
-        with netCDF4.Dataset(name, "w", format=form) as file:
+def test_memory_is_flat_at_ten_times_the_rows():
+    block, forms = (1000 * normal(2000, 16, 16)).astype("i2"), ["NETCDF4", "NETCDF3_64BIT_OFFSET"]
+    for form, (size, copies) in product(forms, [("small", 5), ("large", 50)]):
+        with netCDF4.Dataset(f"{size}-{form}.nc", "w", format=form) as file:
             for dim, length in {"t": 2000 * copies, "y": 16, "x": 16}.items():
                 file.createDimension(dim, length)
             variable = file.createVariable("v", "i2", ("t", "y", "x"))
@@ -351,9 +351,11 @@ def test_memory_is_flat_at_ten_times_the_rows(form):
                 variable[2000 * i : 2000 * (i + 1)] = block
             variable.scale_factor = 0.01
     job = """
-        with es.options(memory="64MB", workers=1):
-            es.write(es.PCA(8).fit_transform("{0}.nc"), "{0}-scores.nc", like="{0}.nc")
+        for path in sorted(Path().glob("{0}-*.nc")):
+            with es.options(memory="64MB", workers=1):
+                es.write(es.PCA(8).fit_transform(path), f"scores-{{path}}", like=path)
+            path.unlink()
     """
     added = peak_above(job.format("small"), job.format("large"))
-    Path("large.nc").unlink()
-    assert added < 32e6, "the large file holds 205 MB once it is unpacked"
+    assert len(list(Path().glob("scores-large-*"))) == 2
+    assert added < 32e6, "each large file holds 205 MB once it is unpacked"

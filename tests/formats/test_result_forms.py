@@ -185,8 +185,10 @@ def test_rows_that_were_not_chosen_are_missing_in_the_image(path, pixels):
 
 @pytest.mark.parametrize("given", ["in.nc/cube", "old.nc/cube", "in.zarr/cube", "array"])
 def test_a_zarr_group_holds_what_a_netcdf_file_does(given):
-    scene().to_netcdf("in.nc"), scene().to_zarr("in.zarr")
-    scene().to_netcdf("old.nc", format="NETCDF3_64BIT")
+    if given == "in.zarr/cube":
+        scene().to_zarr("in.zarr")
+    else:
+        scene().to_netcdf("in.nc"), scene().to_netcdf("old.nc", format="NETCDF3_64BIT")
     if given == "array":
         given = xr.load_dataset("in.nc", decode_coords="all").cube
     source = es.open(given, samples=["y", "x"])

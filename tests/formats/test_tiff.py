@@ -197,10 +197,14 @@ def test_a_file_in_a_store_is_read_in_place():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tile", [None, (64, 64)])
-def test_a_fit_holds_a_small_part_of_the_file(tile):
+def test_a_fit_holds_a_small_part_of_a_file_of_strips_or_of_tiles():
     for name, times in (("small", 1), ("large", 60)):
         cube = np.tile(CUBE, (1, times, times))
-        tifffile.imwrite(f"{name}.tif", cube, planarconfig="separate", tile=tile, **GREY)
-    work = 'with es.options(memory="25MB"): es.PCA(2).fit("large.tif")'
-    assert peak_above('es.PCA(2).fit("small.tif")', work) < 25e6
+        for i, tile in enumerate([None, (64, 64)]):
+            tifffile.imwrite(f"{name}{i}.tif", cube, planarconfig="separate", tile=tile, **GREY)
+    job = """
+        with es.options(memory="25MB"):
+            for i in (0, 1):
+                es.PCA(2).fit(f"{0}{{i}}.tif")
+    """
+    assert peak_above(job.format("small"), job.format("large")) < 25e6

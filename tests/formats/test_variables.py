@@ -151,7 +151,7 @@ def test_two_variables_given_as_more_rows_are_refused(form):
 
 @pytest.mark.parametrize("block_bytes", [1, 2000, 2**22])
 @pytest.mark.parametrize("form", ["netcdf4", "files", "zarr"])
-def test_they_are_read_by_columns_in_stripes_within_each_variable(form, block_bytes, monkeypatch):
+def test_they_are_read_by_columns_in_blocks_within_each_variable(form, block_bytes, monkeypatch):
     monkeypatch.setattr(transposed, "_BLOCK_BYTES", block_bytes)
     source = es.open(written(WIND.chunk(lat=3), form), columns=["v", "u"])
     columns = transposed.transposed(source)

@@ -41,8 +41,8 @@ class SourceContract:
         given, labels = store(X, y)
         return X, y, given, labels
 
-    def test_any_range_reads_back_in_any_block_size(self, case):
-        X, _, given, labels = case
+    def test_any_range_box_or_choice_of_rows_reads_back(self, case):
+        X, y, given, labels = case
         source = matrix_of(given, labels).with_counts()
         assert (source.n_rows, source.width) == X.shape
         for start, stop, block_rows in [(0, 530, 64), (0, 0, 8), (97, 413, 7), (529, 530, 1000)]:
@@ -52,12 +52,25 @@ class SourceContract:
         if not source.info.local:
             np.testing.assert_array_equal(rows_of(pickle.loads(pickle.dumps(source))), X)
 
-    def test_fits_and_results_match_the_reference(self, case):
+        box = (slice(97, 413), *(slice(n // 3, n) for n in source.row_shape))
+        np.testing.assert_array_equal(source.box(box), X.reshape(-1, *source.row_shape)[box])
+
+        chosen = (np.arange(530) % 7 > 1) & (np.arange(530) // 130 != 2)
+        some = es.open(given, rows=chosen)
+        assert len(some) == chosen.sum()
+        with es.options(workers=2):
+            lda = es.LDA().fit(some, labels if isinstance(labels, str) else y[chosen])
+        assert_same_lda(lda, X[chosen], y[chosen])
+
+    def test_fits_and_results_match_the_reference_and_never_replace_the_input(self, case):
         X, y, given, labels = case
         rows = matrix_of(given, labels)
         with es.options(workers=2):
-            pca, lda = es.PCA(3).fit(rows), es.LDA().fit(given, labels)
-            es.write(pca.transform(rows), "written-scores.npy")
+            pca = es.PCA(3).fit(rows)
+            scores = pca.transform(rows)
+            _assert_refuses_to_replace(rows, scores)
+            lda = es.LDA().fit(given, labels)
+            es.write(scores, "written-scores.npy")
         assert_same_pca(pca, X)
         assert_same_lda(lda, X, y, rows)
         expected = reference_pca(X, 3).transform(X)
@@ -72,22 +85,6 @@ class SourceContract:
     def test_a_cluster_gives_the_same_fit(self, case, client):
         X, y, given, labels = case
         assert_same_lda(es.LDA().fit(given, labels), X, y)
-
-    def test_a_box_reads_back(self, case):
-        X, _, given, labels = case
-        source = matrix_of(given, labels).with_counts()
-        whole = X.reshape(-1, *source.row_shape)
-        box = (slice(97, 413), *(slice(n // 3, n) for n in source.row_shape))
-        np.testing.assert_array_equal(source.box(box), whole[box])
-
-    def test_chosen_rows_keep_their_labels(self, case):
-        X, y, given, labels = case
-        chosen = (np.arange(530) % 7 > 1) & (np.arange(530) // 130 != 2)
-        source = es.open(given, rows=chosen)
-        assert len(source) == chosen.sum()
-        with es.options(workers=2):
-            lda = es.LDA().fit(source, labels if isinstance(labels, str) else y[chosen])
-        assert_same_lda(lda, X[chosen], y[chosen])
 
     def test_files_that_are_written_again_are_read_afresh_or_refused(self, case, store):
         X, y, given, labels = case
@@ -111,20 +108,15 @@ class SourceContract:
             expected = reference_pca(X, 3).transform(X)
             np.testing.assert_allclose(np.load("written-scores.npy"), expected, atol=1e-9)
 
-    def test_a_result_aimed_at_the_input_is_refused(self, case):
-        X, _, given, labels = case
-        source = matrix_of(given, labels)
-        if not source.stamp.files:
-            pytest.skip("it has no files")
-        model = es.PCA(3).fit(source)
-        for path in map(Path, dict.fromkeys(source.stamp.paths)):
-            # Not every format can be written, so the result goes by a link with a known ending.
-            link = Path("link.zarr" if path.is_dir() else "link.npy")
-            link.symlink_to(path)
-            with pytest.raises(es.InputError, match="input"):
-                es.write(model.transform(source), link, like=source, overwrite=True)
-            link.unlink()
-        assert_same_pca(es.PCA(3).fit(source), X)
+
+def _assert_refuses_to_replace(source, scores):
+    for path in map(Path, dict.fromkeys(source.stamp.paths)):
+        # Not every format can be written, so the result goes by a link with a known ending.
+        link = Path("link.zarr" if path.is_dir() else "link.npy")
+        link.symlink_to(path)
+        with pytest.raises(es.InputError, match="input"):
+            es.write(scores, link, like=source, overwrite=True)
+        link.unlink()
 
 
 def _is_named(given):

@@ -9,6 +9,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -136,14 +137,15 @@ def opened(location: Location, is_zarr: bool) -> Iterator[Store]:
         store = store_at(location)
         yield Store(
             location.name,
-            lambda path: node_at(store, location.name, path),
+            # Each node takes several requests to open, and most are asked for many times.
+            cache(partial(node_at, store, location.name)),
             lambda node, path: ZarrSource(node, (location / path).name),
         )
         return
     with hdf5_file(location) as file:
         yield Store(
             location.name,
-            lambda path: hdf5_node_at(file, location, path),
+            partial(hdf5_node_at, file, location),
             lambda node, path: Hdf5Source(node, location, path),
         )
 
