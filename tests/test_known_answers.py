@@ -215,11 +215,12 @@ def test_the_best_trace_ratio(load, best):
     assert_same_lda(model, X, y)
 
 
-@pytest.fixture(params=["zarr", "h5"])
-def fashion(request):
+@pytest.fixture(scope="module", params=["zarr", "h5"])
+def fashion(request, tmp_path_factory):
     X, y, X_test, y_test = fashion_mnist()
-    for name, images, labels in (("train", X, y), ("test", X_test, y_test)):
-        path = f"{name}.{request.param}"
+    folder = tmp_path_factory.mktemp("fashion")
+    paths = [str(folder / f"{name}.{request.param}") for name in ("train", "test")]
+    for path, images, labels in zip(paths, (X, X_test), (y, y_test), strict=True):
         if request.param == "zarr":
             group = zarr.create_group(path)
             group.create_array("X", data=images, compressors=None)
@@ -227,7 +228,7 @@ def fashion(request):
         else:
             with h5py.File(path, "w") as file:
                 file["X"], file["y"] = images, labels
-    return f"train.{request.param}", f"test.{request.param}"
+    return paths
 
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
+def small_blocks(monkeypatch):
     monkeypatch.setattr(row_order, "_BLOCK_ROWS", 16)
 
 
@@ -205,11 +205,11 @@ def test_other_ids_or_none_leave_rows_paired_by_position():
 
 def merged(**how):
     """Return a frame whose class means are 0 and 5, and whose c1 is its id."""
-    ids = np.arange(4000)
-    noise = np.random.default_rng(0).normal(size=4000)
+    ids = np.arange(1000)
+    noise = np.random.default_rng(0).normal(size=1000)
     left = pd.DataFrame({"id": ids, "c0": 5.0 * (ids % 2) + noise, "c1": ids * 1.0})
     right = pd.DataFrame({"id": ids, "y": ids % 2, "w": ids % 3}).sample(frac=1, random_state=0)
-    parts = (dd.from_pandas(side, 8, sort=False) for side in (left, right))
+    parts = (dd.from_pandas(side, 4, sort=False) for side in (left, right))
     return next(parts).merge(next(parts), on="id", **how), left.merge(right, on="id")
 
 
@@ -231,7 +231,7 @@ def test_a_merged_dask_frame_stays_together_on_a_cluster(client):
 
 def test_a_merged_dask_frame_comes_in_one_order_to_a_fit_that_reads_twice():
     left, right = (
-        dd.from_pandas(FRAME[some].reset_index(names="id"), 6) for some in (["c0"], ["c1", "c2"])
+        dd.from_pandas(FRAME[some].reset_index(names="id"), 3) for some in (["c0"], ["c1", "c2"])
     )
     assert_same_pca(es.PCA(solver="gram").fit(left.merge(right, on="id")[COLUMNS]), X)
 

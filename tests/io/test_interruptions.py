@@ -17,6 +17,7 @@ from tests.support.reference import assert_same_pca, normal
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="signals are POSIX's")
 
 OLD, NEW = normal(50, 200), normal(4000, 200, seed=1)
+FIRST, LATER = OLD[:, :20], NEW[:, :20]
 RESULTS = ["out.zarr", "out.zarr/a", "out.h5", "out.h5/a", "out.npy"]
 
 
@@ -24,7 +25,9 @@ RESULTS = ["out.zarr", "out.zarr/a", "out.h5", "out.h5/a", "out.npy"]
 def start():
     """Starts a function of `tests.support.children` in a process that has the imports done."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.support.children"])
+    ours = ["cli.fitting", "cli.models", "formats.hdf5.writer", "formats.anndata.writer"]
+    modules = ["tests.support.children", "dask.array", *(f"eigenstream.{name}" for name in ours)]
+    context.set_forkserver_preload(modules)
 
     def started(function, *arguments):
         process = context.Process(target=children.run, args=(Path.cwd(), function, arguments))
@@ -105,8 +108,8 @@ def test_a_zarr_result_is_there_at_every_moment_of_its_replacement(start):
     "verb", [["update", "model.npz"], ["pca", "--overwrite", "-o", "model.npz"]]
 )
 def test_a_save_or_update_that_stops_halfway_leaves_the_earlier_model(start, verb, fatal):
-    es.PCA(3).fit(OLD).save("model.npz")
-    np.save("X.npy", NEW[:100])
+    es.PCA(3).fit(FIRST).save("model.npz")
+    np.save("X.npy", LATER[:100])
     before = Path("model.npz").read_bytes()
     status = ended(start(children.command_without_room, [*verb, "X.npy"], len(before) // 2, fatal))
     assert status == (-signal.SIGXFSZ if fatal else 1)
@@ -114,7 +117,7 @@ def test_a_save_or_update_that_stops_halfway_leaves_the_earlier_model(start, ver
     assert Path("model.npz").read_bytes() == before
     assert visible() == ["X.npy", "model.npz"]
     assert command("update", "model.npz", "X.npy").status == 0
-    assert_same_pca(es.load("model.npz"), np.vstack([OLD, NEW[:100]]))
+    assert_same_pca(es.load("model.npz"), np.vstack([FIRST, LATER[:100]]))
     assert not drafts()
 
 
@@ -123,14 +126,15 @@ def test_a_save_or_update_that_stops_halfway_leaves_the_earlier_model(start, ver
 )
 def test_two_updates_at_once_lose_no_rows(start, second, monkeypatch):
     monkeypatch.setattr("eigenstream.io.locks.warn", lambda _: Path(".go").touch())
-    es.PCA(3).fit(OLD).save("model.npz")
+    es.PCA(3).fit(FIRST).save("model.npz")
     Path("link.npz").symlink_to("model.npz")
-    np.save("a.npy", NEW[:100]), np.save("b.npy", NEW[100:300])
+    np.save("a.npy", LATER[:100]), np.save("b.npy", LATER[100:300])
     es.PCA(3).fit("b.npy").save("b.npz")
     # The first stops between loading and saving, until the second says that it is waiting.
     first = start(children.command_that_pauses, ["update", "model.npz", "a.npy"])
     children.wait_for(".paused")
-    outcome = command(*second, *(["-o", "model.npz", "--overwrite"] * (second[0] == "merge")))
+    flags = ["-o", "model.npz", "--overwrite"] if second[0] == "merge" else []
+    outcome = command(*second, *flags)
     Path(".go").touch()
     assert (ended(first), outcome.status) == (0, 0)
-    assert_same_pca(es.load("model.npz"), np.vstack([OLD, NEW[:300]]))
+    assert_same_pca(es.load("model.npz"), np.vstack([FIRST, LATER[:300]]))
