@@ -7,6 +7,7 @@ import pytest
 import zarr
 from sklearn.covariance import oas
 from sklearn.datasets import load_iris, load_wine
+from threadpoolctl import threadpool_limits
 
 import eigenstream as es
 from tests.support.commands import facts
@@ -143,8 +144,16 @@ def test_automatic_shrinkage():
     np.testing.assert_allclose(model.covariance_, shrunk * np.outer(deviations, deviations))
 
 
+@pytest.fixture
+def one_blas_thread(monkeypatch):
+    """BLAS threads spin while they wait for a core, and another process of tests has the other."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    with threadpool_limits(1):
+        yield
+
+
 @pytest.mark.slow
-def test_many_classes():
+def test_many_classes(one_blas_thread):
     work = """
         y = np.arange(60_000) % 20_000
         X = np.random.default_rng(0).standard_normal((60_000, 400), dtype="f4")
@@ -233,7 +242,7 @@ def fashion(request, tmp_path_factory):
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 @pytest.mark.slow
-def test_fashion_mnist(fashion, where, request):
+def test_fashion_mnist(fashion, where, request, one_blas_thread):
     train, test = fashion
     variances = [1288132.614, 787596.4855, 267002.8338]
     ratios = [0.4456623138, 0.2197812782, 0.0930434644]

@@ -119,6 +119,7 @@ def test_warnings_go_to_standard_error():
         ("predict pca.npz all.h5 -o out.npy", "no classes"),
         ("transform all.h5 all.h5 -o out.npy", "not an eigenstream model"),
         ("update pca.npz all.h5/y", "text"),
+        ("info pca.npz pca.npz", "Give it alone"),
     ],
 )
 def test_bad_input_ends_with_one_message_and_changes_nothing(line, cause):

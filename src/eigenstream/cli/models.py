@@ -162,8 +162,10 @@ def info(
 ) -> None:
     run = Running(json=json, strict=strict)
     with steps.running(run):
-        if len(paths) == 1 and is_model_file(Location.of(paths[0])):
-            _show(load_saved(Location.of(paths[0])), run)
+        if is_model_file(first := Location.of(paths[0])):
+            if len(paths) > 1:
+                raise InputError(f"{first.name} is a model, and info describes one. Give it alone.")
+            _show(load_saved(first), run)
             return
         source = steps.open_data(paths, reading)
         for warning in source.warnings():
