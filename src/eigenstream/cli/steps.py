@@ -15,7 +15,7 @@ import typer
 import eigenstream as es
 from eigenstream.cli.flags import Preparing, Reading, Running, Writing
 from eigenstream.cli.printing import model_facts
-from eigenstream.data.ids import first_rows
+from eigenstream.data.data import first_rows
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError, require
 from eigenstream.fitting.moments import Moments

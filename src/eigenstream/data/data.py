@@ -1,4 +1,4 @@
-"""Rows together with their labels and weights."""
+"""Rows together with their labels and weights, and reading such a column of values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.blocks import Array, Rows
+from eigenstream.blocks import Array, Rows, joined
 from eigenstream.data.reading import RowCursor
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError
@@ -89,6 +89,18 @@ def read_column(source: Source, count: int | None = None) -> Array:
     """Return all the values of a one-column source, or only the first `count`."""
     count = source.n_rows if count is None else count
     return Cursor(source, 0, count).take(count)
+
+
+def first_rows(source: Source, count: int) -> Array:
+    """Return up to `count` rows. Of a lazy source only the first block with rows is computed."""
+    blocks, total = [np.empty((0, source.width), source.dtype)], 0
+    stop = min(count, source.n_rows) if source.info.counted else source.n_rows
+    for block in source.read(0, stop, count):
+        blocks.append(block[: count - total].copy())
+        total += len(blocks[-1])
+        if total and source.info.lazy:
+            break
+    return joined(blocks)
 
 
 def _in_parts(start: int, rows: Rows, beside: list[Array | None]) -> Iterator[_Part]:

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from eigenstream.blocks import Array, joined
+from eigenstream.blocks import Array
+from eigenstream.data.data import first_rows
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.base import View
 from eigenstream.errors import InputError
@@ -39,18 +40,6 @@ def hold_ids(columns: Source, count: int) -> list[bool]:
         values = np.ma.filled(first_rows(columns, count), np.nan)
         return list(map(_are_ids, columns.feature_names or (), values.T))
     return [False] * columns.width
-
-
-def first_rows(source: Source, count: int) -> Array:
-    """Return up to `count` rows. Of a lazy source only the first block with rows is computed."""
-    blocks, total = [np.empty((0, source.width), source.dtype)], 0
-    stop = min(count, source.n_rows) if source.info.counted else source.n_rows
-    for block in source.read(0, stop, count):
-        blocks.append(block[: count - total].copy())
-        total += len(blocks[-1])
-        if total and source.info.lazy:
-            break
-    return joined(blocks)
 
 
 def _are_ids(name: str, values: Array) -> bool:

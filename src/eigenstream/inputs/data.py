@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.data.data import Data
-from eigenstream.data.ids import first_rows
+from eigenstream.data.data import Data, first_rows
 from eigenstream.data.memory import MemorySource, as_numbers
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.row_order import as_keys, require_same_order
