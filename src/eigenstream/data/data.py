@@ -74,6 +74,9 @@ class Cursor:
             raise InputError(f"{self._source.name} is shorter than X. Give one value for each row.")
         return values
 
+    def close(self) -> None:
+        self._cursor.close()
+
     def finish(self) -> None:
         """Refuse values that are left over."""
         if self._cursor.take(1) is not None:

@@ -39,6 +39,10 @@ class RowCursor:
         for _ in self.slices(count):
             pass
 
+    def close(self) -> None:
+        """Let go of the blocks, and so of any file that their reader holds open."""
+        self._blocks = iter(())
+
     def take(self, count: int) -> Rows | None:
         """Return those rows as one block, valid until the next call, or None if there are none."""
         parts = []

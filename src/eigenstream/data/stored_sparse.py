@@ -4,7 +4,7 @@ CSR is read by ranges of rows. CSC has no such ranges, so it is read whole, or a
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import scipy
@@ -100,14 +100,20 @@ class StoredCsr(_Stored):
         self._describe(chunk_rows=chunk_rows, sequential=self.values.info.sequential)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        if start == stop:
-            return
+        # The traceback of an error in one part would keep the other parts' file open.
+        with ExitStack() as cursors:
+            if start < stop:
+                yield from self._blocks(start, stop, block_rows, cursors)
+
+    def _blocks(self, start: int, stop: int, block_rows: int, cursors: ExitStack) -> Iterator[Rows]:
         with self._reading(start, stop):
-            ends = Cursor(self.pointers, start, stop + 1)
+            ends = cursors.enter_context(closing(Cursor(self.pointers, start, stop + 1)))
             pointers = ends.take(1).astype(np.int64)
         first = int(np.clip(pointers[0], 0, self.entries))
         step = self._values_at_once(block_rows)
-        values, columns = (_Values(part, first, step) for part in self.parts[:2])
+        values, columns = (
+            cursors.enter_context(closing(_Values(part, first, step))) for part in self.parts[:2]
+        )
         for low, high in block_ranges(start, stop, block_rows):
             with self._reading(low, high):
                 pointers = np.append(pointers[-1], ends.take(high - low).astype(np.int64))
@@ -136,6 +142,9 @@ class _Values:
     def __init__(self, source: Source, first: int, step: int) -> None:
         self._cursor = RowCursor(source.read(first, source.n_rows, step))
         self._dtype = source.dtype
+
+    def close(self) -> None:
+        self._cursor.close()
 
     def take(self, count: int) -> Array:
         values, at = np.empty(count, self._dtype), 0
