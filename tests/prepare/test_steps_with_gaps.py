@@ -93,3 +93,12 @@ def test_the_pass_for_the_means_finds_the_scales_of_filled_columns_too(masked, k
     assert pca.n_passes_ == 2
     scores = (expected - expected.mean(axis=0)) @ pca.components_.T
     np.testing.assert_allclose(np.repeat(pca.transform(rows), weights, 0), scores, atol=1e-10)
+
+
+@pytest.mark.parametrize("scale", ["std", "binomial"])
+def test_a_column_with_values_only_in_rows_of_no_weight_gets_one_warning(scale):
+    rows, weights = np.random.default_rng(0).uniform(0, 2, (50, 4)), np.arange(50) > 0
+    rows[1:, 3] = np.nan
+    with pytest.warns(es.EigenstreamWarning, match="1 of 4 columns") as caught:
+        es.PCA(2, missing="mean", prepare=es.Prepare(scale=scale)).fit(rows, sample_weight=weights)
+    assert len(caught) == 1

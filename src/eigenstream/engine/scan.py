@@ -58,6 +58,7 @@ class Scan:
         # Steps that were learned have fixed which columns are empty.
         frozen = frozen or (preprocessor.learned is not None and preprocessor.missing != "mean")
         self._data, self._preprocessor, self._frozen = data, preprocessor, frozen
+        self._finds_empty = not frozen
         self.passes = 0
         """How many times all the rows have been read."""
         self.row_counts = RowCounts()
@@ -187,6 +188,7 @@ class Scan:
         """Keep what became of the rows in a pass, and after the first warn of it."""
         if not self._frozen:
             self._freeze(preprocessor)
+        if self._finds_empty:
             # A column that has values only in rows of weight 0 counts as empty, with no warning.
             row_counts = replace(row_counts, ignored=False)
         if not self.row_counts.rows:

@@ -15,6 +15,7 @@ from eigenstream.methods.warm_start import WarmStart
 from eigenstream.moments.accumulator import SumsReduction
 from eigenstream.moments.sums import Sums
 from eigenstream.products.projection import Affine
+from eigenstream.records import changed
 
 T = TypeVar("T")
 
@@ -109,7 +110,7 @@ class Method:
     def bound_to(self, sides: Sequence[InputFacts]) -> Self:
         """Return the method for rows of these columns, or refuse parameters they cannot serve."""
         self.check(self.width_of(sides))
-        return dataclasses.replace(self, rounding=sides[0].rounding)  # type: ignore[type-var]
+        return changed(self, rounding=sides[0].rounding)
 
     def check(self, width: int) -> None:
         """Refuse parameters that sums of this width cannot serve."""

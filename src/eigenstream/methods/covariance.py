@@ -28,8 +28,9 @@ def total_covariance(sums: Sums, rounding: float | Vector = EPSILON) -> tuple[Ma
 
 def column_deviations(sums: Sums, rounding: float | Vector = EPSILON) -> Vector:
     """Return the standard deviations that `total_covariance` does, without the d×d matrix."""
-    origin, offset = sums.centre()
-    squares = sums.squares() + sums.counts @ np.square(sums.deviations(origin, offset))
+    (origin, offset), squares = sums.centre(), sums.squares()
+    if len(sums.counts) > 1:
+        squares = squares + sums.counts @ np.square(sums.deviations(origin, offset))
     variances = squares / sums.degrees_of_freedom
     return np.sqrt(np.where(is_constant(variances, origin + offset, rounding), 0, variances))
 

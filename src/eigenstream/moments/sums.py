@@ -1,6 +1,7 @@
 """The sums that every linear method is solved from, and their arithmetic."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class Sums(Weighted):
     def width(self) -> int:
         return self.scatter.width
 
-    @property
+    @cached_property
     def count(self) -> float:
         """The total weight."""
         return float(self.counts.sum())

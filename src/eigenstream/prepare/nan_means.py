@@ -6,6 +6,7 @@ from eigenstream.blocks import Array, Block, Indices, Rows, Vector, by_row, is_s
 from eigenstream.moments.means import Mean, merged
 from eigenstream.moments.reduction import Cost
 from eigenstream.prepare.gaps import unmasked
+from eigenstream.products.batch import Batch
 from eigenstream.products.native import Kernel, chosen_kernel
 from eigenstream.records import record
 
@@ -42,7 +43,7 @@ class NanMeansReduction:
     """Takes raw blocks, gaps and all."""
 
     def cost(self, width: int) -> Cost:
-        return Cost(summary=24 * width, per_row=28 * width, block_rows=max(2**19 // width, 256))
+        return Cost(summary=24 * width, per_row=28 * width, block_rows=max(2**21 // width, 256))
 
     def start(self, width: int, headroom: int) -> "NanMeansAccumulator":
         return NanMeansAccumulator(width)
@@ -61,15 +62,21 @@ class NanMeansAccumulator:
         return self._means
 
 
+def _sums_and_counts(kernel: Kernel, rows: Array, origins: Vector, weights: Vector) -> Array:
+    found = np.zeros((2, len(origins)))
+    kernel.add_columns(Batch(rows, origins[None], None, weights, found[:1]), counts=found[1])
+    return found
+
+
 def _by_kernel(kernel: Kernel, rows: Array, weights: Vector) -> NanMeans:
     first = rows[0].astype(np.float64)
     known = np.isfinite(first)
     origins = np.where(known, first, 0)
-    sums, counts = kernel.sum_columns(rows, origins, weights, gaps=True)
+    sums, counts = _sums_and_counts(kernel, rows, origins, weights)
     # A column that starts with a gap was summed about 0, which would cost a large mean its digits.
     if len(again := np.flatnonzero(~known & (counts > 0))):
         origins[again] = sums[again] / counts[again]
-        sums[again] = kernel.sum_columns(rows.take(again, 1), origins[again], weights, gaps=True)[0]
+        sums[again] = _sums_and_counts(kernel, rows.take(again, 1), origins[again], weights)[0]
     return NanMeans(counts, origins, _per(sums, counts))
 
 

@@ -4,6 +4,7 @@ A `Preprocessor` is fixed once, from the data of the first fit, and saved with t
 later block, whether it is learned from or transformed, goes through the same one.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -148,7 +149,7 @@ class Preprocessor:
 
     @cached_property
     def width_in(self) -> int:
-        return int(np.prod(self.row_shape))
+        return int(math.prod(self.row_shape))
 
     @cached_property
     def plain_width(self) -> int | None:

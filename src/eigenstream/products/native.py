@@ -72,15 +72,6 @@ class Kernel:
         _native.sum_columns(self.name, _block(batch), _steps(batch.rows), squares, counts)
         return squares
 
-    def sum_columns(
-        self, rows: Rows, shift: Vector, weights: Vector | None, gaps: bool = False
-    ) -> tuple[Vector, Vector]:
-        """Return Σ w(x−c) of each column, and Σ w(x−c)² or, with `gaps`, the counts."""
-        sums, counts = np.zeros((2, len(shift)))
-        batch = Batch(rows, shift[None], None, weights, sums[None])
-        squares = self.add_columns(batch, counts if gaps else None)
-        return sums, counts if gaps else squares
-
     def prepare(self, rows: Rows) -> Matrix:
         """Return the values of `SteppedRows`."""
         _native.prepare(self.name, _rows(rows), rows.steps, out := np.empty(rows.shape))
