@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import eigenstream as es
-from eigenstream.data.views.matched import matched
+from eigenstream.data.views.columns import matched
 from eigenstream.prepare.columns import Columns
 from tests.support.cells import counts
 from tests.support.commands import facts

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, cross_val
 
 import eigenstream as es
 from eigenstream.data.lagged import Lagged
-from eigenstream.data.views.matched import matched
+from eigenstream.data.views.columns import matched
 from eigenstream.data.views.transposed import transposed
 from eigenstream.inputs.resolve import as_source
 from eigenstream.prepare.columns import Columns

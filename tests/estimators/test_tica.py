@@ -11,7 +11,7 @@ import zarr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import eigenstream as es
-from eigenstream.data.raw import RawSource
+from eigenstream.data.readers.raw import RawSource
 from tests.support.reference import assert_same_up_to_sign, normal
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")

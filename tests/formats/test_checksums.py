@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
-from eigenstream.data.checksum import Checksum
+from eigenstream.data.readers.checksum import Checksum
 from tests.support.reference import assert_same_pca, blobs
 
 X, Y = blobs(n=9000, d=8)

@@ -15,7 +15,7 @@ from zarr import codecs
 from zarr.storage import MemoryStore, WrapperStore, ZipStore
 
 import eigenstream as es
-from eigenstream.data import codecs as decoders
+from eigenstream.data.readers import codecs as decoders
 from tests.support.contract import rows_of, unwrapped
 from tests.support.reference import assert_same_lda, assert_same_pca, blobs, normal
 

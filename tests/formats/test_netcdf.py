@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
-from eigenstream.data import raw
 from eigenstream.data.labelled import field
+from eigenstream.data.readers import raw
 from eigenstream.data.reading import boxes
 from eigenstream.formats.hdf5.reader import Hdf5Source
 from eigenstream.formats.zarr.reader import ZarrSource

@@ -7,6 +7,7 @@ import time
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -96,7 +97,11 @@ class Bucket:
 def s3_server():
     pytest.importorskip("s3fs", minversion="2025.2")
     moto = pytest.importorskip("moto.server")
-    with serving(moto.create_backend_app("s3")) as faults:
+    import botocore.session
+
+    with pytest.MonkeyPatch.context() as patch, serving(moto.create_backend_app("s3")) as faults:
+        # Otherwise every new client parses botocore's description of S3 again.
+        patch.setattr(botocore.session, "create_loader", cache(botocore.session.create_loader))
         yield faults
 
 

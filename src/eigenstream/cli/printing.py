@@ -7,6 +7,7 @@ import numpy as np
 
 from eigenstream.cli.flags import Running
 from eigenstream.data.source import Source
+from eigenstream.data.table import first_table
 from eigenstream.errors import InputError, in_bytes, listing
 from eigenstream.fitting.components import figures
 from eigenstream.fitting.fit import Fit
@@ -139,7 +140,8 @@ def _show_components(facts: dict[str, Any]) -> None:
 
 
 def show_source(source: Source, run: Running) -> None:
-    names = source.feature_names
+    names, table = source.feature_names, first_table(source)
+    dialect = table.dialect if table else {}
     facts = {
         "n_samples": source.n_rows,
         "n_features": source.width,
@@ -148,7 +150,7 @@ def show_source(source: Source, run: Running) -> None:
         "sparse": source.info.sparse,
         "rows_per_chunk": source.info.chunk_rows,
         "feature_names": names,
-        **source.info.dialect,
+        **dialect,
     }
     size = "sparse" if source.info.sparse else in_bytes(source.n_rows * source.info.row_bytes)
     lines = [
@@ -158,8 +160,8 @@ def show_source(source: Source, run: Running) -> None:
         lines.append(f"Each row has the shape {source.row_shape}.")
     if source.info.chunk_rows > 1:
         lines.append(f"It is stored in chunks of {source.info.chunk_rows:,} rows.")
-    if source.info.dialect:
-        options = ", ".join(f"{name}={value!r}" for name, value in source.info.dialect.items())
+    if dialect:
+        options = ", ".join(f"{name}={value!r}" for name, value in dialect.items())
         lines.append(f"It is read with {options}.")
     if names is not None:
         lines.append(f"Columns: {listing(names)}")

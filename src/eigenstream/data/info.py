@@ -1,7 +1,7 @@
 """What is known of a source without reading its rows."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,28 +31,14 @@ class Info:
     """What turns a stored value into a missing one, such as "_FillValue=-999"."""
     categorical: bool | None = None
     """Whether the values of one column are categories, if their type does not tell."""
-    logged: bool = False
-    """The data says that its values are logarithms already."""
     calendar: str | None = None
     """The calendar, if the values are dates in one that only text can hold."""
     entries: int | None = None
     """If blocks are CSR arrays, without duplicates: about how many values a row stores."""
     counted: bool = True
     """If False the rows are not yet counted, and row numbers are only tokens for `locate`."""
-
-    dialect: Mapping[str, Any] = field(default_factory=dict)
-    """For a text file: the options of `open` that it is read with, whether given or inferred."""
-    default_index: bool = False
-    """The rows have no ids but their numbers, as in a frame with an index from 0 to n − 1."""
     untyped: tuple[str, ...] = ()
     """The columns that were taken as numbers only because this file has no value in them."""
-    id_column: str | None = None
-    """For a table with no index: the column that looks as if it identifies the rows."""
-    order: object = None
-    """If two sources have the same one, other than None, they are columns of one computation."""
-
-    follow: Callable[[Any], Any] | None = None
-    """For an array whose last rows are left out: leaves them out of labels or ids too."""
 
     chunk_rows: int = 1
     """How many rows are decoded together."""

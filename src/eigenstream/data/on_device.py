@@ -13,9 +13,9 @@ import numpy as np
 from eigenstream.blocks import Rows
 from eigenstream.data.labelled.field import StoredField
 from eigenstream.data.lagged import Lagged
+from eigenstream.data.memory import TensorSource
 from eigenstream.data.reading import block_ranges
 from eigenstream.data.source import Source
-from eigenstream.data.tensor import TensorSource
 from eigenstream.data.views.base import View
 from eigenstream.data.views.chain import ChainSource
 from eigenstream.data.views.rows import ChosenRows

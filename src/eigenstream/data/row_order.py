@@ -13,6 +13,7 @@ from eigenstream.blocks import Array, as_text
 from eigenstream.data.ids import is_id_name
 from eigenstream.data.reading import block_ranges, in_blocks_of
 from eigenstream.data.source import Source
+from eigenstream.data.table import first_table, table_of
 from eigenstream.errors import InputError
 
 _BLOCK_ROWS = 2**14
@@ -31,7 +32,7 @@ def require_same_order(rows: Source, other: Source) -> None:
     """
     if () in (rows.stamp.options.get("ids"), other.stamp.options.get("ids")):
         return
-    if rows.info.order is not None and rows.info.order == other.info.order:
+    if share_order(rows, other):
         return
     if rows.info.counted and other.info.counted and rows.n_rows != other.n_rows:
         return
@@ -41,16 +42,30 @@ def require_same_order(rows: Source, other: Source) -> None:
     if ours.columns and theirs.columns and _compare_by_name(rows, other, ours, theirs):
         return
     # A default index says nothing of another, nor of a column of ids.
-    if ours.kind == "index" and other.info.default_index and theirs.kind != "given":
+    if ours.kind == "index" and _has_default_index(other) and theirs.kind != "given":
         _compare_by_name(rows, other, ours, _Ids({}, "default"))
-    if theirs.kind == "index" and rows.info.default_index and ours.kind != "given":
+    if theirs.kind == "index" and _has_default_index(rows) and ours.kind != "given":
         _compare_by_name(rows, other, _Ids({}, "default"), theirs)
     _require_same_shuffles(rows, other)
 
 
+def share_order(rows: Source, other: Source) -> bool:
+    """Return whether two sources are columns of one computation of a Dask frame."""
+    ours, theirs = (table and table.order for table in map(table_of, (rows, other)))
+    return ours is not None and ours == theirs
+
+
+def _has_default_index(source: Source) -> bool:
+    return (table := table_of(source)) is not None and table.default_index
+
+
+def _id_column(source: Source) -> str | None:
+    return table.id_column if (table := first_table(source)) else None
+
+
 def _compare_id_columns(rows: Source, other: Source) -> None:
     """Compare a column of ids that two tables both have, though it is the first of only one."""
-    names = (rows.info.id_column, other.info.id_column)
+    names = (_id_column(rows), _id_column(other))
     if None in names or "ids" in {*rows.stamp.options, *other.stamp.options}:
         return
     for name in filter(is_id_name, map(str, names)):
@@ -162,7 +177,7 @@ def _ids_of(source: Source, partner: Source) -> _Ids:
         return stored
     if columns:
         return _Ids(columns, "index")
-    guess = [] if source.info.id_column is None else [source.info.id_column]
+    guess = [] if (name := _id_column(source)) is None else [name]
     return _stored_ids(source, guess, "guess") or _Ids({}, "default")
 
 

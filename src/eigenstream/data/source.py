@@ -89,7 +89,7 @@ class Source(Described, ABC):
 
     def follow(self, values: "Source") -> "Source":
         """Return these rows' share of values that are stored for all rows, if some are left out."""
-        return values if self.info.follow is None else self.info.follow(values)
+        return values
 
     def sibling(self, name: str) -> "Source":
         """Return the labels, weights or ids that are stored under `name` with these rows."""

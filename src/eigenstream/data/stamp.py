@@ -2,11 +2,15 @@
 
 An open source whose stamp is out of date is opened afresh. A pass or a lazy task that finds its
 stamp out of date is refused, since the offsets and scales that it holds may be another file's.
+
+An array may also grow. A job takes the rows that are there. One that resumes takes those that it
+began with, and one that will never come back to a row takes only those that are surely written.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -51,7 +55,7 @@ class GrowingArray(Protocol):
 
     url: str
     key: str
-    """What `lengths.taking` knows it by."""
+    """What `taking` knows it by."""
     length: int
     """How many of its rows were taken."""
 
@@ -156,3 +160,30 @@ def changed_error(name: str) -> InputError:
         f"{name} has changed since it was opened. Once it is no longer being "
         "written, run the fit or the transform again."
     )
+
+
+@dataclass(frozen=True)
+class _Terms:
+    lengths: Mapping[str, int]
+    surely_written: bool
+
+
+_TERMS = ContextVar("lengths", default=_Terms({}, False))  # noqa: B039
+
+
+@contextmanager
+def taking(lengths: Mapping[str, int] = {}, surely_written: bool = False) -> Iterator[None]:
+    """Open arrays within as no longer than `lengths`, which go by the `key` of each."""
+    outer = _TERMS.get()
+    terms = _Terms({**outer.lengths, **lengths}, surely_written or outer.surely_written)
+    token = _TERMS.set(terms)
+    try:
+        yield
+    finally:
+        _TERMS.reset(token)
+
+
+def terms_for(key: str) -> tuple[int | None, bool]:
+    """Return the most rows to take of an array, and whether they must be surely written."""
+    terms = _TERMS.get()
+    return terms.lengths.get(key), terms.surely_written

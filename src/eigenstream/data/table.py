@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +15,8 @@ from eigenstream.data.ids import hold_ids, is_certain_id_name, is_id_name
 from eigenstream.data.info import Info
 from eigenstream.data.request import Request
 from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.base import View, unwrapped
+from eigenstream.data.views.chain import parts_of
 from eigenstream.errors import InputError, listing
 from eigenstream.prepare.columns import Columns, loose_name, places_by_name
 
@@ -98,6 +100,14 @@ class TableSource(Source):
     """
 
     schema: Schema
+    dialect: Mapping[str, Any] = {}
+    """For a text file: the options of `open` that it is read with, whether given or inferred."""
+    id_column: str | None = None
+    """If there is no index: the column that looks as if it identifies the rows."""
+    default_index = False
+    """The rows have no ids but their numbers, as in a frame with an index from 0 to n − 1."""
+    order: object = None
+    """If two tables have the same one, other than None, they are columns of one computation."""
     chosen: tuple[int, ...] = ()
     apart: tuple[int, ...] = ()
     """The columns that are read beside these, as labels, weights or ids."""
@@ -125,7 +135,7 @@ class TableSource(Source):
         """Return the source for a request, and for the column that the path names, if it does."""
         schema = self.schema
         likely = (schema.names[j] for j in schema.named_like_ids if j not in schema.index)
-        self._describe(id_column=schema.id_column or next(likely, None))
+        self.id_column = schema.id_column or next(likely, None)
         if inner and request.columns is not None:
             raise InputError(f"{schema.table}/{inner} names a column, so leave columns= off.")
         names = (inner,) if inner else request.columns
@@ -321,8 +331,8 @@ class TableSource(Source):
         name, dtype = f"{self.schema.table}/{self.schema.names[column]}", self.values_type(column)
         source._describe(name=name, row_shape=(), feature_names=None, dtype=dtype)
         source._describe(categorical=column not in self.schema.numbers)
-        if self.info.id_column == self.schema.names[column]:
-            source._describe(id_column=None)
+        if self.id_column == self.schema.names[column]:
+            source.id_column = None
         if source.is_list:
             raise InputError(f"{source.name} holds lists. Give a column with one value a row.")
         return source._finished()
@@ -336,6 +346,21 @@ class TableSource(Source):
                 f"for each row. Name a column, as in {schema.table}/NAME."
             )
         return own[0]
+
+
+def table_of(source: Source) -> TableSource | None:
+    """Return the table that a source is, or is a view of."""
+    table = unwrapped(source, _is_table)
+    return table if isinstance(table, TableSource) else None
+
+
+def first_table(source: Source) -> TableSource | None:
+    """Return what `table_of` does, or of several files the first if that is a table."""
+    return table_of(parts_of(source, _is_table)[0])
+
+
+def _is_table(view: View) -> bool:
+    return isinstance(view, TableSource)
 
 
 def wrong_length(place: str, length: int, width: int) -> InputError:

@@ -12,7 +12,7 @@ from eigenstream.diagnostics.retrieval import METRICS
 from eigenstream.diagnostics.trials import TrialParams
 from eigenstream.errors import InputError, as_flag, one_of
 from eigenstream.fitting.inputs import as_data, fresh_data
-from eigenstream.inputs.data import is_read_once, is_stream
+from eigenstream.inputs.batches import is_read_once, is_stream
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import Stream
 from eigenstream.prepare.preprocessor import Preprocessor

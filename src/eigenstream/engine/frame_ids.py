@@ -11,6 +11,7 @@ from itertools import chain
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.dask import DaskSource
 from eigenstream.data.result import Result
+from eigenstream.data.row_order import share_order
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View
 from eigenstream.engine.graphs import Runner, computed_values, graph_of
@@ -20,7 +21,7 @@ from eigenstream.engine.plan import plan_write
 def with_ids_at_once(result: Result, lazy: DaskSource, runner: Runner) -> Result:
     """Return the result for a writer that takes each block's ids after the block itself."""
     origin, like = result.origin, result.like
-    if not (origin and like and origin.info.order and origin.info.order == like.info.order):
+    if not (origin and like and share_order(origin, like)):
         return result
     from dask.core import flatten
 

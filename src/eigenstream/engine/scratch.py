@@ -18,7 +18,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.raw import read_into
+from eigenstream.data.readers.raw import read_into
 from eigenstream.engine.limiter import this_worker
 from eigenstream.engine.progress import raise_if_stopped
 from eigenstream.errors import InputError, in_bytes

@@ -13,12 +13,12 @@ from numpy.typing import DTypeLike
 from eigenstream.blocks import Array
 from eigenstream.data.dask import DaskSource, is_dask_array
 from eigenstream.data.files import files_of
+from eigenstream.data.memory import as_numpy
 from eigenstream.data.reading import block_ranges
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.result import Components, Result
 from eigenstream.data.row_order import require_same_order
 from eigenstream.data.source import ColumnChoice, Source
-from eigenstream.data.tensor import as_numpy
 from eigenstream.engine.as_array import loaded_rows
 from eigenstream.engine.frame_ids import with_ids_at_once
 from eigenstream.engine.graphs import Runner, computed_blocks

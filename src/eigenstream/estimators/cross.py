@@ -12,7 +12,7 @@ from eigenstream.errors import InputError
 from eigenstream.estimators.base import Editable, Figure, IncrementalModel
 from eigenstream.estimators.transformer import LinearTransformer, Scores
 from eigenstream.fitting import components, regression, results
-from eigenstream.inputs.data import is_read_once
+from eigenstream.inputs.batches import is_read_once
 from eigenstream.inputs.second import two_matrices
 from eigenstream.prepare.steps import Prepare
 

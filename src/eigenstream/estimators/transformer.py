@@ -15,7 +15,8 @@ from eigenstream.engine.runners import Threads
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.estimators.base import Figure, Model
 from eigenstream.fitting import components, export, results, small
-from eigenstream.inputs.data import is_read_once, is_stream, without_label_columns
+from eigenstream.inputs.batches import is_read_once, is_stream
+from eigenstream.inputs.data import without_label_columns
 from eigenstream.inputs.resolve import as_source, is_path
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 
 from eigenstream.blocks import Array, Indices
 from eigenstream.data.data import Data
-from eigenstream.data.lengths import taking
 from eigenstream.data.row_hashes import RowHasher, Sample, WantedRows, hashes_beside, sampling
 from eigenstream.data.source import Source
+from eigenstream.data.stamp import taking
 from eigenstream.data.views.base import View
 from eigenstream.data.views.chain import ChainSource
 from eigenstream.data.views.rows import ChosenRows, chosen_rows
@@ -40,7 +40,8 @@ from eigenstream.fitting.counted import (
     rows_in,
     runs_of,
 )
-from eigenstream.inputs.data import is_stream, values_beside
+from eigenstream.inputs.batches import is_stream
+from eigenstream.inputs.data import values_beside
 from eigenstream.inputs.resolve import as_source
 from eigenstream.records import digest
 

@@ -11,7 +11,7 @@ from eigenstream.blocks import Array, Indices, Rows, dense
 from eigenstream.data.labelled.results import on_grid
 from eigenstream.fitting import results
 from eigenstream.fitting.fit import Fit
-from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.batches import is_stream
 from eigenstream.methods.filling import WithGaps
 from eigenstream.prepare.gaps import unmasked
 from eigenstream.prepare.preprocessor import Preprocessor

@@ -8,12 +8,12 @@ from eigenstream.data.data import Data
 from eigenstream.data.files import files_of
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
-from eigenstream.data.views.matched import matched
+from eigenstream.data.views.columns import matched
 from eigenstream.engine.runners import runner_of
 from eigenstream.errors import InputError, in_bytes
 from eigenstream.fitting.settings import Settings
-from eigenstream.inputs.batches import samples_hint, unpaired
-from eigenstream.inputs.data import data_of, is_stream, without_label_columns
+from eigenstream.inputs.batches import is_stream, samples_hint, unpaired
+from eigenstream.inputs.data import data_of, without_label_columns
 from eigenstream.inputs.preparing import (
     preprocessor_for,
     refuse_logged,

@@ -13,7 +13,7 @@ from eigenstream.engine.scan import Scan
 from eigenstream.errors import InputError, in_bytes, warn
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.settings import Settings
-from eigenstream.inputs.data import is_read_once
+from eigenstream.inputs.batches import is_read_once
 from eigenstream.inputs.stream import Stream
 from eigenstream.methods.base import whole_number
 from eigenstream.methods.landmarks import DENSE_WIDTH, drawn, evenly_spaced, given_landmarks

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.data.lengths import taking
 from eigenstream.data.row_hashes import RowHasher
 from eigenstream.data.source import Source
+from eigenstream.data.stamp import taking
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError, warn
 from eigenstream.fitting.counted import RUN_ROWS, digest_of_run, rows_in

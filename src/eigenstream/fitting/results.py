@@ -18,7 +18,8 @@ from eigenstream.fitting import small
 from eigenstream.fitting.components import reciprocal, score_names
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.inputs import conformed, later_data, require_columns, with_known_samples
-from eigenstream.inputs.data import data_of, is_stream
+from eigenstream.inputs.batches import is_stream
+from eigenstream.inputs.data import data_of
 from eigenstream.inputs.resolve import as_source
 from eigenstream.inputs.stream import each_batch
 from eigenstream.methods.base import Linear

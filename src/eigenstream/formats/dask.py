@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.dask import DaskSource, Provenance, as_task_array, is_dask_array
 from eigenstream.data.memory import MemorySource
+from eigenstream.data.readers.absent_chunks import as_matrix
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 

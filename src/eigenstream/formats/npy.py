@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from eigenstream.data.raw import RawSource
+from eigenstream.data.readers.raw import RawSource
 from eigenstream.data.request import Request
 from eigenstream.data.result import Result
 from eigenstream.data.source import Source

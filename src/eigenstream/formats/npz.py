@@ -13,15 +13,15 @@ import numpy as np
 import scipy
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.checksum import Checksum
 from eigenstream.data.info import Info
-from eigenstream.data.raw import RawSource
+from eigenstream.data.readers.checksum import Checksum
+from eigenstream.data.readers.raw import RawSource
+from eigenstream.data.readers.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.sparse import CsrSource, SparseSource
 from eigenstream.data.stamp import Stamp
-from eigenstream.data.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.errors import InputError
 from eigenstream.formats.damage import refusing_damage
 from eigenstream.formats.npy import read_header, require_rows

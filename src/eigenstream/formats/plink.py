@@ -13,7 +13,7 @@ import numpy as np
 from eigenstream.blocks import Array, Rows
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
-from eigenstream.data.raw import read_box
+from eigenstream.data.readers.raw import read_box
 from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source

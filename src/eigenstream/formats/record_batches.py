@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.arrow import pa
 from eigenstream.data.data import Cursor
+from eigenstream.data.readers.arrow import pa
 from eigenstream.data.reading import at_most
 from eigenstream.data.result import Result
 from eigenstream.errors import InputError

@@ -10,11 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.memory import MemorySource
+from eigenstream.data.readers.absent_chunks import as_matrix
+from eigenstream.data.readers.stored_sparse import StoredCsr
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Source
-from eigenstream.data.stored_sparse import StoredCsr
 from eigenstream.data.views.base import with_warnings
 from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.errors import InputError, listing

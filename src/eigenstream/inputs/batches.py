@@ -142,3 +142,25 @@ def _axes(item: Any) -> int:
 
 def _length(item: Any) -> int | None:
     return len(item) if isinstance(item, list | tuple) else next(iter(_shape(item)), None)
+
+
+def is_stream(X: Any) -> bool:
+    """Return whether X is a stream of batches, and not something that can be read by range."""
+    if isinstance(X, list) and X and isinstance(X[0], tuple) and len(X[0]) == 2:
+        return getattr(X[0][0], "ndim", 0) > 1
+    if isinstance(X, Iterator) or (isinstance(X, list) and X and is_one_batch(X[0])):
+        return True
+    if is_arrow_stream(X):
+        return True
+    by_range = ("__getitem__", "__array__", "shape", "keys")
+    return (
+        hasattr(X, "__iter__")
+        and not any(hasattr(X, name) for name in by_range)
+        and not isinstance(X, set | frozenset)
+    )
+
+
+def is_read_once(X: Any) -> bool:
+    """Return whether X is a stream that cannot be relied on to give the same batches again."""
+    X = X.batches if isinstance(X, OpenedBatches) else X
+    return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)

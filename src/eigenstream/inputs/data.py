@@ -12,13 +12,14 @@ from eigenstream.data.memory import MemorySource, as_numbers
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.row_order import as_keys, require_same_order
 from eigenstream.data.source import ColumnChoice, Source
+from eigenstream.data.views.columns import matched
 from eigenstream.data.views.covariates import DateKeys, split_date_part
-from eigenstream.data.views.matched import matched
 from eigenstream.data.views.nodata import MarkedName, with_nodata
 from eigenstream.errors import InputError
-from eigenstream.formats.frames.streams import is_arrow_stream
 from eigenstream.formats.registry import open_object
-from eigenstream.inputs.batches import OpenedBatches, is_one_batch, samples_hint
+from eigenstream.inputs.batches import (
+    samples_hint,
+)
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, in_memory, is_path, is_there, options_for
 from eigenstream.io.location import Location
@@ -158,28 +159,6 @@ def _require_matrix(rows: Source) -> None:
             f"{rows.name} has 0 feature(s) (shape={(rows.n_rows, *rows.row_shape)}) while a "
             "minimum of 1 is required. Give data that has columns."
         )
-
-
-def is_stream(X: Any) -> bool:
-    """Return whether X is a stream of batches, and not something that can be read by range."""
-    if isinstance(X, list) and X and isinstance(X[0], tuple) and len(X[0]) == 2:
-        return getattr(X[0][0], "ndim", 0) > 1
-    if isinstance(X, Iterator) or (isinstance(X, list) and X and is_one_batch(X[0])):
-        return True
-    if is_arrow_stream(X):
-        return True
-    by_range = ("__getitem__", "__array__", "shape", "keys")
-    return (
-        hasattr(X, "__iter__")
-        and not any(hasattr(X, name) for name in by_range)
-        and not isinstance(X, set | frozenset)
-    )
-
-
-def is_read_once(X: Any) -> bool:
-    """Return whether X is a stream that cannot be relied on to give the same batches again."""
-    X = X.batches if isinstance(X, OpenedBatches) else X
-    return is_arrow_stream(X) or (is_stream(X) and iter(X) is X)
 
 
 def without_label_columns(rows: Source, *given: Any) -> Source:

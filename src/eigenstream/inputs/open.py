@@ -13,8 +13,8 @@ from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 from eigenstream.data.views.nodata import as_nodata
 from eigenstream.errors import InputError, one_of
-from eigenstream.inputs.batches import OpenedBatches, is_one_batch, with_rows
-from eigenstream.inputs.data import is_stream, values_beside
+from eigenstream.inputs.batches import OpenedBatches, is_one_batch, is_stream, with_rows
+from eigenstream.inputs.data import values_beside
 from eigenstream.inputs.open_source import OpenSource
 from eigenstream.inputs.resolve import as_source, is_path, located
 

@@ -12,10 +12,10 @@ from eigenstream.data.labelled.joining import require_clear_rows
 from eigenstream.data.request import Request
 from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.chain import parts_of
+from eigenstream.data.views.columns import matched
 from eigenstream.data.views.covariates import stored_names
-from eigenstream.data.views.matched import matched
 from eigenstream.errors import InputError, one_of
-from eigenstream.inputs.data import is_stream
+from eigenstream.inputs.batches import is_stream
 from eigenstream.inputs.resolve import as_source, is_there, options_for
 from eigenstream.prepare.aligned import Labelled
 from eigenstream.prepare.columns import Columns
@@ -71,15 +71,20 @@ def refuse_logged(rows: Source, preprocessor: Preprocessor) -> None:
     """Refuse rows that are logarithms already, if the preprocessor would take those again."""
     if preprocessor.prepare is None or not preprocessor.prepare.log1p:
         return
-    for part in parts_of(rows, lambda view: view.info.logged and not view.source.info.logged):
+    for part in filter(_is_marked_as_logged, parts_of(rows, _is_marked_as_logged)):
         # The mark stays when counts are put back in X, or when only a layer was logged.
-        if part.info.logged and not _holds_counts(part):
+        if not _holds_counts(part):
             raise InputError(
                 f'{part.name} has uns["log1p"] and values that are not whole numbers, so they are '
                 "already logarithms, and log1p would take those again. Give the raw counts, which "
                 "may be in a layer, as in cells.h5ad/layers/counts. Or fit without normalize and "
                 "log1p (--normalize, --log1p)."
             )
+
+
+def _is_marked_as_logged(source: Source) -> bool:
+    """Return whether an AnnData says that its values are logarithms. No other format can."""
+    return getattr(source, "logged", False)
 
 
 def _holds_counts(rows: Source) -> bool:

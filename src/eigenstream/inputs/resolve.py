@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from eigenstream.data.ids import with_ids
+from eigenstream.data.labelled.axes import regrouped
 from eigenstream.data.labelled.genotypes import with_stored_variants
-from eigenstream.data.labelled.regrouped import regrouped
-from eigenstream.data.memory import MemorySource, as_numbers
+from eigenstream.data.memory import MemorySource, as_numbers, as_numpy, tensor_source
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
-from eigenstream.data.tensor import as_numpy, tensor_source
 from eigenstream.data.views.columns import named_columns
 from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError

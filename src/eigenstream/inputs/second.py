@@ -12,13 +12,8 @@ from eigenstream.data.source import ColumnChoice, Source
 from eigenstream.data.views.columns import ChosenColumns
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
-from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
-from eigenstream.inputs.data import (
-    data_of,
-    is_stream,
-    refuse_unclear_features,
-    without_label_columns,
-)
+from eigenstream.inputs.batches import batches_of, is_stream, refuse_shuffled, split_batch
+from eigenstream.inputs.data import data_of, refuse_unclear_features, without_label_columns
 from eigenstream.inputs.resolve import as_source, is_there, options_for
 from eigenstream.inputs.stream import Stream
 

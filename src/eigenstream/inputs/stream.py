@@ -5,7 +5,7 @@ from typing import Any
 
 from eigenstream.data.data import Cursor, Data
 from eigenstream.data.source import Source
-from eigenstream.data.views.matched import left_out
+from eigenstream.data.views.columns import left_out
 from eigenstream.errors import InputError, warn
 from eigenstream.inputs.batches import batches_of, refuse_shuffled, split_batch
 from eigenstream.inputs.data import data_of, values_beside, without_label_columns

@@ -14,8 +14,8 @@ from typing import Any, Self
 from eigenstream import migration
 from eigenstream.blocks import Array
 from eigenstream.data.data import Data
-from eigenstream.data.lengths import taking
 from eigenstream.data.source import Source
+from eigenstream.data.stamp import taking
 from eigenstream.errors import InputError
 from eigenstream.io.atomic import check_target
 from eigenstream.io.location import Location

@@ -1,9 +1,20 @@
-"""Which axes of a variable count its rows."""
+"""Which axes of a variable count its rows, and any source with other axes counting them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from eigenstream.data.labelled.variable import Variable, numbered
+import numpy as np
+import scipy
+
+from eigenstream.blocks import Array, Rows, joined
+from eigenstream.data.data import read_column
+from eigenstream.data.info import Info
+from eigenstream.data.labelled.field import field_of
+from eigenstream.data.labelled.variable import SourceVariable, Variable, numbered
+from eigenstream.data.memory import MemorySource
+from eigenstream.data.source import Source
+from eigenstream.data.sparse import SparseSource
+from eigenstream.data.views.base import View
 from eigenstream.errors import InputError, listing
 from eigenstream.prepare.grid import is_time
 
@@ -11,6 +22,8 @@ _TIMES = {"time", "t", "valid_time", "times", "time_counter", "date", "year", "m
 _SAMPLES = {"sample", "samples", "obs", "observation", "observations"}
 _PLACES = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "level", "lev", "depth"}
 _BANDS = {"band", "bands", "c", "channel", "channels", "wavelength"}
+
+_BLOCK_ROWS = 4096
 
 
 def sample_axes(variable: Variable, wanted: Sequence[str | int]) -> dict[str, int]:
@@ -58,3 +71,95 @@ def _counts_samples(variable: Variable, dim: str) -> bool:
         return True
     coordinate = variable.find(dim)
     return coordinate is not None and is_time(coordinate.attrs)
+
+
+def regrouped(source: Source, samples: Sequence[str | int]) -> Source:
+    """Return a source whose rows are counted by these axes of the given one."""
+    if not source.info.counted and source.info.array is not None:
+        raise InputError(
+            f"{source.name} has no known shape. Call compute_chunk_sizes() on it first."
+        )
+    source = source.with_counts()
+    variable = SourceVariable(source)
+    axes = sample_axes(variable, samples)
+    view: Source
+    if tuple(axes) == variable.dims[:1]:
+        view = View(source)
+    elif tuple(axes) == variable.dims[1:] == ("dim_1",):
+        dense = source.info.chunks or source.info.array is not None
+        swapped = field_of(variable, axes) if dense and not source.info.sparse else _Loaded(source)
+        view = _Swapped(swapped, source)
+    else:
+        view = field_of(variable, axes)
+    view.stamp = source.stamp.with_options(samples=tuple(samples))
+    return view
+
+
+class _Swapped(View):
+    """The columns of `matrix` as rows. Column names and row ids change places too."""
+
+    def __init__(self, source: Source, matrix: Source) -> None:
+        super().__init__(source)
+        self._matrix = matrix
+        for ids in list(matrix.row_ids().values())[:1]:
+            names = tuple(map(str, read_column(ids).tolist()))
+            self._describe(feature_names=names)
+
+    def over(self, source: Source) -> Source:
+        return _Swapped(source, self._matrix)
+
+    def sibling(self, name: str) -> Source:
+        with suppress(InputError):
+            return MemorySource(self._matrix.column_values(name), f"{self.name}/{name}")
+        return super().sibling(name)
+
+    def row_ids(self) -> dict[str, Source]:
+        names = self._matrix.feature_names
+        return {"index": MemorySource(np.array(names, object), self.name)} if names else {}
+
+    def column_values(self, name: str) -> Array:
+        values = self._matrix.sibling(name)
+        return read_column(values).copy()
+
+
+class _Loaded(Source):
+    """The transpose of a matrix that can be read only by rows, and so is read whole."""
+
+    _conversion = "Or store it with the samples as its rows."
+
+    def __init__(self, matrix: Source) -> None:
+        self._matrix, self.stamp, info = matrix, matrix.stamp, matrix.info
+        self.info = Info(
+            info.name,
+            info.width,
+            (info.n_rows,),
+            info.dtype,
+            entries=info.entries and info.entries * info.n_rows // max(info.width, 1) + 1,
+            chunk_rows=max(info.width, 1),
+            sequential=True,
+            in_memory=info.in_memory,
+            local=info.local or bool(info.lazy),
+        )
+
+    def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
+        blocks = self._matrix.read(0, self.width, _BLOCK_ROWS)
+        parts = [block[:, start:stop].copy() for block in blocks]
+        if self.info.sparse:
+            rows = SparseSource(scipy.sparse.vstack(parts).T, self.name, start)
+            return rows.read(start, stop, block_rows)
+        return MemorySource(joined(parts).T, self.name, start).read(start, stop, block_rows)
+
+    def read_bytes(self, block_rows: int) -> int:
+        # The parts and their join. A sparse value has an index too, and is transposed.
+        values = 5 * (self.info.entries or 0) or 2 * self.width
+        return self._matrix.read_bytes(_BLOCK_ROWS) + self.n_rows * values * self.dtype.itemsize
+
+    def stored_by_columns(self) -> Source | None:
+        matrix, info = self._matrix, self._matrix.info
+        return matrix if info.sparse and not (matrix.conversion() or info.lazy) else None
+
+    def sibling(self, name: str) -> Source:
+        return self._matrix.sibling(name)
+
+    def warnings(self) -> list[str]:
+        return self._matrix.warnings()

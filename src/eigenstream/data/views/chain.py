@@ -15,7 +15,7 @@ from eigenstream.data.request import NoData
 from eigenstream.data.source import Box, ColumnChoice, Source
 from eigenstream.data.stamp import Stamp
 from eigenstream.data.views.base import View, unwrapped
-from eigenstream.data.views.matched import left_out, matched
+from eigenstream.data.views.columns import left_out, matched
 from eigenstream.data.views.nodata import with_nodata
 from eigenstream.errors import InputError
 from eigenstream.prepare.columns import Columns
@@ -45,10 +45,7 @@ class ChainSource(Source):
             units=_common_units(infos),
             variants=head.variants,
             categorical=any(info.categorical for info in infos) or head.categorical,
-            logged=any(info.logged for info in infos),
             calendar=head.calendar,
-            dialect=head.dialect,
-            id_column=head.id_column,
             entries=head.entries and max(info.entries or info.width for info in infos),
             gap_rule=gap_rules(infos),
             chunk_rows=max(info.chunk_rows for info in infos),

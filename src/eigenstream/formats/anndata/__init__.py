@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.memory import MemorySource
+from eigenstream.data.readers.absent_chunks import as_matrix
 from eigenstream.data.request import Request, is_a, no_such
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp
@@ -48,12 +48,14 @@ class Annotated(View):
     ) -> None:
         super().__init__(rows)
         self._tables, self._var, self._ids = tables, var, ids
-        self._describe(folder=None, logged=logged)
+        self.logged = logged
+        """The data says that its values are logarithms already."""
+        self._describe(folder=None)
         if var is not None:
             self._describe(feature_names=tuple(map(str, self.column_values(INDEX).tolist())))
 
     def over(self, source: Source) -> Source:
-        return Annotated(source, self._tables, self._var, self._ids, self.info.logged)
+        return Annotated(source, self._tables, self._var, self._ids, self.logged)
 
     def sibling(self, name: str) -> Source:
         name = INDEX if name == self._ids else name.removeprefix("obs/")

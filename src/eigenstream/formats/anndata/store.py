@@ -17,10 +17,10 @@ import numpy as np
 from eigenstream.blocks import Array, Rows, as_text
 from eigenstream.data.data import Cursor
 from eigenstream.data.info import Info
+from eigenstream.data.readers.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.data.reading import reading
 from eigenstream.data.request import no_such
 from eigenstream.data.source import Source
-from eigenstream.data.stored_sparse import StoredCsc, StoredCsr
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.files import node_at as hdf5_node_at

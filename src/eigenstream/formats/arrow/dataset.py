@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Rows
-from eigenstream.data.arrow import BatchSource, first_length, pa
 from eigenstream.data.info import Info
+from eigenstream.data.readers.arrow import BatchSource, first_length, pa
 from eigenstream.data.reading import block_ranges, reading
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import Stamp

@@ -17,8 +17,8 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import IO, Any, NamedTuple
 
-from eigenstream.data.arrow import BatchSource, first_length, pa
-from eigenstream.data.forwards import Chunk, Forwards
+from eigenstream.data.readers.arrow import BatchSource, first_length, pa
+from eigenstream.data.readers.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError, require

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenstream.blocks import Array, Matrix
-from eigenstream.data.arrow import as_block, pa
+from eigenstream.data.readers.arrow import as_block, pa
 from eigenstream.data.reading import block_ranges
 from eigenstream.errors import InputError, require
 from eigenstream.formats.csv.dialect import Row, row_of

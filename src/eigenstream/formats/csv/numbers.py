@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from eigenstream.blocks import Vector
-from eigenstream.data.arrow import pa
+from eigenstream.data.readers.arrow import pa
 from eigenstream.errors import InputError, require
 
 compute = require("pyarrow.compute", "tables")

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.forwards import Chunk, Forwards
+from eigenstream.data.readers.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
@@ -65,8 +65,8 @@ class CsvSource(TableSource):
             rows,
             sequential=sequential,
             chunk_rows=max(rows, 1) if sequential else self._most_rows,
-            dialect=_dialect(start, spelling, encoding),
         )
+        self.dialect = _dialect(start, spelling, encoding)
         empty = [j for j in range(len(names)) if kinds[j] == "empty"]
         texts = self._texts_among(empty) | {j for j, kind in enumerate(kinds) if kind == "text"}
         self.schema = Schema(

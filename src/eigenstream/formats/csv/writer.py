@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from eigenstream.blocks import as_text
-from eigenstream.data.arrow import pa
+from eigenstream.data.readers.arrow import pa
 from eigenstream.data.result import Result
 from eigenstream.errors import require
 from eigenstream.formats.destination import Destination

@@ -29,7 +29,7 @@ def from_object(data: Any, request: Request, name: str) -> Source | None:
 
         table = DaskFrameSource(data.to_frame() if data.ndim == 1 else data, name)
     elif (arrow := _as_arrow(data)) is not None:
-        from eigenstream.data.arrow import ArrowSource
+        from eigenstream.data.readers.arrow import ArrowSource
 
         table = ArrowSource(arrow, name)
         total = total_of(table)

@@ -46,8 +46,8 @@ class DaskFrameSource(TableSource, View):
         plain = sample.index.names == [None] and sample.index.dtype.kind in "iu"
         first = frame.divisions[0]
         self._has_ids = not plain or first not in (None, 0)
-        default = plain and first == 0
-        self._describe_table(name, 0, default_index=default, order=_origin(frame.expr))
+        self.default_index, self.order = plain and first == 0, _origin(frame.expr)
+        self._describe_table(name, 0)
         self._partitions = _partitions(frame)
         self._lengths: list[float] = [math.nan] * len(self._partitions)
 
@@ -95,9 +95,7 @@ class DaskFrameSource(TableSource, View):
         chunks = (tuple(self._lengths), *((length,) for length in self.row_shape))
         meta = np.empty((0, *self.row_shape), self.dtype)
         self.source = DaskSource(DaskArray(graph, name, chunks, meta=meta), self.name)
-        own = ("feature_names", "default_index", "id_column", "order")
-        kept = {field: getattr(self.info, field) for field in own}
-        self.info = replace(self.source.info, array=None, **kept)
+        self.info = replace(self.source.info, array=None, feature_names=self.feature_names)
         return self
 
 

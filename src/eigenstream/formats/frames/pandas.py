@@ -27,8 +27,8 @@ class PandasSource(TableSource):
     def __init__(self, frame: Any, name: str) -> None:
         self.frame, self.first = frame, 0
         index = frame.index
-        default = index.names == [None] and index.equals(pd.RangeIndex(len(index)))
-        self._describe_table(name, len(frame), in_memory=True, local=True, default_index=default)
+        self.default_index = index.names == [None] and index.equals(pd.RangeIndex(len(index)))
+        self._describe_table(name, len(frame), in_memory=True, local=True)
         self.schema = schema_of(frame, name)
 
     def read_matrix(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
@@ -52,7 +52,7 @@ class PandasSource(TableSource):
         return len(_sample(self.frame.iloc[:, column])[0])
 
     def row_ids(self) -> dict[str, Source]:
-        if self.info.default_index:
+        if self.default_index:
             return super().row_ids()
         levels = PandasSource(index_frame(self.frame), self.schema.table)
         return {name: levels.sibling(name) for name in levels.schema.names}

@@ -6,8 +6,8 @@ from typing import Any
 
 import h5py
 
-from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.labelled.opening import is_labelled, open_variable, side_by_side
+from eigenstream.data.readers.absent_chunks import as_matrix
 from eigenstream.data.request import Request
 from eigenstream.data.source import Source
 from eigenstream.errors import InputError

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.raw import read_into
+from eigenstream.data.readers.raw import read_into
 from eigenstream.data.reading import block_ranges, reading
 from eigenstream.io.location import Location
 

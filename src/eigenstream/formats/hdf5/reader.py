@@ -15,11 +15,11 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data import codecs
-from eigenstream.data.absent_chunks import AbsentChunks, Chunked
-from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.data.info import Info
-from eigenstream.data.raw import RawSource, read_into
+from eigenstream.data.readers import codecs
+from eigenstream.data.readers.absent_chunks import AbsentChunks, Chunked
+from eigenstream.data.readers.chunks import ChunkGrid, Slot
+from eigenstream.data.readers.raw import RawSource, read_into
 from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request
 from eigenstream.data.source import Box, Source

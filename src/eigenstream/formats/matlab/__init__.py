@@ -10,16 +10,16 @@ import h5py
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.absent_chunks import as_matrix
-from eigenstream.data.chunks import ChunkGrid, Slot
 from eigenstream.data.info import Info
 from eigenstream.data.memory import MemorySource
-from eigenstream.data.raw import RawSource
+from eigenstream.data.readers.absent_chunks import as_matrix
+from eigenstream.data.readers.chunks import ChunkGrid, Slot
+from eigenstream.data.readers.raw import RawSource
+from eigenstream.data.readers.stored_sparse import StoredCsc
 from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request, no_such, only_array
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp
-from eigenstream.data.stored_sparse import StoredCsc
 from eigenstream.errors import InputError
 from eigenstream.formats.hdf5.files import hdf5_file
 from eigenstream.formats.hdf5.reader import Hdf5Source

@@ -18,7 +18,7 @@ import numpy as np
 
 from eigenstream.blocks import as_text
 from eigenstream.data.labelled.variable import Reader, Variable, plain_value
-from eigenstream.data.raw import byte_span, read_box
+from eigenstream.data.readers.raw import byte_span, read_box
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import InputError
 from eigenstream.io.location import Location

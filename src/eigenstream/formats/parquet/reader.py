@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from eigenstream.data.arrow import BatchSource, first_length, pa
-from eigenstream.data.forwards import Chunk, Forwards
+from eigenstream.data.readers.arrow import BatchSource, first_length, pa
+from eigenstream.data.readers.forwards import Chunk, Forwards
 from eigenstream.data.reading import reading
 from eigenstream.data.stamp import Stamp
 from eigenstream.errors import require

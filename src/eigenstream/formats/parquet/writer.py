@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from eigenstream.data.arrow import pa
+from eigenstream.data.readers.arrow import pa
 from eigenstream.data.result import Result
 from eigenstream.errors import InputError, listing, require
 from eigenstream.formats.destination import Destination

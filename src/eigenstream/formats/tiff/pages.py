@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from eigenstream.blocks import Array
-from eigenstream.data.raw import read_box, read_into
+from eigenstream.data.readers.raw import read_box, read_into
 from eigenstream.data.source import Box
 from eigenstream.errors import InputError, require
 from eigenstream.io.location import Location

@@ -6,9 +6,9 @@ from typing import Any
 
 import zarr
 
-from eigenstream.data.absent_chunks import as_matrix
 from eigenstream.data.labelled.opening import is_labelled, open_variable, side_by_side
 from eigenstream.data.labelled.results import SAMPLES
+from eigenstream.data.readers.absent_chunks import as_matrix
 from eigenstream.data.request import Request, is_a
 from eigenstream.data.source import Source
 from eigenstream.formats.zarr.reader import ZarrSource, open_member

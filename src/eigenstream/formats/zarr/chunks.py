@@ -18,7 +18,7 @@ import numpy as np
 from numcodecs.checksum32 import CRC32C
 
 from eigenstream.blocks import Array
-from eigenstream.data.absent_chunks import AbsentChunks
+from eigenstream.data.readers.absent_chunks import AbsentChunks
 from eigenstream.data.reading import reading
 from eigenstream.data.source import Box
 from eigenstream.data.stamp import changed_error

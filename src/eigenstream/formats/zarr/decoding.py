@@ -14,8 +14,8 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from eigenstream.blocks import Array
-from eigenstream.data import codecs
-from eigenstream.data.chunks import ChunkGrid, Slot
+from eigenstream.data.readers import codecs
+from eigenstream.data.readers.chunks import ChunkGrid, Slot
 from eigenstream.formats.zarr.chunks import Chunks, Index, setting
 
 Fetch = Callable[[list[Index]], Iterator[Array | None]]

@@ -16,9 +16,8 @@ import zarr
 
 from eigenstream.blocks import Array
 from eigenstream.data.labelled.decoding import ENCODING, NODATA
-from eigenstream.data.lengths import terms_for
 from eigenstream.data.source import Box
-from eigenstream.data.stamp import Stamp
+from eigenstream.data.stamp import Stamp, terms_for
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.chunks import Chunks
 from eigenstream.formats.zarr.store import node_at

@@ -15,7 +15,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from eigenstream.blocks import Array
-from eigenstream.data.raw import read_into
+from eigenstream.data.readers.raw import read_into
 from eigenstream.data.stamp import changed_error
 from eigenstream.io.remote import OVERLAP, with_retries
 

@@ -15,16 +15,15 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data import codecs
-from eigenstream.data.absent_chunks import Chunked
-from eigenstream.data.chunks import Slot
 from eigenstream.data.info import Info
 from eigenstream.data.labelled.opening import only_member
-from eigenstream.data.lengths import terms_for
+from eigenstream.data.readers import codecs
+from eigenstream.data.readers.absent_chunks import Chunked
+from eigenstream.data.readers.chunks import Slot
 from eigenstream.data.reading import block_ranges, reading, whole_chunks
 from eigenstream.data.request import Request, no_such
 from eigenstream.data.source import Box, Source
-from eigenstream.data.stamp import Stamp
+from eigenstream.data.stamp import Stamp, terms_for
 from eigenstream.data.views.rows import chosen_rows
 from eigenstream.errors import InputError
 from eigenstream.formats.zarr.arrival import Arrival
@@ -75,7 +74,6 @@ class ZarrSource(Chunked):
             chunks=None if self._chunks.edges else array.chunks,
             in_place=in_place,
             sliceable=uncompressed and in_place and objects.on_disk,
-            follow=partial(_first_rows, self.declared, rows) if rows < self.declared else None,
         )
         if location is not None and zipped:
             self.stamp = Stamp.of(location, live=not array.store.read_only)
@@ -97,6 +95,15 @@ class ZarrSource(Chunked):
         source = ZarrSource(self.array, self.name, rows)
         source._unwritten = True
         return source
+
+    @property
+    def is_shortened(self) -> bool:
+        """Whether the array's last rows are left out."""
+        return self.n_rows < self.declared
+
+    def follow(self, values: Source) -> Source:
+        longer = self.n_rows < values.n_rows <= self.declared
+        return chosen_rows(values, range(self.n_rows)) if longer else values
 
     def beside(self, array: Any, name: str) -> "ZarrSource":
         """Return the source of an array along the same rows, less those that are left out here."""
@@ -158,7 +165,7 @@ class ZarrSource(Chunked):
             inner = posixpath.join(posixpath.dirname(self.array.path), name)
             container = self.name.removesuffix(self.array.path).rstrip("/") or self.name
             found = open_member(self.array.store, container, inner, Request(labels=True))
-            return self.beside(found.array, found.name) if self.info.follow else found
+            return self.beside(found.array, found.name) if self.is_shortened else found
         return super().sibling(name)
 
     def survey(self) -> tuple[str, Any] | None:
@@ -218,10 +225,6 @@ def _shortened(array: Any, rows: int) -> Any:
         return array
     metadata = array.metadata.update_shape((rows, *array.shape[1:]))
     return zarr.Array(zarr.AsyncArray(metadata, array.store_path))
-
-
-def _first_rows(declared: int, rows: int, values: Source) -> Source:
-    return chosen_rows(values, range(rows)) if rows < values.n_rows <= declared else values
 
 
 def _file_system(store: Any) -> Any:

@@ -50,7 +50,7 @@ class ZarrVariable(Variable):
             return None
         name = posixpath.join(posixpath.dirname(self.name), name)
         found = ZarrVariable(ZarrSource(node, name))
-        if self.rows.info.follow and found.dims[0] in (self.dims[0], *numbered(1)):
+        if self.rows.is_shortened and found.dims[0] in (self.dims[0], *numbered(1)):
             return ZarrVariable(self.rows.beside(node, name))
         return found
 

@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.absent_chunks import LostChunksError
 from eigenstream.data.data import Cursor
+from eigenstream.data.readers.absent_chunks import LostChunksError
 from eigenstream.data.reading import RowCursor, block_ranges, reading
 from eigenstream.data.source import Source
 from eigenstream.data.sparse import CsrSource, SparseSource, csr_block

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from eigenstream.blocks import Array, Rows
-from eigenstream.data.checksum import Checksum
 from eigenstream.data.info import Info
+from eigenstream.data.readers.checksum import Checksum
 from eigenstream.data.reading import block_ranges, contiguous_chunks, lengths, reading
 from eigenstream.data.source import Box, Source
 from eigenstream.data.stamp import Stamp

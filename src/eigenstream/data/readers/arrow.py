@@ -57,16 +57,16 @@ class BatchSource(TableSource):
 
     def _describe_fields(self, fields: Any, name: str, n_rows: int, **facts: Any) -> None:
         """Describe a table by its Arrow schema, in which pandas may have noted a `RangeIndex`."""
-        self.schema, self._ranges, default = schema_of(fields, name), {}, False
+        self.schema, self._ranges = schema_of(fields, name), {}
         self._classes = _class_labels(fields)
         for index in (fields.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict) and index.get("kind") == "range":
                 ids = range(index["start"], index["stop"], index["step"])
-                default = index["name"] is None and ids == range(n_rows)
+                self.default_index = index["name"] is None and ids == range(n_rows)
                 own = index["name"] is not None and str(index["name"]) not in fields.names
                 if own and len(ids) == n_rows:
                     self._ranges[str(index["name"])] = _RangeSource(ids, f"{name}/{index['name']}")
-        self._describe_table(name, n_rows, default_index=default, **facts)
+        self._describe_table(name, n_rows, **facts)
 
     def _from_spark(self, vectors: Any, start: int) -> Array:
         """Return Spark's vectors as rows. A sparse one has a size and indices, a dense one none."""

@@ -1,0 +1,1 @@
+"""The readers that formats share: of plain bytes, chunks, sparse parts and Arrow batches."""
