@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigenstream as es
+from eigenstream.data.row_hashes import RowHasher
 from eigenstream.fitting.counted import RowSet
 from eigenstream.formats.zarr.objects import Objects
 from tests.support.commands import facts, refusal
@@ -197,6 +198,23 @@ def test_pairs_are_counted_once():
     cca.partial_fit("a.npy", "b.npy", only_new=True), tica.partial_fit("a.npy", only_new=True)
     np.testing.assert_allclose(cca.correlations_, es.CCA(2).fit(X[:, :3], X[:, 3:]).correlations_)
     np.testing.assert_allclose(tica.eigenvalues_, es.TICA(2, lag=5).fit(X[:, :3]).eigenvalues_)
+
+
+def test_a_fit_of_pairs_reads_no_chunk_for_its_record(monkeypatch):
+    for name, values in (("a", X[:, :3]), ("b", X[:, 3:])):
+        zarr.create_array(f"{name}.zarr", data=values, chunks=(50, 3))
+    weights = 1.0 + np.arange(600) % 3
+    with monkeypatch.context() as patch:
+        patch.setattr(RowHasher, "read", unread)
+        cca = es.CCA(2).fit("a.zarr", "b.zarr", sample_weight=weights)
+        es.TICA(2, lag=5).fit("a.zarr")
+    with pytest.raises(es.InputError, match=TWICE):
+        cca.partial_fit("a.zarr", "b.zarr", sample_weight=weights)
+
+
+def unread(hasher, source, numbers):
+    assert not len(numbers)
+    return np.empty(0, np.uint64)
 
 
 def test_a_fit_reads_no_chunk_twice_and_an_update_reads_few(monkeypatch):

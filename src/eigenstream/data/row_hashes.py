@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from eigenstream.data.source import Box, Source
 from eigenstream.data.views.rows import ChosenRows
 
 _MOST_COLUMNS = 4096
-_VALUES_AT_ONCE = 2**15
+_VALUES_AT_ONCE = 2**14
 
 
 class RowHasher:
@@ -100,7 +101,11 @@ class Sample:
 
     rows: Source
     wanted: WantedRows
-    found: tuple[Array, ...] = ()
+    found: list[Array] = field(default_factory=list)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process fills nothing, so the rows are read again here."""
+        return type(None), ()
 
 
 _SAMPLE: ContextVar[Sample | None] = ContextVar("sample", default=None)
@@ -122,6 +127,24 @@ def sample_of(data: object) -> Sample | None:
     return sample if sample and isinstance(data, Data) and data.rows is sample.rows else None
 
 
+def table_of(found: list[Array]) -> Array:
+    """Return the tables that a pass found as one, with each row once and in order."""
+    table = np.concatenate([np.empty((4, 0), np.uint64), *found], axis=1)
+    return table[:, np.unique(table[0], return_index=True)[1]]
+
+
+def joined_table(samples: list[Sample], weights: Source | None) -> Array:
+    """Return the table of a first input, with a second in the place of labels, and any weights."""
+    table = table_of(samples[0].found)
+    numbers = table[0].astype(np.intp)
+    for second in samples[1:]:
+        own = table_of(second.found)
+        met = second.rows.width > 1 and np.array_equal(own[0], table[0])
+        table[2] = own[1] if met else hashes_beside(second.rows, numbers)
+    table[3] = 0 if weights is None else hashes_beside(weights, numbers)
+    return table
+
+
 def hashes_beside(values: Source, numbers: Indices) -> Array:
     """Return the hashes of some labels or weights, or of some rows of a second input."""
     if values.width > 1 or values.info.sparse or not len(numbers):
@@ -132,8 +155,9 @@ def hashes_beside(values: Source, numbers: Indices) -> Array:
 def _value_hashes(values: Array) -> Array:
     if values.dtype.kind not in "biuf":
         return _text_hashes(map(str, values.ravel().tolist())).reshape(values.shape)
-    numbers = np.ma.filled(values.astype(np.float64), 0)
-    numbers[np.isnan(numbers) | (numbers == 0)] = 0
+    # To add 0 makes a copy, and turns −0 into 0.
+    numbers = np.add(np.ma.filled(values, 0), 0.0, dtype=np.float64, casting="unsafe")
+    np.copyto(numbers, 0, where=np.isnan(numbers))
     return _mixed(numbers.view(np.uint64))
 
 
@@ -143,7 +167,10 @@ def _text_hashes(texts: Iterable[str]) -> Array:
 
 
 def _mixed(bits: Array) -> Array:
-    """Return integers in which each bit depends on all of those given. 0 stays 0."""
+    """Change integers in place, so that each bit depends on all of them. 0 stays 0."""
+    high = np.empty_like(bits)
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(32))
+        bits ^= np.right_shift(bits, np.uint64(32), out=high)
+        bits *= np.uint64(factor)
+    bits ^= np.right_shift(bits, np.uint64(32), out=high)
+    return bits

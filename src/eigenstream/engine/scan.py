@@ -229,7 +229,7 @@ class Scan:
                 reader = replace(reader, to_hash=sample.wanted)
             reduced = Pass(data, reduction, reader, layout=self._layout).run(solve_cost, checkpoint)
             if sample:
-                sample.found, self._sample = reduced.row_counts.hashes, None
+                sample.found, self._sample = list(reduced.row_counts.hashes), None
         elif self.passes:
             raise InputError(
                 "This fit reads the rows more than once, which an iterator cannot give. "

@@ -7,7 +7,7 @@ few runs of its rows, and a `RowSet` of those that were counted. `counting.py` m
 import base64
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache, reduce
 from hashlib import blake2b
@@ -59,8 +59,11 @@ def runs_of(length: int) -> tuple[Run, ...]:
     return tuple(sorted({(start, stop) for start, stop in runs if start < stop <= length}))
 
 
-def rows_in(runs: Iterable[Run]) -> Indices:
-    return np.array(sorted({row for run in runs for row in range(*run)}), np.intp)
+@lru_cache(256)
+def rows_in(runs: tuple[Run, ...]) -> Indices:
+    rows = np.array(sorted({row for run in runs for row in range(*run)}), np.intp)
+    rows.flags.writeable = False
+    return rows
 
 
 def digest_of_run(hashes: Array) -> str:
@@ -193,7 +196,7 @@ def between(numbers: Indices | range, start: int, stop: int) -> Indices | range:
 def places_of(numbers: Indices | range, wanted: Indices) -> Indices:
     """Return how many of some increasing numbers are less than each that is wanted."""
     if isinstance(numbers, range):
-        return np.clip(-((numbers.start - wanted) // numbers.step), 0, len(numbers))
+        return np.minimum(np.maximum(-((numbers.start - wanted) // numbers.step), 0), len(numbers))
     return numbers.searchsorted(wanted)
 
 

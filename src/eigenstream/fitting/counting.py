@@ -2,17 +2,25 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
 from eigenstream.blocks import Array, Indices
 from eigenstream.data.data import Data
-from eigenstream.data.row_hashes import RowHasher, Sample, WantedRows, hashes_beside, sampling
+from eigenstream.data.row_hashes import (
+    RowHasher,
+    Sample,
+    WantedRows,
+    hashes_beside,
+    joined_table,
+    sampling,
+    table_of,
+)
 from eigenstream.data.source import Source
 from eigenstream.data.stamp import taking
 from eigenstream.data.views.base import View
@@ -65,6 +73,8 @@ class _Part:
 
     def places(self, rows: Indices) -> tuple[Array, Indices]:
         """Return which of some of its rows were chosen, and the numbers of those in the data."""
+        if len(self.chosen) == self.whole.n_rows:
+            return np.ones(len(rows), bool), self.first + rows
         places = places_of(self.chosen, rows)
         chosen = places_of(self.chosen, rows + 1) > places
         return chosen, self.first + places[chosen]
@@ -81,6 +91,7 @@ class Counting:
         """Anything but `Data` stands for batches, which always count."""
         self.data, self._before = data, before
         self._sample: Sample | None = None
+        self._samples_of_each: list[Sample] = []
         self._parts = _stored_parts(data) if isinstance(data, Data) else []
         if not self._parts:
             return
@@ -127,19 +138,23 @@ class Counting:
         if not self._parts:
             return _NO_SAMPLE
         self._after([part for part in self._parts if part.known])
-        unknown = (part for part in self._parts if part.known is None)
-        wanted = [part.places(rows_in(runs_of(part.whole.n_rows)))[1] for part in unknown]
-        numbers = places_of(self._kept, np.concatenate([np.empty(0, np.intp), *wanted]))
-        self._sample = Sample(self.data.rows, WantedRows(numbers, self._hasher))
+        self._sample = Sample(self.data.rows, WantedRows(self._wanted(), self._hasher))
         return sampling(self._sample)
+
+    def samples_of_each(self) -> list[Sample]:
+        """Return a sample for each input to fill, where a pass reads only pairs made of them."""
+        if self._parts:
+            inputs, wanted = filter(None, (self.data.rows, self.data.labels)), self._wanted()
+            self._samples_of_each = [Sample(it, WantedRows(wanted, RowHasher(it))) for it in inputs]
+        return self._samples_of_each
 
     def record(self) -> Counted:
         """Return the record with these rows in it, once they have been read."""
         if not self._parts:
             return self._before
-        found = self._sample.found if self._sample else ()
-        table = np.concatenate([np.empty((4, 0), np.uint64), *found], axis=1)
-        table = table[:, table[0].argsort()]
+        table = table_of(self._sample.found if self._sample else [])
+        if self._samples_of_each:
+            table = joined_table(self._samples_of_each, self.data.weights)
         numbers = table[0].astype(np.intp)
         for part in self._parts:
             if part.known is None:
@@ -150,6 +165,12 @@ class Counting:
                 met = len(at) and at[-1] < len(numbers) and (numbers[at] == wanted).all()
                 part.known = self._fingerprint(part, runs, table[1:, at] if met else None)
         return self._after(self._parts)
+
+    def _wanted(self) -> Indices:
+        """Return the numbers, among the rows that are read, of those that fingerprints need."""
+        unknown = (part for part in self._parts if part.known is None)
+        wanted = [part.places(rows_in(runs_of(part.whole.n_rows)))[1] for part in unknown]
+        return places_of(self._kept, np.concatenate([np.empty(0, np.intp), *wanted]))
 
     def _after(self, parts: list[_Part]) -> Counted:
         parts = [part for part in parts if len(part.chosen)]
@@ -185,7 +206,7 @@ class Counting:
     def _recognised(self, part: _Part) -> Fingerprint | None:
         """Return the fingerprint of a part, unless its first rows and its place are both new."""
         runs = runs_of(part.whole.n_rows)
-        head = self._fingerprint(part, [run for run in runs if run[1] <= RUN_ROWS])
+        head = self._fingerprint(part, tuple(run for run in runs if run[1] <= RUN_ROWS))
         arrays = self._before.arrays
         found = [(arrays[i].fingerprint, likeness) for i, likeness in self._before.like(head)]
         # The version of a file says nothing of labels or weights that are kept elsewhere.
@@ -198,10 +219,10 @@ class Counting:
             return None
         # To read where a shorter one was sampled tells more than the runs that all lengths share.
         earlier = (run for known in suspects[-2:] for run in known.runs if run[1] <= head.length)
-        return self._fingerprint(part, {*runs, *earlier})
+        return self._fingerprint(part, tuple({*runs, *earlier}))
 
     def _fingerprint(
-        self, part: _Part, runs: Iterable[Run], met: Array | None = None
+        self, part: _Part, runs: tuple[Run, ...], met: Array | None = None
     ) -> Fingerprint:
         """Return the digests of some runs. `met` has the hashes of the chosen rows among them."""
         rows, data = rows_in(runs), self._given
@@ -216,11 +237,10 @@ class Counting:
         # Rows that were not chosen may be damaged, which may be why.
         with suppress(InputError):
             hashes[0, ~chosen], read[:] = self._hashes(part.whole, rows[~chosen]), True
-        digests = {}
-        for run in runs:
-            at = slice(*rows.searchsorted(run))
+        digests, all_chosen = {}, chosen.all()
+        for run, at in zip(runs, starmap(slice, rows.searchsorted(runs).tolist()), strict=True):
             own, labels, weights = hashes[:, at]
-            if chosen[at].all():
+            if all_chosen or chosen[at].all():
                 tags = "-" if data.labels is None else _tag(labels), _tag(weights)
                 digests[run] = RunDigests(digest_of_run(own), *tags)
             # A row that is empty and was not chosen may be one that is yet to be filled.

@@ -36,7 +36,7 @@ from eigenstream.wide.sketch import Sketch
 @resumable
 def fit(settings: Settings, X: Any, y: Any = None, weights: Any = None) -> Fit:
     """Return the solved fit of some rows."""
-    if y is None and weights is None and (short := small.fitted(settings, X)):
+    if weights is None and (short := small.fitted(settings, X, y)):
         return short
     method = settings.method
     if method.pairs:
@@ -181,11 +181,11 @@ def _of_pairs(settings: Settings, inputs: pairs.Inputs) -> Fit:
     """Return the fit of a method that sums pairs of rows, once each input's steps are learned."""
     sides, passes = inputs.frozen()
     _require_room_for_window(settings, sides)
-    scan = Scan(inputs.pairs(sides, fresh=True), pairs.joint(settings, sides), frozen=True)
-    learned, counted = _of_sums(settings, scan, sides), Counting(inputs.data).record()
-    return replace(learned, passes=passes + learned.passes, counted=counted).with_inputs(
-        inputs.files
-    )
+    counting = Counting(inputs.data)
+    paired = inputs.pairs(sides, fresh=True, samples=counting.samples_of_each())
+    learned = _of_sums(settings, Scan(paired, pairs.joint(settings, sides), frozen=True), sides)
+    learned = replace(learned, passes=passes + learned.passes, counted=counting.record())
+    return learned.with_inputs(inputs.files)
 
 
 def _by_solver(settings: Settings, scan: Scan) -> Fit:

@@ -4,7 +4,7 @@ Each input goes through its own preprocessor. The rows that come out are put sid
 those of another input or with later ones of the same, and the usual sums are taken of the pairs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -18,6 +18,7 @@ from eigenstream.data.data import Data
 from eigenstream.data.lagged import Lagged, trajectories_of
 from eigenstream.data.on_device import RowsOnDevice, rows_on_device
 from eigenstream.data.request import Request
+from eigenstream.data.row_hashes import Sample
 from eigenstream.data.source import Source
 from eigenstream.data.views.base import View, made_from
 from eigenstream.data.views.chain import ChainSource
@@ -79,20 +80,24 @@ class Inputs:
         self._register(sides)
         return sides
 
-    def pairs(self, sides: Sides, fresh: bool = False, data: Any = None) -> Data | Stream:
+    def pairs(
+        self, sides: Sides, fresh: bool = False, data: Any = None, samples: Sequence[Sample] = ()
+    ) -> Data | Stream:
         """Return the pairs, or those of only some of the `data`.
 
-        In a `fresh` fit of batches, an empty column must stay empty.
+        In a `fresh` fit of batches, an empty column must stay empty. To read the pairs fills any
+        `samples` of the inputs.
         """
         batches, settings = self._batches, self._settings
         guessed = fresh and batches is not None
         readers = [BlockReader(side, guessed and side.blank is not None) for side in sides]
 
         def paired(data: Data) -> Data:
-            prepared: list[Source] = [
-                Prepared(conformed(rows, reader.preprocessor, settings.name), reader)
-                for rows, reader in zip(_sources(data), readers, strict=True)
-            ]
+            prepared = list[Source]()
+            for given, reader in zip(_sources(data), readers, strict=True):
+                rows = conformed(given, reader.preprocessor, settings.name)
+                sample = next((it for it in samples if it.rows is rows), None)
+                prepared.append(Prepared(rows, reader, sample))
             if len(prepared) == 2:
                 return Data(SideBySide(prepared), None, data.weights).aligned()
             return _lagged(prepared[0], data.weights, int(settings.params["lag"]))
@@ -189,8 +194,8 @@ class Prepared(View):
     A row that the preprocessor drops keeps its place, with NaN, so its partner goes too.
     """
 
-    def __init__(self, source: Source, reader: BlockReader) -> None:
-        self._reader, preprocessor = reader, reader.preprocessor
+    def __init__(self, source: Source, reader: BlockReader, sample: Sample | None = None) -> None:
+        self._reader, self._sample, preprocessor = reader, sample, reader.preprocessor
         super().__init__(with_covariates(source, preprocessor.covariates))
         entries = None if preprocessor.fills else source.info.entries
         plain = preprocessor.prepare is None and preprocessor.missing == "error"
@@ -208,10 +213,13 @@ class Prepared(View):
         return Prepared(source, self._reader)
 
     def read(self, start: int, stop: int, block_rows: int) -> Iterator[Rows]:
-        ignored = False
+        ignored, sample = False, self._sample
+        reader = replace(self._reader, to_hash=sample.wanted if sample else None)
         try:
-            for block, read in self._reader.blocks(Data(self.source), start, stop, block_rows):
+            for block, read in reader.blocks(Data(self.source), start, stop, block_rows):
                 ignored |= read.ignored
+                if sample:
+                    sample.found.extend(read.hashes)
                 yield block.rows if block.kept is None else _with_gaps(block, read.rows)
         except WrongGuess as wrong:
             column = self._reader.preprocessor.describe(int(wrong.columns[0]))
@@ -228,7 +236,8 @@ class Prepared(View):
     box = Source.box
 
     def window(self, start: int, stop: int) -> Any:
-        return made_from(partial(Prepared, reader=self._reader), self.source.window(start, stop))
+        prepared = partial(Prepared, reader=self._reader, sample=self._sample)
+        return made_from(prepared, self.source.window(start, stop))
 
 
 @rows_on_device.register

@@ -36,14 +36,14 @@ _ROUNDING = {np.dtype(kind): float(np.finfo(kind).eps) for kind in (np.float32, 
 _WARM_MATRICES = 8
 
 
-def fitted(settings: Settings, X: Any) -> Fit | None:
+def fitted(settings: Settings, X: Any, y: Any) -> Fit | None:
     """Return the solved PCA of a tall array, without weights."""
     method, options = settings.method, current()
     if not (_is_small(X) and X.shape[1] < len(X) <= _MOST_FIT_VALUES // X.shape[1]):
         return None
     if not isinstance(method, PcaMethod) or method.solver not in ("auto", "covariance"):
         return None
-    if method.half_life or method.window:
+    if method.half_life or method.window or not _is_ignored(y):
         return None
     if (settings.prepares, settings.missing, settings.precision) != ((None,), "error", "double"):
         return None
@@ -84,8 +84,9 @@ def with_batch(fit: Fit, settings: Settings, X: Any, y: Any) -> Fit | None:
         return None
     if X.shape[1:] != fit.sides[0].row_shape or X.size > _MOST_VALUES or not 0 < len(X) < last.room:
         return None
-    if not (_are_known(y, sums.classes, len(X)) if method.labelled else y is None):
+    if not (_are_known(y, sums.classes, len(X)) if method.labelled else _is_ignored(y)):
         return None
+    y = y if method.labelled else None
     if not _is_moderate(X):
         return None
     if method.window and y is None and len(X) < sums.width:
@@ -143,6 +144,11 @@ def _is_small(X: Any) -> bool:
 def _is_moderate(X: Array) -> bool:
     """Return whether every value is finite, and far too small for any sum to overflow."""
     return float(np.vdot(X, X)) < SAFE_SQUARES
+
+
+def _is_ignored(y: Any) -> bool:
+    """Return whether y means nothing to a method without labels. A name would hide a column."""
+    return y is None or type(y) is np.ndarray
 
 
 def _are_known(y: Any, classes: Array | None, count: int) -> bool:

@@ -28,8 +28,9 @@ _OLD_WINDOWS = ("1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
 _MISSING = frozenset([*_ANY_CASE, *_OTHERS, *_OLD_WINDOWS])
 # Wider than what can be read as a number, so that a column of $1,200 is refused and not left out.
 like_a_number = re.compile(
-    r"[-+−(]?[$€£]?((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?"
-    r"\s?[-)%$€£]?|[-+]?inf(inity)?",
+    # The first is only a quick way to the usual case.
+    r"-?\d+\.\d+|[-+−(]?[$€£]?((\d{1,3}([.,'’\s]\d{2,3})*[.,'’\s]\d{3}|\d+)([.,]\d*)?|[.,]\d+)"
+    r"(e[-+]?\d+)?\s?[-)%$€£]?|[-+]?inf(inity)?",
     re.IGNORECASE,
 ).fullmatch
 _EITHER_WAY = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
@@ -64,12 +65,14 @@ class Numbers:
     def kind_of(self, cells: Sequence[str]) -> str:
         """Return whether a column is mostly "number", mostly "text", or "empty"."""
         present = [cell for cell in cells if cell not in self.missing]
-        numbers = [cell for cell in present if self.is_number(cell)]
-        # Many different numbers and a word or two, such as "?", are numbers however rare they are.
-        varied = 2 * len(set(numbers)) > len(set(present))
         if not present:
             # Where there is no number, "None" is more likely a word than a missing value.
             return "text" if "None" in cells else "empty"
+        if all(map(self.is_number, present[::2])):
+            return "number"
+        numbers = [cell for cell in present if self.is_number(cell)]
+        # Many different numbers and a word or two, such as "?", are numbers however rare they are.
+        varied = 2 * len(set(numbers)) > len(set(present))
         return "number" if varied or 2 * len(numbers) >= len(present) else "text"
 
     def values(self, cells: Sequence[str]) -> Vector | None:
