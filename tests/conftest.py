@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 # No test may ask any host but this one, whatever credentials the machine has.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# BLAS's idle threads would spin for tens of milliseconds, on a core that another test is using.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "12"
 # The processes that tests start import from `tests` and `benchmarks` too.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
@@ -27,6 +30,11 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_collection_finish():
+    # Each full collection would otherwise walk every test and all that the libraries hold.
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -34,11 +42,20 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def _cluster():
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    # It is idle for most of the run, and would spend that time watching itself.
+    quiet = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+    }
+    with dask.config.set(quiet):
+        cluster = LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+    with cluster:
         yield cluster
 
 
