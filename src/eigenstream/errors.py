@@ -79,6 +79,11 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(plain)
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as '1 column' or '1,200 columns'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Return the first few items, quoted, and the number of the rest."""
     shown = [repr(item) for item in items]

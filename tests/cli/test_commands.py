@@ -85,6 +85,7 @@ def test_transform_and_predict():
 def test_update_and_merge_give_the_fit_of_all_the_rows():
     for name in "ab":
         facts("lda", f"{name}.h5", "--labels", "y", "-o", f"lda-{name}.npz")
+    assert "named twice" in refusal("merge", "lda-*.npz", "lda-*.npz", "-o", "both.npz")
     assert facts("merge", "lda-*.npz", "-o", "both.npz")["n_samples_seen"] == 600
     assert_same_lda(es.load("both.npz"), X, NAMES)
     facts("update", "lda-a.npz", "b.h5", "--labels", "y")

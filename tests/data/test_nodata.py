@@ -69,6 +69,22 @@ def test_the_marked_value_is_a_gap_in_every_format(kind, values, mark):
     assert_same_pca(model, kept)
 
 
+@pytest.mark.filterwarnings("ignore:.*rows have gaps")
+@pytest.mark.parametrize("kind", ["array", "frame", "files"])
+def test_a_model_keeps_it_for_data_that_names_none(kind):
+    values = marked(X, -9999)
+    data = held(kind, values)
+    es.PCA(2, missing="drop").fit(es.open(data, nodata=-9999)).save("model.npz")
+    model = es.load("model.npz")
+    scores = np.asarray(model.transform(data))
+    expected = (values - model.mean_) @ model.components_.T
+    assert np.isnan(scores[GAPS]).all()
+    np.testing.assert_allclose(scores[~GAPS], expected[~GAPS], atol=1e-12)
+    np.testing.assert_allclose(model.transform(es.open(data, nodata="none")), expected, atol=1e-9)
+    more = es.PCA(2, missing="drop").partial_fit(es.open(values, nodata=-9999))
+    assert_same_pca(more.partial_fit(values), np.tile(values[~GAPS], (2, 1)))
+
+
 @pytest.mark.parametrize("solver", ["covariance", "gram"])
 def test_it_composes_with_axes_and_rows(solver):
     cube = marked(WHOLE, 7777).T.reshape(4, 10, 12)

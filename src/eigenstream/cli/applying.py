@@ -199,7 +199,7 @@ def score(
 ) -> None:
     with steps.running(run):
         fit = _fit_giving(model, ["score"])
-        holds = f"{model} holds a {fit.method.name}"
+        holds = f"{model} holds a fitted {fit.method.name}"
         require_second(fit, model, y, needed=True)
         if y is not None and labels is None:
             source = steps.open_data(data, reading)
@@ -222,7 +222,7 @@ def _fit_giving(path: str, wanted: list[str]) -> Fit:
     fit = steps.load_model(path).fit
     for gives, otherwise in map(_NEEDS.__getitem__, wanted):
         if not gives(fit.method):
-            raise InputError(f"{path} holds a {fit.method.name}, which {otherwise}")
+            raise InputError(f"{path} holds a fitted {fit.method.name}, which {otherwise}")
     return fit
 
 

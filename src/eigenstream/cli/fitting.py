@@ -171,7 +171,7 @@ def _value(name: str, typed: Any) -> Any:
         saved = steps.load_model(typed)
         if not saved.fit.method.draws_landmarks:
             raise InputError(
-                f"{typed} holds a {saved.settings.name}, which has no landmarks. "
+                f"{typed} holds a fitted {saved.settings.name}, which has no landmarks. "
                 "Give a model that embed wrote."
             )
         return saved.fit.landmarks

@@ -73,7 +73,7 @@ def update(
         fit = fit if metadata is None else fit.with_metadata(given)
         if not idle or metadata is not None:
             steps.save(Saved(settings, fit), model, True, fit.metadata)
-        printing.show_model(fit, run)
+        printing.show_model(fit, run, "There were no new rows. " if idle else "")
 
 
 def merge(
@@ -103,7 +103,7 @@ def merge(
     in_place = locked(target) if overlaps(target, counts) else nullcontext()
     with steps.running(run), in_place:
         if twice := [place.name for place in places if counts[place.url] > 1]:
-            warn(f"{twice[0]} is named more than once, so its rows count more than once.")
+            raise InputError(f"{twice[0]} is named twice, so its rows would count twice.")
         merged = reduce(joined, places, None)
         assert merged is not None
         if not isinstance(merged, Moments):
@@ -181,7 +181,7 @@ def _require_labels(fit: Fit, path: str, labels: str | None) -> None:
 def _able_to_learn(saved: Saved, path: str) -> Saved:
     if not saved.fit.method.learns:
         raise InputError(
-            f"{path} holds a {saved.settings.name}, which cannot take in more rows. "
+            f"{path} holds a fitted {saved.settings.name}, which cannot take in more rows. "
             "Fit it again on all of them."
         )
     return saved

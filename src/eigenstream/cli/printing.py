@@ -8,7 +8,7 @@ import numpy as np
 from eigenstream.cli.flags import Running
 from eigenstream.data.source import Source
 from eigenstream.data.table import first_table
-from eigenstream.errors import InputError, in_bytes, listing
+from eigenstream.errors import InputError, counted, in_bytes, listing
 from eigenstream.fitting.components import figures
 from eigenstream.fitting.fit import Fit
 from eigenstream.fitting.moments import Moments, as_count
@@ -32,14 +32,14 @@ def show(facts: dict[str, Any], sentence: str, run: Running) -> None:
         print(sentence)
 
 
-def show_model(fit: Fit, run: Running) -> None:
+def show_model(fit: Fit, run: Running, lead: str = "") -> None:
     facts = model_facts(fit)
     kind, classes = facts["estimator"], facts.get("classes")
     rows = "pairs of rows" if hasattr(fit.method, "lag") else "rows"
     sentence = (
-        f"{kind} of {facts['n_samples_seen']:,} {rows} × {facts['n_features_in']:,} columns"
+        f"{lead}{kind} of {facts['n_samples_seen']:,} {rows} × {facts['n_features_in']:,} columns"
         + ("" if classes is None else f", in {len(classes):,} classes ({listing(classes, 6)})")
-        + (f": {facts['n_components']:,} component(s)" if "n_components" in facts else "")
+        + (f": {counted(facts['n_components'], 'component')}" if "n_components" in facts else "")
         + _how_solved(facts)
         + (f"\nNot solved yet: {facts['unsolved']}" if "unsolved" in facts else "")
         + (f"\nMetadata: {json.dumps(facts['metadata'])}" if "metadata" in facts else "")
@@ -51,11 +51,12 @@ def show_model(fit: Fit, run: Running) -> None:
 
 def show_groups(groups: list[dict[str, Any]], by: str, run: Running) -> None:
     """Print the models of some groups, given the facts of each with its key and any path."""
-    lines = [f"{groups[0]['estimator']} of each of {len(groups):,} group(s), by {by}"]
+    lines = [f"{groups[0]['estimator']} of each of {counted(len(groups), 'group')}, by {by}"]
     for facts in groups[:_MOST_ROWS]:
+        k = facts.get("n_components")
         lines.append(
             f"  {facts['key']!r}: {facts['n_samples_seen']:,} rows"
-            + (f", {facts['n_components']:,} component(s)" if "n_components" in facts else "")
+            + ("" if k is None else f", {counted(k, 'component')}")
             + (", not solved yet" if "unsolved" in facts else "")
             + (f", in {facts['path']}" if "path" in facts else "")
         )
@@ -106,9 +107,11 @@ def model_facts(fit: Fit) -> dict[str, Any]:
 def _how_solved(facts: dict[str, Any]) -> str:
     if facts.get("solver", "covariance") == "covariance":
         return ""
-    bound = facts["error_bound"]
-    quality = f"each variance at most {bound:.3g} too low" if bound else "exact"
-    return f"\nSolved by {facts['solver']} in {facts['n_passes']:,} pass(es): {quality}"
+    passes, bound = facts["n_passes"], facts["error_bound"]
+    how = f"\nSolved by {facts['solver']} in {passes:,} {'pass' if passes == 1 else 'passes'}"
+    if facts["solver"] == "em":
+        return how
+    return f"{how}: each variance at most {bound:.3g} too low" if bound else f"{how}: exact"
 
 
 def _show_components(facts: dict[str, Any]) -> None:

@@ -63,7 +63,7 @@ def second_input(y: str, reading: YReading) -> Any:
 
 def require_second(fit: Fit, path: str, y: str | None, needed: bool) -> None:
     """Refuse --y for a model of one input, and its absence where it is `needed`."""
-    holds, takes = f"{path} holds a {fit.method.name}", fit.method.inputs == 2
+    holds, takes = f"{path} holds a fitted {fit.method.name}", fit.method.inputs == 2
     if y is not None and not takes:
         raise InputError(f"{holds}, which has no second input. Leave out --y.")
     if y is None and takes and needed:

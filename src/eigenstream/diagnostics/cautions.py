@@ -10,8 +10,8 @@ from eigenstream.blocks import Array, Vector
 from eigenstream.diagnostics.classification import Classification, are_unequal
 from eigenstream.diagnostics.classifiers import HeldOutCounts
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.diagnostics.words import columns_are, counted, percent
-from eigenstream.errors import listing
+from eigenstream.diagnostics.words import columns_are, percent
+from eigenstream.errors import counted, listing
 from eigenstream.moments.sums import Sums
 from eigenstream.products.blas import panels
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from eigenstream.blocks import Vector
 from eigenstream.diagnostics.spectrum import Spectrum
-from eigenstream.diagnostics.words import counted, percent
+from eigenstream.diagnostics.words import percent
+from eigenstream.errors import counted
 
 SHARES = (90, 95, 99)
 # The 99.9% point of the Tracy-Widom law, which the largest eigenvalue of pure noise follows.

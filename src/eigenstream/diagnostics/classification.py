@@ -8,7 +8,8 @@ import numpy as np
 from eigenstream.blocks import Array, Indices, Vector
 from eigenstream.diagnostics.classifiers import HeldOutCounts, HeldOutReduction, column_scatters
 from eigenstream.diagnostics.quadratic import Quadratic
-from eigenstream.diagnostics.words import counted, percent
+from eigenstream.diagnostics.words import percent
+from eigenstream.errors import counted
 from eigenstream.methods.eigen import is_constant
 from eigenstream.moments.sums import Sums
 from eigenstream.prepare.preprocessor import Preprocessor

@@ -10,7 +10,8 @@ from eigenstream.diagnostics.cautions import Caution
 from eigenstream.diagnostics.classification import Classification
 from eigenstream.diagnostics.exhibits import Exhibits
 from eigenstream.diagnostics.folds import FOLDS
-from eigenstream.diagnostics.words import counted, percent
+from eigenstream.diagnostics.words import percent
+from eigenstream.errors import counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,8 +14,8 @@ from eigenstream.diagnostics.exhibits import Exhibits, LeadingAxes
 from eigenstream.diagnostics.findings import Findings
 from eigenstream.diagnostics.plots import CLASS_STYLES, ORANGE, Line
 from eigenstream.diagnostics.retrieval import NEIGHBOURS
-from eigenstream.diagnostics.words import counted, percent
-from eigenstream.errors import in_bytes, require
+from eigenstream.diagnostics.words import percent
+from eigenstream.errors import counted, in_bytes, require
 from eigenstream.io.location import Location
 
 _RULES = {

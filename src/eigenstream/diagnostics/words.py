@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from eigenstream.errors import listing
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as '1 column' or '1,200 columns'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(share: float) -> str:
     """Return a share to one decimal, without calling it all or nothing when it is not."""
     if 0.9995 <= share < 1 - 1e-12:

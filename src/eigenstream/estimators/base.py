@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -135,7 +135,7 @@ class Model(PickledByName, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a parameter that a pickle lacks its default."""
-        super().__setstate__(_public(type(self))[1] | state)
+        super().__setstate__(_public(cast(type, type(self)))[1] | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in self.__dict__
@@ -159,7 +159,7 @@ class Model(PickledByName, BaseEstimator):
         last = own["_state"].last_call if "_state" in own else None
         if last and last.settings.are_still(own):
             return last.settings
-        name, defaults = _public(type(self))
+        name, defaults = _public(cast(type, type(self)))
         return Settings(name, {key: getattr(self, key) for key in defaults})
 
     @property

@@ -144,8 +144,8 @@ class Fit:
         if self.weight is not None:
             raise InputError(
                 "This model was saved with sums=False (--no-sums), so it can score and predict "
-                "rows, but has no partial_fit, merge, forget, moments_ or class covariances. Load "
-                "a copy that has its sums."
+                "rows, but has no partial_fit, merge, forget, limits, moments_ or class "
+                "covariances. Load a copy that has its sums."
             )
         if self.summary is None:
             raise InputError(

@@ -95,7 +95,7 @@ def later_data(
 ) -> Data | Stream:
     """Return rows for a fit of the method `name`, with their columns matched to its own."""
     X, y = unpaired(X, y)
-    X = without_covariates(with_known_samples(X, preprocessor), preprocessor.prepare)
+    X = without_covariates(opened_as_before(X, preprocessor), preprocessor.prepare)
     data = as_data(X, y, weights, preprocessor.columns, labelled, by)
     if labelled:
         _require_labels(data, name)
@@ -110,7 +110,7 @@ def files_in(data: Data | Stream) -> frozenset[str]:
 
 def conformed(rows: Source, preprocessor: Preprocessor, name: str) -> Source:
     """Return the rows with the columns that the method `name` expects, or refuse them."""
-    rows = matched(with_known_samples(rows, preprocessor), preprocessor.columns)
+    rows = matched(opened_as_before(rows, preprocessor), preprocessor.columns)
     require_columns(rows, preprocessor, name)
     return rows
 
@@ -139,13 +139,19 @@ def require_columns(rows: Source, preprocessor: Preprocessor, name: str) -> None
     refuse_logged(rows, preprocessor)
 
 
-def with_known_samples(X: Any, preprocessor: Preprocessor) -> Any:
-    """Return X with the sample axes of the fit, if it names none and would be refused without."""
-    if preprocessor.samples is None or is_stream(X):
+def opened_as_before(X: Any, preprocessor: Preprocessor) -> Any:
+    """Return X with the `samples` and `nodata` of the fit, unless it has its own."""
+    if (preprocessor.samples is None and preprocessor.nodata is None) or is_stream(X):
         return X
-    rows = as_source(X)
-    if "samples" not in rows.stamp.options and preprocessor.column_mismatch(rows):
+    rows, request = as_source(X), Request()
+    given = rows.stamp.options
+    if preprocessor.samples and "samples" not in given and preprocessor.column_mismatch(rows):
         with suppress(InputError):
-            regrouped = as_source(X, Request(samples=preprocessor.samples))
-            return rows if preprocessor.column_mismatch(regrouped) else regrouped
+            regrouped = as_source(X, asked := Request(samples=preprocessor.samples))
+            if not preprocessor.column_mismatch(regrouped):
+                rows, request = regrouped, asked
+    if preprocessor.nodata is not None and "nodata" not in given and not rows.info.gap_rule:
+        # Data of another type may have no such value.
+        with suppress(InputError):
+            rows = as_source(X, replace(request, nodata=preprocessor.nodata))
     return rows

@@ -17,7 +17,7 @@ from eigenstream.errors import InputError, listing, one_of, warn
 from eigenstream.fitting import small
 from eigenstream.fitting.components import reciprocal, score_names
 from eigenstream.fitting.fit import Fit
-from eigenstream.fitting.inputs import conformed, later_data, require_columns, with_known_samples
+from eigenstream.fitting.inputs import conformed, later_data, opened_as_before, require_columns
 from eigenstream.inputs.batches import is_stream
 from eigenstream.inputs.data import data_of
 from eigenstream.inputs.resolve import as_source
@@ -163,8 +163,13 @@ def restored(fit: Fit, X: Any, names: Sequence[str], unscale: bool) -> Any:
         batches = (data_of(rows).rows for rows in each_batch(X))
         return (restored(fit, batch, names, unscale) for batch in batches)
     given, preprocessor = _leading_scores(as_source(X), tuple(names)), fit.preprocessor
+    if given.width > len(names):
+        raise InputError(
+            f"{given.name} has {given.width:,} features, and the model has only {len(names):,} "
+            "components. Give scores, as transform returns them."
+        )
     missing = "error" if preprocessor.missing in ("error", "mean") else "drop"
-    expected = Preprocessor((min(given.width, len(names)),), missing=missing)
+    expected = Preprocessor((given.width,), missing=missing)
     width = preprocessor.with_empty_columns(np.empty((0, preprocessor.width))).shape[1]
     function = partial(_restored, fit.solution, preprocessor, unscale)
     rows = apply(fit, given, function, (width,), None, expected)
@@ -207,7 +212,7 @@ def apply(
     columns = preprocessor.columns
     if is_stream(X):
         return (result_for(data_of(rows, columns=columns).rows) for rows in each_batch(X))
-    return result_for(data_of(with_known_samples(X, preprocessor), columns=columns).rows)
+    return result_for(data_of(opened_as_before(X, preprocessor), columns=columns).rows)
 
 
 def _first(project: Callable[[Rows], Matrix], count: int, rows: Rows) -> Matrix:

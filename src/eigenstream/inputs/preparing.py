@@ -105,12 +105,13 @@ def _with_steps(rows: Source, prepare: Prepare | None, missing: str) -> Preproce
     one_of("missing", missing, RULES)
     if prepare is not None and not isinstance(prepare, Prepare):
         raise InputError(f"prepare={prepare!r} is not a Prepare. Use es.Prepare(...).")
-    samples = rows.stamp.options.get("samples") or None
+    samples, nodata = rows.stamp.options.get("samples") or None, rows.stamp.options.get("nodata")
     plain = Preprocessor(
         rows.row_shape, rows.feature_names, missing, grid=rows.grid, samples=samples
     ).with_rounding(rounding_of(rows))
     require_clear_rows(rows)
     plain = replace(plain, units=rows.units if any(rows.units) else (), variants=rows.variants)
+    plain = plain if nodata in (None, "none") else replace(plain, nodata=nodata)
     if prepare is None or prepare == Prepare():
         return plain
     plain = replace(plain, fills_last=missing == "mean" and bool(prepare.regress_out))

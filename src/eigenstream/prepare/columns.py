@@ -132,7 +132,8 @@ class Columns:
             raise InputError(
                 f"{source} lacks {len(lacking):,} of the {len(used):,} columns that are used: "
                 f"{listing(self._names[j] for j in lacking)}. Its columns are {listing(names)}. "
-                f"Add those, or fit {_FIT_ON_SHARED}."
+                f"Add those, or fit {_FIT_ON_SHARED}. A fitted PCA can place rows without them, "
+                'by missing="project" (--missing project).'
             )
 
     def require_most_of_total(self, places: Indices, source: str) -> None:

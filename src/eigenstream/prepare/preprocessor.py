@@ -89,6 +89,8 @@ class Preprocessor:
     grid: Grid | None = None
     samples: tuple[str | int, ...] | None = None
     """The axes that counted the rows of the fit, if they were named."""
+    nodata: int | float | str | None = None
+    """The value that marked a gap in the rows of the fit, if the user named one."""
     rounding: float = EPSILON
     """The relative precision of the coarsest type that rows came in."""
     units: Units = ()
@@ -155,7 +157,8 @@ class Preprocessor:
     def plain_width(self) -> int | None:
         """The width of the matrices that come out as they went in, if they have no gap."""
         plain = self.prepare is None and self.feature_map is None and len(self.row_shape) == 1
-        return self.width_in if plain and self.width == self.width_in else None
+        whole = self.width == self.width_in and self.nodata is None
+        return self.width_in if plain and whole else None
 
     @cached_property
     def used(self) -> Indices:
