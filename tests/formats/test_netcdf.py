@@ -162,7 +162,7 @@ def test_a_variable_shorter_than_its_unlimited_axis_has_gaps_at_the_end():
 @pytest.mark.parametrize("form", CLASSIC)
 @pytest.mark.parametrize("others", [0, 2])
 def test_classic_records_are_found_with_and_without_padding(form, others, monkeypatch):
-    monkeypatch.setattr(raw, "_SPAN_BYTES", 200)
+    monkeypatch.setattr(raw, "_BUFFER_BYTES", 200)
     monkeypatch.setattr(raw, "_GAP_BYTES", 40)
     values = np.arange(7 * 15, dtype="i2").reshape(7, 3, 5)
     with netCDF4.Dataset("a.nc", "w", format=form) as file:

@@ -233,7 +233,7 @@ def test_warnings_are_listed_and_strict_writes_nothing():
     np.save("more.npy", 2 * np.load("X.npy"))
     before = files()
     assert "--strict" in refusal("update", "m.npz", "more.npy", "--strict")
-    assert "more than once" in refusal("merge", "m.npz", "m.npz", "-o", "both.npz", "--strict")
+    assert "named twice" in refusal("merge", "m.npz", "m.npz", "-o", "both.npz", "--strict")
     assert files() == before
     assert facts("info", "m.npz", "--strict")["warnings"] == []
     assert facts("transform", "m.npz", "X.npy", "-o", "t.npy", "--strict")["warnings"] == []

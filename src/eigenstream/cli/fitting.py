@@ -52,9 +52,8 @@ def _flags_of(variants: dict[str, type[Method]]) -> list[inspect.Parameter]:
             found.append(_keyword(name, Annotated[bool, option], False))
     else:
         labelled = " and ".join(name for name, method in variants.items() if method.labelled)
-        choice = Annotated[
-            Literal[tuple(variants)], Option(help=f"The method. {labelled} needs --labels.")
-        ]  # type: ignore[valid-type]
+        option = Option(help=f"The method. {labelled} needs --labels.")
+        choice = Annotated[Literal[tuple(variants)], option]  # type: ignore[valid-type]
         found.append(_keyword("method", choice))
     if all(method.labelled for method in methods):
         found.append(_keyword("labels", Annotated[str, get_args(flags.Labels)[1]]))
