@@ -64,7 +64,7 @@ def _digest_of_rows(fit: Fit, rows: Source, length: int) -> str:
     """Return a digest of the first, the middle and the last few of the first `length` rows."""
     rows = conformed(rows, fit.preprocessor, fit.method.name)
     starts = (0, length // 2, max(length - RUN_ROWS, 0))
-    numbers = rows_in((start, min(start + RUN_ROWS, length)) for start in starts)
+    numbers = rows_in(tuple((start, min(start + RUN_ROWS, length)) for start in starts))
     return digest_of_run(RowHasher(rows).read(rows, numbers))
 
 
