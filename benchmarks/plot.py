@@ -25,7 +25,7 @@ def draw(panels: Mapping[str, Mapping[str, float]], path: Path, patience: float)
                 stopped = math.isinf(time)
                 axes.barh(place, min(patience if stopped else time, edge), color=colour)
                 label = f" over {patience:g}" if stopped else f" {time:.1f}"
-                label += " →" * (time >= edge)
+                label += " →" if time >= edge else ""
                 axes.text(time if time < edge else 0, place, label, va="center", fontsize=9)
         axes.set(
             title=title, xlabel="seconds", xlim=(0, 1.15 * edge), ylim=(len(names) - 0.4, -0.6)

@@ -14,7 +14,7 @@ from benchmarks.harness import Bench, table
 def run(bench: Bench) -> None:
     rows = []
     for d in (64, 512, 2048):
-        X, y = labelled_rows(bench.rows(GIB_VALUES // d), d)
+        X, y = labelled_rows(bench.rows(GIB_VALUES // (4 if d == 2048 else 1) // d), d)
         labels = {"10, shuffled": y, "10, sorted": np.sort(y)}
         if d == 512:
             many = np.random.default_rng(0).integers(1000, size=len(y))
@@ -32,7 +32,8 @@ def run(bench: Bench) -> None:
             times = {name: it.seconds for name, it in bench.in_turns(contenders).items()}
             pca = times.pop("PCA")
             rows += [(d, kind, name, f"{it:.2f}", f"{it / pca:.2f}") for name, it in times.items()]
-    table("LDA of 1 GiB of float32", ["d", "from", "classes", "seconds", "× our PCA"], rows)
+    title = "LDA of 1 GiB of float32, or a quarter of that at d = 2048"
+    table(title, ["d", "from", "classes", "seconds", "× our PCA"], rows)
 
 
 def _scikit_learn(path: str, y: np.ndarray) -> None:

@@ -49,8 +49,8 @@ def run(bench: Bench) -> None:
 
     def one_by_one() -> None:
         store, codec = SlowFileSystem(), numcodecs.Zstd()
-        for band in range(count):
-            codec.decode(store.cat_file(f"{path}/c/{band}/0"))
+        for number in range(count):
+            codec.decode(store.cat_file(f"{path}/c/{number}/0"))
 
     def fit(workers: int | None) -> Any:
         with es.options(workers=workers):

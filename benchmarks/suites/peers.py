@@ -22,7 +22,9 @@ def run(bench: Bench) -> None:
         truth, shape = true_variances(X), X.shape
         tiny = as_zarr(np.array(X[:256, :32]), bench.folder / f"tiny{d}.zarr", chunks="auto")
         paths = {"Zarr": as_zarr(X, bench.folder / f"{d}.zarr")}
-        paths["HDF5"] = as_hdf5(X, bench.folder / f"{d}.h5")
+        # At the greatest width, arithmetic takes nearly all the time whatever the format.
+        if d < 2048:
+            paths["HDF5"] = as_hdf5(X, bench.folder / f"{d}.h5")
         del X
         running = CONTENDERS
         for kind, path in paths.items():

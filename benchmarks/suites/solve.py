@@ -17,7 +17,7 @@ HEADINGS = ["the variances", "seconds", "without the check", "eigh", "eigh ÷ ou
 def run(bench: Bench) -> None:
     d, rows = max(bench.rows(D), 768), []
     for name, covariance in _covariances(d):
-        # The first release solves by `leading_eigenpairs` alone. It is slow, so it runs just once.
+        # `eigh` is slow, so it runs just once.
         once = Bench(bench.folder, repeats=1)
         eigh = once.in_turns({"": partial(_on_a_copy, leading_eigenpairs, covariance)})[""]
         solvers = {"ours": largest_eigenpairs, "unchecked": lanczos_eigenpairs}
