@@ -166,7 +166,8 @@ def unequal_spreads(classes: Array, held_counts: HeldOutCounts) -> Iterator[Caut
         return
     # The probes have a pooled variance of 1, so the floor stands in only for a class with none.
     classes, rows = classes[enough], counts[enough, None] - 1
-    squares = np.maximum(squares[enough], 1e-6 * rows)
+    floor = 1e-6 * rows
+    squares = np.maximum(squares.compress(enough, axis=0), floor)
     doubt = 0.01 / squares.size
     least, most = squares / chdtri(rows, doubt), squares / chdtri(rows, 1 - doubt)
     ratios = least.max(axis=0) / most.min(axis=0)

@@ -313,7 +313,9 @@ def _too_close(values: Matrix) -> tuple[tuple[int, int], ...]:
     """
     count, order = len(values), np.argsort(-values.mean(axis=0), kind="stable")
     # On a log scale, the error of a value does not grow with it.
-    gaps = np.diff(np.log(np.maximum(values[:, order] / (values.max() or 1.0), EPSILON)), axis=1)
+    shares = values.take(order, axis=1) / (values.max() or 1.0)
+    logarithms = np.log(shares.clip(EPSILON))
+    gaps = np.diff(logarithms, axis=1)
     chance = 2 * scipy.special.fdtri(2, count - 1, _LEVEL) * (count - 1) * gaps.var(axis=0)
     close = np.flatnonzero(np.square(gaps.mean(axis=0)) <= chance)
     return tuple((int(min(order[i : i + 2])), int(max(order[i : i + 2]))) for i in close)

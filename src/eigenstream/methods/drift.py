@@ -115,7 +115,9 @@ class Chance:
         weights = np.zeros((k, max(map(len, self._spectra)) - k))
         for spectrum, n in zip(self._spectra, self._rows, strict=True):
             kept, rest = spectrum[:k, None], spectrum[k:]
-            weights[:, : len(rest)] += kept * rest / np.maximum(n * (kept - rest) ** 2, kept * rest)
+            products, gaps = kept * rest, np.square(kept - rest)
+            shares = products / np.maximum(n * gaps, products)
+            weights[:, : len(rest)] += shares
         return SumOfSquares.of(weights)
 
 

@@ -185,7 +185,9 @@ def _posterior_factor(model: Round, sums: FilledSums, gaps: Vector) -> Matrix:
     matrix, n = model.systems.matrix, sums.count
     spread = matrix.T * (gaps / n)[:, None]
     values, vectors = np.linalg.eigh(hidden := matrix @ spread)
-    inverse = (vectors[:, values > 1e-8] / values[values > 1e-8]) @ vectors[:, values > 1e-8].T
+    kept = values > 1e-8
+    axes = vectors.compress(kept, axis=1)
+    inverse = (axes / values.compress(kept)) @ axes.T
     middle = inverse @ (sums.inverses / n - np.eye(len(matrix)) - hidden) @ inverse
     values, vectors = np.linalg.eigh(middle)
     return spread @ (vectors * np.sqrt(n * np.maximum(values, 0)))

@@ -67,9 +67,10 @@ class Lines:
     @cached_property
     def _filled(self) -> Indices:
         starts, stops = np.append(0, self.breaks + 1), np.append(self.breaks, len(self.text))
-        lines = np.column_stack([starts, stops])[starts < stops]
-        lines[:, 1] -= np.frombuffer(self.text, np.uint8)[lines[:, 1] - 1] == ord("\r")
-        return lines[lines[:, 0] < lines[:, 1]]
+        filled = starts < stops
+        starts, stops = starts.compress(filled), stops.compress(filled)
+        stops -= np.frombuffer(self.text, np.uint8).take(stops - 1) == ord("\r")
+        return np.column_stack([starts, stops]).compress(starts < stops, axis=0)
 
     @cached_property
     def _is_comment(self) -> Array:
