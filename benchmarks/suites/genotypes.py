@@ -16,7 +16,7 @@ def run(bench: Bench) -> None:
     """The scale applies to the variants. plink2 needs an optimised BLAS to be a fair match."""
     variants, stem, scores = bench.rows(60_000), bench.folder / "cohort", bench.folder / "pcs.tsv"
     write_cohort(stem, PEOPLE, variants)
-    steps = ["--missing", "mean", "--scale", "binomial", "-k", K, "--scores", scores]
+    steps = ["--missing", "mean", "--scale", "binomial", "-k", K, "--scores", scores, "--overwrite"]
     commands = {"eigenstream": [sys.executable, "-m", "eigenstream", "pca", f"{stem}.bed", *steps]}
     if shutil.which("plink2"):
         commands["plink2"] = ["plink2", "--bfile", stem, "--pca", K, "meanimpute", "--out", stem]
